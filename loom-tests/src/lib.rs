@@ -1,0 +1,1 @@
+//! Models that drive the real core under loom.
