@@ -1,0 +1,96 @@
+//! Time, from the operating system or from a test.
+
+mod manual;
+mod system;
+
+use std::time::{Duration, SystemTime};
+
+pub use manual::ManualClock;
+
+/// Whole milliseconds on a monotonic clock.
+pub(crate) type Millis = u64;
+
+pub(crate) fn millis(duration: Duration) -> Millis {
+    duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// Monotonic time, with the wall-clock time that goes with it.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading {
+    pub now: Millis,
+    /// Milliseconds since the Unix epoch.
+    pub wall: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Clock(Option<ManualClock>);
+
+impl From<ManualClock> for Clock {
+    fn from(clock: ManualClock) -> Self {
+        Self(Some(clock))
+    }
+}
+
+impl Clock {
+    /// The precise time. Every deadline is set from it and decided by it.
+    #[inline]
+    pub fn now(&self) -> Millis {
+        self.0.as_ref().map_or_else(system::now, ManualClock::now)
+    }
+
+    /// A cheaper [`now`](Self::now), which may lag by a scheduler tick.
+    #[inline]
+    pub fn recent(&self) -> Reading {
+        self.0.as_ref().map_or_else(system::recent, ManualClock::reading)
+    }
+
+    /// Whether the precise time is before `deadline`, at the cheap clock's cost unless it is near.
+    #[inline]
+    pub fn is_before(&self, deadline: Millis) -> bool {
+        (self.0.is_none() && system::coarse() + Self::MAX_LAG < deadline) || self.now() < deadline
+    }
+
+    /// The most that [`recent`](Self::recent) is trusted to lag: two ticks of the slowest kernel.
+    pub const MAX_LAG: Millis = 20;
+
+    pub fn wall(&self) -> SystemTime {
+        self.0.as_ref().map_or_else(SystemTime::now, ManualClock::wall_time)
+    }
+
+    /// A mark for [`nanos_since`](Self::nanos_since). It times calls, and decides no deadline.
+    #[inline]
+    pub fn stopwatch(&self) -> u64 {
+        self.0.as_ref().map_or_else(|| system::stopwatch().raw(), ManualClock::nanos)
+    }
+
+    #[inline]
+    pub fn nanos_since(&self, mark: u64) -> u64 {
+        match &self.0 {
+            None => {
+                let stopwatch = system::stopwatch();
+                stopwatch.delta_as_nanos(mark, stopwatch.raw())
+            }
+            Some(clock) => clock.nanos().saturating_sub(mark),
+        }
+    }
+
+    /// Calibrates the stopwatch now, so that no call pays for it.
+    pub fn prepare_stopwatch(&self) {
+        self.stopwatch();
+    }
+
+    /// A number in [0, 1), for jitter.
+    pub fn random(&self) -> f64 {
+        let seed = self.0.as_ref().map_or_else(system::seed, ManualClock::next_seed);
+        fastrand::Rng::with_seed(seed).f64()
+    }
+
+    /// How long a waiter with `left` to go may sleep. A manual clock can jump at any moment.
+    pub fn nap(&self, left: Duration) -> Duration {
+        if self.0.is_some() { left.min(Duration::from_millis(5)) } else { left }
+    }
+}

@@ -1,0 +1,89 @@
+//! The operating system's clocks.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use crossbeam_utils::CachePadded;
+use once_cell::race::OnceBox;
+
+use super::{Millis, Reading, millis, nanos};
+
+/// The last precise readings, kept so that a rejection needs only the coarse clock.
+struct Latest {
+    coarse: AtomicU64,
+    now: AtomicU64,
+    wall_offset: AtomicU64,
+}
+
+static LATEST: CachePadded<Latest> = CachePadded::new(Latest {
+    coarse: AtomicU64::new(u64::MAX),
+    now: AtomicU64::new(0),
+    wall_offset: AtomicU64::new(0),
+});
+
+/// The same for every process of a host, which a shared deadline relies on.
+#[cfg(unix)]
+fn monotonic() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+#[cfg(not(unix))]
+fn monotonic() -> Duration {
+    static ORIGIN: OnceBox<std::time::Instant> = OnceBox::new();
+    ORIGIN.get_or_init(|| Box::new(std::time::Instant::now())).elapsed()
+}
+
+#[cfg(target_os = "linux")]
+#[inline]
+pub(super) fn coarse() -> Millis {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+    time.tv_sec as u64 * 1000 + u64::from(time.tv_nsec as u32 / 1_000_000)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn coarse() -> Millis {
+    millis(monotonic())
+}
+
+pub(super) fn now() -> Millis {
+    let now = millis(monotonic());
+    // Keeps `recent` from reading earlier than the start of a cool-down, and so from hinting
+    // at more than its length.
+    if LATEST.now.load(Ordering::Relaxed) < now {
+        LATEST.now.fetch_max(now, Ordering::Relaxed);
+    }
+    now
+}
+
+#[inline]
+pub(super) fn recent() -> Reading {
+    let tick = coarse();
+    // Acquire: pairs with `refresh`, whose readings are no older than this tick.
+    if LATEST.coarse.load(Ordering::Acquire) != tick {
+        refresh(tick);
+    }
+    let now = LATEST.now.load(Ordering::Relaxed);
+    Reading { now, wall: now.wrapping_add(LATEST.wall_offset.load(Ordering::Relaxed)) }
+}
+
+#[cold]
+fn refresh(tick: Millis) {
+    let now = now();
+    let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    // Rounded up, so that a caller who waits until a hinted wall time is not early.
+    LATEST.wall_offset.store((millis(wall) + 1).wrapping_sub(now), Ordering::Relaxed);
+    LATEST.coarse.store(tick, Ordering::Release);
+}
+
+/// Made on first use, since it calibrates by spinning.
+#[inline]
+pub(super) fn stopwatch() -> &'static quanta::Clock {
+    static STOPWATCH: OnceBox<quanta::Clock> = OnceBox::new();
+    STOPWATCH.get_or_init(Box::default)
+}
+
+/// Taken from the time, because a stored generator would repeat itself in forked workers.
+pub(super) fn seed() -> u64 {
+    nanos(monotonic())
+}

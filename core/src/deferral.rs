@@ -1,0 +1,1 @@
+//! Deferral of durable work.

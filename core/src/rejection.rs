@@ -1,0 +1,182 @@
+//! Why a call was not let through, and when to come back.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use crate::clock::{Millis, Reading, millis};
+use crate::name::Name;
+use crate::named::named_enum;
+
+named_enum! {
+    /// Why a call was rejected.
+    Reason {
+        /// The breaker is cooling down.
+        Open = "open",
+        /// The breaker is half-open, and every probe slot is taken.
+        Probing = "probing",
+        /// An operator opened the breaker.
+        ForcedOpen = "forced_open",
+        /// A limit is full; [`Rejection::resource`] names it.
+        Overloaded = "overloaded",
+        /// Every candidate of [`Registry::acquire_any`](crate::Registry::acquire_any) refused.
+        NoEndpoint = "no_endpoint",
+        /// Fleet scope: no fresh state can be had from the store.
+        Unavailable = "unavailable",
+    }
+}
+
+named_enum! {
+    /// Something that [`Limits`](crate::Limits) bounds.
+    Resource {
+        /// Calls in flight.
+        Request = "request",
+        /// Callers waiting for a request or connection slot.
+        Pending = "pending",
+        /// Open connections.
+        Connection = "connection",
+        /// Connection pools.
+        ConnectionPool = "connection_pool",
+        /// Retries in flight.
+        Retry = "retry",
+    }
+}
+
+/// The named breaker did not let the call start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    name: Name,
+    refusal: Refusal,
+}
+
+/// A [`Rejection`] before it is given its name: small, and free to make or drop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    not_before: u64,
+    retry_after: u32,
+    reason: Reason,
+    resource: Option<Resource>,
+    hinted: bool,
+}
+
+impl Refusal {
+    #[inline]
+    pub(crate) fn new(reason: Reason) -> Self {
+        Self { not_before: 0, retry_after: 0, reason, resource: None, hinted: false }
+    }
+
+    /// A refusal for want of `resource`.
+    #[inline]
+    pub fn overloaded(resource: Resource) -> Self {
+        Self { resource: Some(resource), ..Self::new(Reason::Overloaded) }
+    }
+
+    /// Adds the hint to come back `wait` after `at`.
+    #[inline]
+    pub(crate) fn hint(self, wait: Millis, at: Reading) -> Self {
+        let retry_after = wait.try_into().unwrap_or(u32::MAX);
+        Self { not_before: at.wall.saturating_add(wait), retry_after, hinted: true, ..self }
+    }
+
+    pub(crate) fn with_reason(self, reason: Reason) -> Self {
+        Self { reason, resource: None, ..self }
+    }
+
+    /// See [`Rejection::reason`].
+    #[inline]
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// See [`Rejection::resource`].
+    #[inline]
+    pub fn resource(&self) -> Option<Resource> {
+        self.resource
+    }
+
+    /// See [`Rejection::retry_after`].
+    #[inline]
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.hinted.then(|| Duration::from_millis(self.retry_after.into()))
+    }
+
+    /// See [`Rejection::not_before`].
+    #[inline]
+    pub fn not_before(&self) -> Option<SystemTime> {
+        let since_epoch = self.hinted.then(|| Duration::from_millis(self.not_before))?;
+        SystemTime::UNIX_EPOCH.checked_add(since_epoch)
+    }
+
+    /// The rejection of the breaker called `name`.
+    pub fn named(self, name: &str) -> Rejection {
+        Rejection::of(&name.into(), self)
+    }
+}
+
+impl Rejection {
+    #[inline]
+    pub(crate) fn of(name: &Name, refusal: Refusal) -> Self {
+        Self { name: name.clone(), refusal }
+    }
+
+    /// Rebuilds a rejection from its fields, for one that crossed a process or a language.
+    /// `hint` is `retry_after` and `not_before`.
+    pub fn from_parts(
+        name: &str,
+        reason: Reason,
+        resource: Option<Resource>,
+        hint: Option<(Duration, SystemTime)>,
+    ) -> Self {
+        let mut refusal = Refusal { resource, ..Refusal::new(reason) };
+        if let Some((retry_after, not_before)) = hint {
+            let since_epoch = not_before.duration_since(SystemTime::UNIX_EPOCH);
+            refusal = refusal.hint(millis(retry_after), Reading { now: 0, wall: 0 });
+            refusal.not_before = millis(since_epoch.unwrap_or_default());
+        }
+        refusal.named(name)
+    }
+
+    /// The breaker, or the limits, that refused.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Why it refused.
+    pub fn reason(&self) -> Reason {
+        self.refusal.reason()
+    }
+
+    /// The limit that was full, if the reason is [`Reason::Overloaded`].
+    pub fn resource(&self) -> Option<Resource> {
+        self.refusal.resource()
+    }
+
+    /// How long to stay away, if that is known. A hint is not a reservation.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.refusal.retry_after()
+    }
+
+    /// The same hint as wall-clock time, for work that is stored.
+    pub fn not_before(&self) -> Option<SystemTime> {
+        self.refusal.not_before()
+    }
+
+    /// Everything but the name.
+    pub fn refusal(&self) -> Refusal {
+        self.refusal
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} rejected the call: {}", self.name, self.reason())?;
+        if let Some(resource) = self.resource() {
+            write!(f, " (no {resource} slot)")?;
+        }
+        match self.retry_after() {
+            Some(wait) => write!(f, "; retry after {wait:?}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Rejection {}

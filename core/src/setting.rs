@@ -1,0 +1,227 @@
+//! Values as Python, C and TOML give them, and what is said when one is wrong.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+/// The longest duration that any setting may have.
+pub const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
+const MIN_DURATION: Duration = Duration::from_millis(1);
+
+/// The value of a setting that is given by key.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Value {
+    /// Turns a rule off, or gives a key that must have a value its default.
+    Off,
+    /// A switch.
+    Bool(bool),
+    /// A count, a fraction, or a duration in seconds.
+    Integer(i64),
+    /// A fraction, or a duration in seconds.
+    Float(f64),
+    /// A duration.
+    Duration(Duration),
+    /// A string from a language that has types: `"5s"` is a duration, but `"5"` is no count.
+    Text(String),
+    /// Text from a source that has only text, read as the key requires. Durations need a unit.
+    Untyped(String),
+}
+
+impl Value {
+    pub(crate) fn is_off(&self) -> bool {
+        matches!(self, Self::Off) || self.text() == Some("off")
+    }
+
+    pub(crate) fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) | Self::Untyped(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn count(&self, key: &str, range: RangeInclusive<u32>) -> Result<u32, SettingError> {
+        let allowed = format_args!("a whole number from {} to {}", range.start(), range.end());
+        let count = match self {
+            Self::Integer(count) => u32::try_from(*count).ok(),
+            Self::Untyped(text) => text.parse().ok(),
+            _ => return Err(self.wrong_type(key, allowed)),
+        };
+        count.filter(|count| range.contains(count)).ok_or_else(|| self.bad(key, allowed))
+    }
+
+    /// A number that `accept` takes, which `allowed` describes.
+    pub(crate) fn number(
+        &self,
+        key: &str,
+        allowed: &str,
+        accept: impl Fn(f64) -> bool,
+    ) -> Result<f64, SettingError> {
+        let number = match self {
+            Self::Integer(number) => Some(*number as f64),
+            Self::Float(number) => Some(*number),
+            Self::Untyped(text) => text.parse().ok(),
+            _ => return Err(self.wrong_type(key, allowed)),
+        };
+        number.filter(|number| accept(*number)).ok_or_else(|| self.bad(key, allowed))
+    }
+
+    pub(crate) fn switch(&self, key: &str) -> Result<bool, SettingError> {
+        const ALLOWED: &str = "true or false";
+        match self {
+            Self::Bool(on) => Ok(*on),
+            Self::Untyped(text) => text.parse().map_err(|_| self.bad(key, ALLOWED)),
+            _ => Err(self.wrong_type(key, ALLOWED)),
+        }
+    }
+
+    /// Reads the value as a duration from 1 ms to 24 h. `key` names it in the error.
+    pub fn duration(&self, key: &str) -> Result<Duration, SettingError> {
+        const ALLOWED: &str = r#"a duration from 1ms to 24h, such as "250ms", "5s" or "PT1M""#;
+        let duration = match self {
+            Self::Duration(duration) => Some(*duration),
+            Self::Integer(seconds) => u64::try_from(*seconds).ok().map(Duration::from_secs),
+            Self::Float(seconds) => Duration::try_from_secs_f64(*seconds).ok(),
+            Self::Text(text) | Self::Untyped(text) => {
+                text.parse::<SignedDuration>().ok().and_then(|signed| signed.try_into().ok())
+            }
+            _ => return Err(self.wrong_type(key, ALLOWED)),
+        };
+        duration
+            .filter(|duration| (MIN_DURATION..=MAX_DURATION).contains(duration))
+            .ok_or_else(|| self.bad(key, ALLOWED))
+    }
+
+    pub(crate) fn bad(&self, key: &str, allowed: impl fmt::Display) -> SettingError {
+        let message = format!("{key} = {self} is not allowed: expected {allowed}");
+        SettingError::new(SettingErrorKind::BadValue, key, message)
+    }
+
+    pub(crate) fn wrong_type(&self, key: &str, allowed: impl fmt::Display) -> SettingError {
+        SettingError { kind: SettingErrorKind::WrongType, ..self.bad(key, allowed) }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Off => f.write_str("off"),
+            Self::Bool(on) => write!(f, "{on}"),
+            Self::Integer(number) => write!(f, "{number}"),
+            Self::Float(number) => write!(f, "{number:?}"),
+            Self::Duration(duration) => match SignedDuration::try_from(*duration) {
+                Ok(signed) => write!(f, "{signed:#}"),
+                Err(_) => write!(f, "{duration:?}"),
+            },
+            Self::Text(text) => write!(f, "{:?}", shorten(text)),
+            Self::Untyped(text) => write!(f, "{}", shorten(text).escape_debug()),
+        }
+    }
+}
+
+impl From<u32> for Value {
+    fn from(count: u32) -> Self {
+        Self::Integer(count.into())
+    }
+}
+
+impl From<f64> for Value {
+    fn from(number: f64) -> Self {
+        Self::Float(number)
+    }
+}
+
+impl From<bool> for Value {
+    fn from(on: bool) -> Self {
+        Self::Bool(on)
+    }
+}
+
+impl From<Duration> for Value {
+    fn from(duration: Duration) -> Self {
+        Self::Duration(duration)
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::Untyped(text.to_owned())
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Off, Into::into)
+    }
+}
+
+/// Keeps a message, and the search for a near name, short whatever was typed.
+pub(crate) fn shorten(text: &str) -> &str {
+    &text[..text.floor_char_boundary(80)]
+}
+
+/// The candidate that `misspelt` most likely stands for, if any is close.
+pub fn nearest<'a>(misspelt: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let likeness = |candidate| strsim::jaro_winkler(shorten(misspelt), shorten(candidate));
+    known
+        .into_iter()
+        .map(|candidate| (likeness(candidate), candidate))
+        .filter(|(likeness, _)| *likeness > 0.75)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// Why a setting was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SettingErrorKind {
+    /// There is no such key.
+    UnknownKey,
+    /// The key takes another type of value.
+    WrongType,
+    /// The value is out of range or cannot be read.
+    BadValue,
+    /// The value contradicts another key.
+    Conflict,
+}
+
+/// A setting that was refused. The message names the key, the value and what is allowed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct SettingError {
+    kind: SettingErrorKind,
+    key: String,
+    message: String,
+}
+
+impl SettingError {
+    pub(crate) fn new(kind: SettingErrorKind, key: &str, message: String) -> Self {
+        Self { kind, key: shorten(key).to_owned(), message }
+    }
+
+    pub(crate) fn conflict(key: &str, message: impl Into<String>) -> Self {
+        Self::new(SettingErrorKind::Conflict, key, message.into())
+    }
+
+    pub(crate) fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        let known: Vec<_> = known.into_iter().collect();
+        let hint = match nearest(key, known.iter().copied()) {
+            Some(meant) => format!("did you mean {meant:?}?"),
+            None => format!("the keys are {}", known.join(", ")),
+        };
+        let message = format!("unknown key {:?}: {hint}", shorten(key));
+        Self::new(SettingErrorKind::UnknownKey, key, message)
+    }
+
+    /// What kind of mistake it was.
+    pub fn kind(&self) -> SettingErrorKind {
+        self.kind
+    }
+
+    /// The key at fault.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+}

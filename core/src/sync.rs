@@ -1,0 +1,35 @@
+//! Every synchronisation type that the models must see, from std or from loom.
+
+#[cfg(loom)]
+mod model;
+#[cfg(loom)]
+pub(crate) use model::{OnceBox, Swap};
+
+#[cfg(loom)]
+pub(crate) use loom::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
+#[cfg(not(loom))]
+pub(crate) use {
+    once_cell::race::OnceBox,
+    std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence},
+};
+
+/// A shared value that is read and replaced without a lock.
+#[cfg(not(loom))]
+pub(crate) struct Swap<T>(arc_swap::ArcSwap<T>);
+
+#[cfg(not(loom))]
+impl<T> Swap<T> {
+    pub fn new(value: T) -> Self {
+        Self(arc_swap::ArcSwap::from_pointee(value))
+    }
+
+    #[inline]
+    pub fn load(&self) -> arc_swap::Guard<std::sync::Arc<T>> {
+        self.0.load()
+    }
+
+    /// Installs `new` if the value is still `seen`.
+    pub fn replace(&self, seen: &std::sync::Arc<T>, new: std::sync::Arc<T>) -> bool {
+        std::sync::Arc::ptr_eq(&self.0.compare_and_swap(seen, new), seen)
+    }
+}

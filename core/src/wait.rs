@@ -1,0 +1,70 @@
+//! One form of waiting, which threads, futures and other languages' event loops all drive.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Poll, Wake, Waker};
+use std::thread::Thread;
+use std::time::Duration;
+
+use futures_timer::Delay;
+
+/// How far a [`Wait`] has come.
+#[derive(Debug)]
+#[must_use]
+pub enum Progress<T> {
+    /// It is over, and must not be polled again.
+    Done(T),
+    /// Poll again when the waker is woken, or after this long at the latest.
+    Pending(Duration),
+}
+
+/// A wait that has no timer of its own. Dropping it cancels it, and loses nothing.
+pub trait Wait {
+    /// What the wait ends with.
+    type Output;
+
+    /// Checks without blocking. `waker` may be woken from any thread.
+    fn poll(&mut self, waker: &Waker) -> Progress<Self::Output>;
+}
+
+/// A waker that unparks the calling thread.
+pub fn thread_waker() -> Waker {
+    struct Unpark(Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    Arc::new(Unpark(std::thread::current())).into()
+}
+
+/// Blocks the thread until `wait` is over.
+pub fn block<W: Wait>(mut wait: W) -> W::Output {
+    let waker = thread_waker();
+    loop {
+        match wait.poll(&waker) {
+            Progress::Done(output) => return output,
+            Progress::Pending(at_most) => std::thread::park_timeout(at_most),
+        }
+    }
+}
+
+/// Awaits `wait` on any executor.
+pub async fn awaited<W: Wait>(mut wait: W) -> W::Output {
+    poll_fn({
+        let mut timer: Option<Delay> = None;
+        move |context| {
+            loop {
+                let at_most = match wait.poll(context.waker()) {
+                    Progress::Done(output) => return Poll::Ready(output),
+                    Progress::Pending(at_most) => at_most,
+                };
+                if Pin::new(timer.insert(Delay::new(at_most))).poll(context).is_pending() {
+                    return Poll::Pending;
+                }
+            }
+        }
+    })
+    .await
+}
