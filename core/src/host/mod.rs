@@ -1,1 +1,111 @@
-//! Host scope.
+//! Host scope: circuits in a directory, shared by all the processes of a machine.
+//!
+//! A breaker joins one through its builder. The functions here are for operators: they look at
+//! circuits and steer them, and never create one.
+//!
+//! ```
+//! # let directory = tempfile::tempdir()?;
+//! for circuit in tripword::host::list(&directory)? {
+//!     let circuit = circuit?;
+//!     println!("{}: {}", circuit.name, circuit.state);
+//! }
+//! assert!(!tripword::host::exists(&directory, "supplier")?);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod error;
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+#[path = "unix/mod.rs"]
+mod platform;
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+#[path = "unsupported.rs"]
+mod platform;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub use error::{HostError, HostErrorKind};
+pub(crate) use platform::Mapping;
+
+use crate::clock::Clock;
+use crate::machine::{self, Circuit, Command};
+use crate::state::State;
+use crate::word;
+
+/// What the processes of a host share of one circuit, at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The name of its breakers.
+    pub name: String,
+    /// The state that the next caller will meet.
+    pub state: State,
+    /// What is left of the cool-down, while open.
+    pub retry_after: Option<Duration>,
+    /// The streak; 0 unless closed.
+    pub consecutive_failures: u32,
+    /// The probes that hold a slot.
+    pub probes_in_flight: u8,
+    /// The probes that have succeeded in this round.
+    pub probes_succeeded: u8,
+    /// The rounds of probes that have failed in this outage, at most 15.
+    pub failed_rounds: u8,
+}
+
+impl Status {
+    fn new(name: String, circuit: Circuit) -> Self {
+        let now = Clock::default().now();
+        let (state, round) = (circuit.state(now), circuit.round(now));
+        Self {
+            name,
+            state,
+            retry_after: (state == State::Open)
+                .then(|| Duration::from_millis(circuit.cool_down_left(now))),
+            consecutive_failures: circuit.streak(),
+            probes_in_flight: round.map_or(0, |round| round.in_flight),
+            probes_succeeded: round.map_or(0, |round| round.succeeded),
+            failed_rounds: circuit.failed_rounds(),
+        }
+    }
+}
+
+/// Every circuit in `directory`, by name, and then an error for each file that cannot be read.
+pub fn list(directory: impl AsRef<Path>) -> Result<Vec<Result<Status, HostError>>, HostError> {
+    let mut circuits = platform::list(directory.as_ref())?;
+    circuits.sort_by_cached_key(|circuit| {
+        circuit.as_ref().map(|status| status.name.clone()).map_err(|error| error.path().to_owned())
+    });
+    Ok(circuits)
+}
+
+/// The circuit called `name`, if `directory` holds one. Writes nothing.
+pub fn status(directory: impl AsRef<Path>, name: &str) -> Result<Option<Status>, HostError> {
+    platform::status(directory.as_ref(), name)
+}
+
+/// Whether `directory` holds a circuit called `name`. Writes nothing.
+pub fn exists(directory: impl AsRef<Path>, name: &str) -> Result<bool, HostError> {
+    Ok(status(directory, name)?.is_some())
+}
+
+/// Has every process reject calls until further notice. `None` if there is no such circuit.
+pub fn force_open(directory: impl AsRef<Path>, name: &str) -> Result<Option<Status>, HostError> {
+    steer(directory.as_ref(), name, Command::ForceOpen)
+}
+
+/// Has every process admit calls until further notice. `None` if there is no such circuit.
+pub fn force_closed(directory: impl AsRef<Path>, name: &str) -> Result<Option<Status>, HostError> {
+    steer(directory.as_ref(), name, Command::ForceClosed)
+}
+
+/// Closes the circuit, and lifts a forced state. `None` if there is no such circuit.
+pub fn reset(directory: impl AsRef<Path>, name: &str) -> Result<Option<Status>, HostError> {
+    steer(directory.as_ref(), name, Command::Reset)
+}
+
+fn steer(directory: &Path, name: &str, command: Command) -> Result<Option<Status>, HostError> {
+    let Some(mapping) = Mapping::open_existing(directory, name)? else { return Ok(None) };
+    let (applied, ()) = word::apply(mapping.word(), |now| (machine::command(now, command), ()));
+    mapping.flush().map_err(|error| HostError::new(directory, error))?;
+    Ok(Some(Status::new(name.to_owned(), applied.step.next)))
+}

@@ -1,0 +1,147 @@
+//! A circuit's file: checking it, and mapping its word.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::time::SystemTime;
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::OFlags;
+
+use super::boot::{Boot, carried_over};
+use super::directory::Directory;
+use super::format::{self, Key, MAX_LENGTH, NAME_AT, STAMP_AT, WORD_AT};
+use crate::host::{HostError, HostErrorKind};
+use crate::machine::Circuit;
+use crate::word::Word;
+
+/// An open file, at least as long as the header.
+pub(super) struct CircuitFile {
+    file: File,
+    bytes: Vec<u8>,
+    /// `None` if the power failed before the contents reached the disk. Creation does not wait
+    /// for that, since it would put a disk flush on the path of a call.
+    name: Option<String>,
+    boot: Boot,
+    pub modified: SystemTime,
+}
+
+impl CircuitFile {
+    /// Opens it for reading, if it is there.
+    pub fn inspect(store: &Directory, key: Key, boot: Boot) -> Result<Option<Self>, HostError> {
+        let blank = |bytes: &[u8]| {
+            (NAME_AT..=MAX_LENGTH).contains(&bytes.len()) && bytes.iter().all(|&byte| byte == 0)
+        };
+        Self::open(store, key, OFlags::RDONLY, boot, blank)
+    }
+
+    /// Maps it for use, if it is there. The caller has a hold on it.
+    pub fn join(
+        store: &Directory,
+        name: &str,
+        boot: Boot,
+    ) -> Result<Option<SharedWord>, HostError> {
+        let (key, whole) = (Key::of(name), format::encode(name, boot));
+        // Another process may be filling in the same blank file, or may have died at it.
+        let blank = |bytes: &[u8]| format::is_part_of(bytes, &whole);
+        let Some(opened) = Self::open(store, key, OFlags::RDWR, boot, blank)? else {
+            return Ok(None);
+        };
+        opened.share(&whole).map(Some).map_err(|error| store.error(&key.file_name(), error))
+    }
+
+    fn open(
+        store: &Directory,
+        key: Key,
+        access: OFlags,
+        boot: Boot,
+        blank: impl Fn(&[u8]) -> bool,
+    ) -> Result<Option<Self>, HostError> {
+        let check = |file: File| -> Result<Self, HostErrorKind> {
+            let metadata = file.metadata()?;
+            if !metadata.is_file() {
+                return Err(HostErrorKind::Foreign);
+            }
+            let mut bytes = Vec::with_capacity(MAX_LENGTH + 1);
+            (&file).take(MAX_LENGTH as u64 + 1).read_to_end(&mut bytes)?;
+            let modified = metadata.modified()?;
+            let name = match format::parse(&bytes, key) {
+                Ok(name) => Some(name.to_owned()),
+                Err(_) if metadata.created().unwrap_or(modified) < boot.at && blank(&bytes) => None,
+                Err(fault) => return Err(fault),
+            };
+            Ok(Self { file, bytes, name, boot, modified })
+        };
+        let file_name = key.file_name();
+        let checked = store.file(&file_name, access)?.map(check).transpose();
+        checked.map_err(|fault| store.error(&file_name, fault))
+    }
+
+    fn share(self, whole: &[u8]) -> io::Result<SharedWord> {
+        if self.name.is_none() {
+            self.file.write_all_at(&whole[NAME_AT..], NAME_AT as u64)?;
+            self.file.write_all_at(&whole[..STAMP_AT], 0)?;
+        }
+        let shared = SharedWord(MmapOptions::new().len(NAME_AT).map_raw(&self.file)?);
+        // The word is read first. If the stamp is old after that, nobody had used the word since
+        // the boot, and the exchange fails if somebody has by then, however long we are stopped.
+        let seen = Word::load(shared.word());
+        if shared.at::<STAMP_AT>().load(Ordering::Acquire) != self.boot.stamp {
+            let next = Word::pack(carried_over(seen.unpack()));
+            let _ =
+                shared.word().compare_exchange(seen.0, next.0, Ordering::AcqRel, Ordering::Acquire);
+            // Release: whoever sees the new stamp sees a word without an old deadline.
+            shared.at::<STAMP_AT>().store(self.boot.stamp, Ordering::Release);
+        }
+        Ok(shared)
+    }
+
+    /// The circuit as it is now, even while others change it.
+    pub fn load(&self) -> io::Result<Circuit> {
+        let view = SharedWord(MmapOptions::new().len(NAME_AT).map_raw_read_only(&self.file)?);
+        // Only relaxed loads are allowed on read-only memory. The fence pairs with `share`.
+        let stamp = view.at::<STAMP_AT>().load(Ordering::Relaxed);
+        fence(Ordering::Acquire);
+        Ok(self.meaning(stamp, view.word().load(Ordering::Relaxed)))
+    }
+
+    /// The circuit as it was read on opening: cheaper, and exact if nobody holds it.
+    pub fn at_rest(&self) -> Circuit {
+        let number = |at| u64::from_ne_bytes(std::array::from_fn(|byte| self.bytes[at + byte]));
+        self.meaning(number(STAMP_AT), number(WORD_AT))
+    }
+
+    fn meaning(&self, stamp: u64, word: u64) -> Circuit {
+        let circuit = Word(word).unpack();
+        if stamp == self.boot.stamp { circuit } else { carried_over(circuit) }
+    }
+
+    pub fn into_name(self) -> Option<String> {
+        self.name
+    }
+}
+
+/// The mapped header of a checked file.
+#[derive(Debug)]
+pub(super) struct SharedWord(MmapRaw);
+
+impl SharedWord {
+    #[inline]
+    pub fn word(&self) -> &AtomicU64 {
+        self.at::<WORD_AT>()
+    }
+
+    pub fn flush(&self) -> io::Result<()> {
+        self.0.flush()
+    }
+
+    #[inline]
+    fn at<const OFFSET: usize>(&self) -> &AtomicU64 {
+        const { assert!(OFFSET.is_multiple_of(8) && OFFSET + 8 <= NAME_AT) };
+        // SAFETY: the mapping starts on a page, is `NAME_AT` bytes long and lives as long as
+        // `self`, so the field is aligned and valid. Every process writes it only atomically, any
+        // bits are a valid value, and tripword never shortens a circuit file.
+        unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().add(OFFSET).cast()) }
+    }
+}

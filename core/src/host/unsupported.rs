@@ -1,0 +1,40 @@
+//! Host scope where there is none: every call is an error.
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+
+use super::{HostError, HostErrorKind, Status};
+
+#[derive(Debug)]
+pub(crate) enum Mapping {}
+
+fn unsupported<T>(directory: &Path) -> Result<T, HostError> {
+    Err(HostError::new(directory, HostErrorKind::Unsupported))
+}
+
+impl Mapping {
+    pub fn open(directory: &Path, _name: &str) -> Result<Self, HostError> {
+        unsupported(directory)
+    }
+
+    pub fn open_existing(directory: &Path, _name: &str) -> Result<Option<Self>, HostError> {
+        unsupported(directory)
+    }
+
+    pub fn word(&self) -> &AtomicU64 {
+        match *self {}
+    }
+
+    pub fn flush(&self) -> io::Result<()> {
+        match *self {}
+    }
+}
+
+pub(super) fn list(directory: &Path) -> Result<Vec<Result<Status, HostError>>, HostError> {
+    unsupported(directory)
+}
+
+pub(super) fn status(directory: &Path, _name: &str) -> Result<Option<Status>, HostError> {
+    unsupported(directory)
+}
