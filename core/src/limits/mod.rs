@@ -1,1 +1,227 @@
-//! Resource limits.
+//! Resource limits: how much of a dependency this process may use.
+
+mod builder;
+mod gate;
+mod lane;
+mod line;
+mod queue;
+mod slot;
+
+use std::fmt;
+use std::sync::{Arc, PoisonError};
+#[cfg(not(loom))]
+use std::sync::{Mutex, MutexGuard};
+
+pub use builder::LimitsBuilder;
+use builder::{Key, Settings};
+use lane::{Claim, Lane};
+#[cfg(loom)]
+use loom::sync::{Mutex, MutexGuard};
+pub use queue::Waiter;
+pub use slot::{OwnedSlot, Slot};
+
+use crate::attempt::{Attempt, Priority};
+use crate::clock::Clock;
+use crate::name::Name;
+use crate::rejection::Resource;
+use crate::setting::{SettingError, Value};
+
+/// Hard ceilings on requests, waiting callers, connections, pools and retries, for each
+/// [`Priority`]. Use them alone, or give them to one or several breakers. Clones share the counts.
+///
+/// Taking a free slot is lock-free, and giving one back is wait-free unless somebody waits for it.
+///
+/// ```
+/// use tripword::{Attempt, Limits, Resource};
+///
+/// let limits = Limits::builder().max_connections(1).build()?;
+/// let slot = limits.try_acquire(Resource::Connection, Attempt::new())?;
+/// let rejection = limits.try_acquire(Resource::Connection, Attempt::new()).unwrap_err();
+/// assert_eq!(rejection.resource(), Some(Resource::Connection));
+/// drop(slot);
+/// assert!(limits.try_acquire(Resource::Connection, Attempt::new()).is_ok());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Limits(Arc<Shared>);
+
+struct Shared {
+    lanes: [Lane; Priority::ALL.len()],
+    settings: Lock<[Settings; Priority::ALL.len()]>,
+    name: Name,
+    clock: Clock,
+}
+
+/// How much of one resource is used, at one priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Slots taken now. It is above `limit` only if that has fallen since they were taken.
+    pub in_use: u64,
+    /// The limit, if there is one. A retry budget's moves with the traffic.
+    pub limit: Option<u64>,
+    /// Slots left under the limit, if there is one.
+    pub remaining: Option<u64>,
+    /// The most that were ever in use at once.
+    pub peak: u64,
+    /// Rejections that named this resource.
+    pub overflows: u64,
+}
+
+impl Limits {
+    /// Starts from no limits and no queue.
+    pub fn builder() -> LimitsBuilder {
+        LimitsBuilder::default()
+    }
+
+    fn new(builder: LimitsBuilder) -> Self {
+        let limits = Self(Arc::new(Shared {
+            lanes: Default::default(),
+            settings: Lock::default(),
+            name: builder.name.as_deref().unwrap_or("limits").into(),
+            clock: builder.clock.map(Clock::from).unwrap_or_default(),
+        }));
+        limits.configure(builder.settings, Settings::merge);
+        limits
+    }
+
+    /// The name of every key that a priority has.
+    pub fn keys() -> impl Iterator<Item = &'static str> + Clone {
+        Key::ALL.iter().map(|key| key.as_str())
+    }
+
+    /// The name in these limits' own rejections and metrics.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Whether the two share their counts.
+    pub fn ptr_eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Changes the keys that `changes` names, and keeps the others and every count.
+    ///
+    /// A raised limit serves waiting callers at once. A lowered one takes no slot or place away.
+    pub fn update(&self, changes: LimitsBuilder) -> Result<(), SettingError> {
+        changes.check().map(|()| self.configure(changes.settings, Settings::merge))
+    }
+
+    /// [`update`](Self::update), but keys that `keys` does not name go back to their defaults.
+    pub fn replace(&self, keys: LimitsBuilder) -> Result<(), SettingError> {
+        keys.check().map(|()| self.configure(keys.settings, |old, new| *old = new))
+    }
+
+    fn configure(&self, given: [Settings; 2], apply: fn(&mut Settings, Settings)) {
+        let mut settings = self.0.settings.lock();
+        for ((lane, settings), given) in self.0.lanes.iter().zip(&mut *settings).zip(given) {
+            apply(settings, given);
+            lane.configure(settings);
+        }
+        drop(settings);
+        Priority::ALL.iter().for_each(|&priority| self.serve(priority));
+    }
+
+    /// Every key with the value in effect. [`Value::Off`] is no limit, or no budget.
+    pub fn entries(
+        &self,
+        priority: Priority,
+    ) -> impl Iterator<Item = (&'static str, Value)> + use<> {
+        let settings = self.0.settings.lock()[priority as usize].clone();
+        Key::ALL.iter().map(move |&key| (key.as_str(), settings.get(key)))
+    }
+
+    /// The counts of one resource. Wait-free.
+    pub fn usage(&self, resource: Resource, priority: Priority) -> Usage {
+        self.lane(priority).usage(resource)
+    }
+
+    /// For bindings: [`try_acquire`](Self::try_acquire) with no guard. After `Ok` the caller owes
+    /// one [`release`](Self::release).
+    #[inline]
+    pub fn take(&self, resource: Resource, priority: Priority) -> Result<(), Resource> {
+        self.take_claim(Claim::new(resource, false), priority)
+    }
+
+    /// For bindings: the start of [`acquire`](Self::acquire), with no guard. `Ok(None)` took the
+    /// slot at once. A request whose `attempt` is a retry owes the release of a retry slot too.
+    #[inline]
+    pub fn begin(&self, resource: Resource, attempt: Attempt) -> Result<Option<Waiter>, Resource> {
+        let claim = Claim::new(resource, attempt.retry);
+        match self.take_uncounted(claim, attempt.priority) {
+            Ok(()) => Ok(None),
+            Err(lacking) => self.enqueue(claim, attempt, lacking),
+        }
+    }
+
+    /// For bindings: gives back a slot that [`take`](Self::take) or [`begin`](Self::begin) gave.
+    /// Releasing one that was not taken corrupts the count.
+    #[inline]
+    pub fn release(&self, resource: Resource, priority: Priority) {
+        self.give_back(Claim::new(resource, false), priority);
+    }
+
+    /// Takes a request slot, and a retry slot for a retry, or neither. Never waits.
+    #[inline]
+    pub(crate) fn take_call(&self, attempt: Attempt) -> Result<(), Resource> {
+        self.take_claim(Claim::new(Resource::Request, attempt.retry), attempt.priority)
+    }
+
+    #[inline]
+    pub(crate) fn begin_call(&self, attempt: Attempt) -> Result<Option<Waiter>, Resource> {
+        self.begin(Resource::Request, attempt)
+    }
+
+    #[inline]
+    pub(crate) fn release_call(&self, priority: Priority, retry: bool) {
+        self.give_back(Claim::new(Resource::Request, retry), priority);
+    }
+
+    #[inline]
+    fn lane(&self, priority: Priority) -> &Lane {
+        &self.0.lanes[priority as usize]
+    }
+
+    #[inline]
+    fn take_claim(&self, claim: Claim, priority: Priority) -> Result<(), Resource> {
+        self.take_uncounted(claim, priority).map_err(|full| self.lane(priority).overflow(full))
+    }
+
+    #[inline]
+    fn take_uncounted(&self, claim: Claim, priority: Priority) -> Result<(), Resource> {
+        match claim.resource {
+            Resource::Pending => self.take_pending(priority),
+            _ => self.lane(priority).take(claim),
+        }
+    }
+
+    #[inline]
+    fn give_back(&self, claim: Claim, priority: Priority) {
+        if self.lane(priority).gate(claim.resource).give_back(claim.amount()).is_queued() {
+            self.serve(priority);
+        }
+    }
+}
+
+impl fmt::Debug for Limits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut limits = f.debug_struct("Limits");
+        limits.field("name", &self.0.name);
+        for &priority in Priority::ALL {
+            let usage = Resource::ALL.iter().map(|&each| (each, self.usage(each, priority)));
+            let map = fmt::from_fn(|f| f.debug_map().entries(usage.clone()).finish());
+            limits.field(priority.as_str(), &map);
+        }
+        limits.finish()
+    }
+}
+
+/// A mutex that ignores poison: no user code runs under it.
+#[derive(Default)]
+struct Lock<T>(Mutex<T>);
+
+impl<T> Lock<T> {
+    fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

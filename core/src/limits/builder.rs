@@ -1,0 +1,161 @@
+//! The keys of [`Limits`]: how they are read, merged and defaulted.
+
+use std::time::Duration;
+
+use super::Limits;
+use crate::attempt::Priority;
+use crate::clock::ManualClock;
+use crate::name::MAX_NAME_BYTES;
+use crate::named::named_enum;
+use crate::setting::{SettingError, Value};
+
+const MAX_COUNT: u32 = 2_000_000_000;
+
+named_enum! {
+    Key {
+        MaxRequests = "max_requests",
+        MaxPendingRequests = "max_pending_requests",
+        PendingTimeout = "pending_timeout",
+        MaxConnections = "max_connections",
+        MaxConnectionPools = "max_connection_pools",
+        MaxRetries = "max_retries",
+        RetryBudgetPercent = "retry_budget_percent",
+        MinRetryConcurrency = "min_retry_concurrency",
+    }
+}
+
+impl Key {
+    fn parse(self, value: &Value) -> Result<Value, SettingError> {
+        let key = self.as_str();
+        match self {
+            _ if value.is_off() => Ok(self.default_value()),
+            Self::PendingTimeout => value.duration(key).map(Value::from),
+            Self::RetryBudgetPercent => value
+                .number(key, "a percentage from 0 to 100", |n| (0.0..=100.0).contains(&n))
+                .map(Value::from),
+            _ => value.count(key, 0..=MAX_COUNT).map(Value::from),
+        }
+    }
+
+    fn default_value(self) -> Value {
+        match self {
+            Self::MaxPendingRequests => 0.into(),
+            Self::PendingTimeout => Duration::from_secs(1).into(),
+            Self::MinRetryConcurrency => 3.into(),
+            _ => Value::Off,
+        }
+    }
+}
+
+/// The keys that were given for one priority, each already checked.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Settings([Option<Value>; Key::ALL.len()]);
+
+impl Settings {
+    pub fn get(&self, key: Key) -> Value {
+        self.0[key as usize].clone().unwrap_or_else(|| key.default_value())
+    }
+
+    pub fn merge(&mut self, over: Self) {
+        for (value, given) in self.0.iter_mut().zip(over.0) {
+            *value = given.or(value.take());
+        }
+    }
+}
+
+/// Some of the keys of [`Limits`]. [`build`](Self::build) makes new limits of them, and
+/// [`Limits::update`] merges them into live ones.
+///
+/// A setter given `None` restores the key's default. A bad value is reported by `build` or `update`.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct LimitsBuilder {
+    pub(super) settings: [Settings; Priority::ALL.len()],
+    pub(super) name: Option<String>,
+    pub(super) clock: Option<ManualClock>,
+    error: Option<SettingError>,
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $method:ident: $type:ty = $key:ident;)+) => {$(
+        $(#[$doc])*
+        pub fn $method(mut self, value: impl Into<Option<$type>>) -> Self {
+            if let Err(error) = self.set_key(Priority::Default, Key::$key, &value.into().into()) {
+                self.error.get_or_insert(error);
+            }
+            self
+        }
+    )+};
+}
+
+impl LimitsBuilder {
+    setters! {
+        /// Calls in flight. Default: unlimited.
+        max_requests: u32 = MaxRequests;
+        /// Callers that may wait for a request or connection slot. Default: 0.
+        max_pending_requests: u32 = MaxPendingRequests;
+        /// The longest that a caller waits. Default: 1 s.
+        pending_timeout: Duration = PendingTimeout;
+        /// Open connections. Default: unlimited.
+        max_connections: u32 = MaxConnections;
+        /// Connection pools. Default: unlimited.
+        max_connection_pools: u32 = MaxConnectionPools;
+        /// Retries in flight. Default: unlimited.
+        max_retries: u32 = MaxRetries;
+        /// Limits retries to this percentage of requests and pending callers, in place of
+        /// `max_retries`.
+        retry_budget_percent: f64 = RetryBudgetPercent;
+        /// The retries that the budget allows however thin the traffic is. Default: 3.
+        min_retry_concurrency: u32 = MinRetryConcurrency;
+    }
+
+    /// Gives [`Priority::High`] the keys of `high`. It inherits none from the default priority.
+    pub fn high(mut self, high: Self) -> Self {
+        let [keys, nested] = high.settings;
+        let nested = (nested.0.iter().any(Option::is_some))
+            .then(|| SettingError::conflict("high", "high cannot have a high of its own"));
+        self.settings[Priority::High as usize].merge(keys);
+        self.error = self.error.or(high.error).or(nested);
+        self
+    }
+
+    /// The name in these limits' own rejections and metrics, fixed by `build`. Default: `limits`.
+    pub fn name(mut self, name: &str) -> Self {
+        if name.len() > MAX_NAME_BYTES {
+            let allowed = format_args!("at most {MAX_NAME_BYTES} bytes");
+            self.error.get_or_insert(Value::Text(name.into()).bad("name", allowed));
+        }
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// The clock that times waiting callers out, fixed by `build`.
+    pub fn clock(self, clock: ManualClock) -> Self {
+        Self { clock: Some(clock), ..self }
+    }
+
+    /// Sets a key of one priority by name.
+    pub fn set(
+        &mut self,
+        priority: Priority,
+        key: &str,
+        value: impl Into<Value>,
+    ) -> Result<(), SettingError> {
+        let unknown = || SettingError::unknown_key(key, Limits::keys());
+        self.set_key(priority, Key::from_name(key).ok_or_else(unknown)?, &value.into())
+    }
+
+    fn set_key(&mut self, priority: Priority, key: Key, value: &Value) -> Result<(), SettingError> {
+        self.settings[priority as usize].0[key as usize] = Some(key.parse(value)?);
+        Ok(())
+    }
+
+    /// The error that `build`, `update` or `replace` would give, if any.
+    pub fn check(&self) -> Result<(), SettingError> {
+        self.error.clone().map_or(Ok(()), Err)
+    }
+
+    /// Makes limits with nothing in use.
+    pub fn build(self) -> Result<Limits, SettingError> {
+        self.check().map(|()| Limits::new(self))
+    }
+}

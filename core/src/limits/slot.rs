@@ -1,0 +1,93 @@
+//! Slots that give themselves back.
+
+use super::Limits;
+use super::lane::Claim;
+use crate::attempt::{Attempt, Priority};
+use crate::rejection::{Refusal, Rejection, Resource};
+use crate::wait::{awaited, block};
+
+/// One slot of [`Limits`], given back when it is dropped.
+#[derive(Debug)]
+#[must_use = "the slot is given back as soon as it is dropped"]
+pub struct Slot<'a> {
+    limits: &'a Limits,
+    claim: Claim,
+    priority: Priority,
+}
+
+/// A [`Slot`] that borrows nothing, to keep in a connection or move to another task.
+#[derive(Debug)]
+#[must_use = "the slot is given back as soon as it is dropped"]
+pub struct OwnedSlot {
+    limits: Limits,
+    claim: Claim,
+    priority: Priority,
+}
+
+impl Slot<'_> {
+    /// The same slot, with a handle of its own on the limits.
+    pub fn into_owned(self) -> OwnedSlot {
+        let slot = std::mem::ManuallyDrop::new(self);
+        OwnedSlot { limits: slot.limits.clone(), claim: slot.claim, priority: slot.priority }
+    }
+}
+
+impl Drop for Slot<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.limits.give_back(self.claim, self.priority);
+    }
+}
+
+impl Drop for OwnedSlot {
+    #[inline]
+    fn drop(&mut self) {
+        self.limits.give_back(self.claim, self.priority);
+    }
+}
+
+impl Limits {
+    /// Takes a slot if one is free and nobody is waiting for it. Never waits.
+    ///
+    /// A request whose `attempt` is a retry takes a retry slot too, or neither.
+    #[inline]
+    pub fn try_acquire(&self, resource: Resource, attempt: Attempt) -> Result<Slot<'_>, Rejection> {
+        let claim = Claim::new(resource, attempt.retry);
+        self.slot(claim, attempt, self.take_claim(claim, attempt.priority))
+    }
+
+    /// Takes a slot. For a request or connection slot the thread waits its turn, if
+    /// `max_pending_requests` leaves it a place.
+    #[inline]
+    pub fn acquire(&self, resource: Resource, attempt: Attempt) -> Result<Slot<'_>, Rejection> {
+        let taken = self.begin(resource, attempt).and_then(|waiter| waiter.map_or(Ok(()), block));
+        self.slot(Claim::new(resource, attempt.retry), attempt, taken)
+    }
+
+    /// [`acquire`](Self::acquire) for any executor. Dropping the future loses no slot.
+    #[inline]
+    pub async fn acquire_async(
+        &self,
+        resource: Resource,
+        attempt: Attempt,
+    ) -> Result<Slot<'_>, Rejection> {
+        let taken = match self.begin(resource, attempt) {
+            Ok(Some(waiter)) => awaited(waiter).await,
+            at_once => at_once.map(drop),
+        };
+        self.slot(Claim::new(resource, attempt.retry), attempt, taken)
+    }
+
+    #[inline]
+    fn slot(
+        &self,
+        claim: Claim,
+        attempt: Attempt,
+        taken: Result<(), Resource>,
+    ) -> Result<Slot<'_>, Rejection> {
+        match taken {
+            Ok(()) => Ok(Slot { limits: self, claim, priority: attempt.priority }),
+            Err(resource) => Err(Rejection::of(&self.0.name, Refusal::overloaded(resource))),
+        }
+    }
+}
