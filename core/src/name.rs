@@ -1,13 +1,26 @@
 //! A breaker's name, which every rejection carries.
 
+use std::borrow::Borrow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
 use arrayvec::ArrayString;
 
+use crate::setting::{SettingError, SettingErrorKind, shorten};
+
 /// The longest name, in bytes, that a builder, a registry or a config file accepts.
 pub const MAX_NAME_BYTES: usize = 1024;
+
+pub(crate) fn check(name: &str) -> Result<(), SettingError> {
+    if name.len() <= MAX_NAME_BYTES {
+        return Ok(());
+    }
+    let (start, bytes) = (shorten(name), name.len());
+    let message = format!("the name {start:?}... has {bytes} bytes: at most {MAX_NAME_BYTES}");
+    Err(SettingError::new(SettingErrorKind::BadValue, "name", message))
+}
 
 /// Short names are copied, so that rejected threads do not fight over a reference count.
 #[derive(Clone, PartialEq, Eq)]
@@ -31,6 +44,19 @@ impl Deref for Name {
             Self::Inline(text) => text,
             Self::Shared(text) => text,
         }
+    }
+}
+
+impl Borrow<str> for Name {
+    #[inline]
+    fn borrow(&self) -> &str {
+        self
+    }
+}
+
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        str::hash(self, hasher);
     }
 }
 

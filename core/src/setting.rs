@@ -11,10 +11,11 @@ pub const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
 const MIN_DURATION: Duration = Duration::from_millis(1);
 
 /// The value of a setting that is given by key.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Value {
     /// Turns a rule off, or gives a key that must have a value its default.
+    #[default]
     Off,
     /// A switch.
     Bool(bool),
@@ -115,6 +116,10 @@ impl fmt::Display for Value {
                 Ok(signed) => write!(f, "{signed:#}"),
                 Err(_) => write!(f, "{duration:?}"),
             },
+            // A store's URL can hold a password, even under the wrong key.
+            Self::Text(text) | Self::Untyped(text) if text.contains("://") => {
+                f.write_str("<a URL>")
+            }
             Self::Text(text) => write!(f, "{:?}", shorten(text)),
             Self::Untyped(text) => write!(f, "{}", shorten(text).escape_debug()),
         }
@@ -123,6 +128,12 @@ impl fmt::Display for Value {
 
 impl From<u32> for Value {
     fn from(count: u32) -> Self {
+        Self::Integer(count.into())
+    }
+}
+
+impl From<i32> for Value {
+    fn from(count: i32) -> Self {
         Self::Integer(count.into())
     }
 }

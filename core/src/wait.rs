@@ -28,6 +28,14 @@ pub trait Wait {
     fn poll(&mut self, waker: &Waker) -> Progress<Self::Output>;
 }
 
+impl<W: Wait> Wait for Box<W> {
+    type Output = W::Output;
+
+    fn poll(&mut self, waker: &Waker) -> Progress<Self::Output> {
+        W::poll(self, waker)
+    }
+}
+
 /// A waker that unparks the calling thread.
 pub fn thread_waker() -> Waker {
     struct Unpark(Thread);
@@ -40,6 +48,7 @@ pub fn thread_waker() -> Waker {
 }
 
 /// Blocks the thread until `wait` is over.
+#[cold]
 pub fn block<W: Wait>(mut wait: W) -> W::Output {
     let waker = thread_waker();
     loop {

@@ -11,6 +11,7 @@ pub use builder::PolicyBuilder;
 use key::{Key, Slot};
 
 use crate::setting::{SettingError, Value};
+use crate::snapshot::PolicySource;
 
 type Slots = [Slot; Key::ALL.len()];
 
@@ -161,6 +162,11 @@ impl Policy {
     #[inline]
     pub(crate) fn has_window_rule(&self) -> bool {
         self.failure_count().is_some() || self.failure_rate().is_some()
+    }
+
+    /// `source`, unless no key was given at all.
+    pub(crate) fn source_if_given(&self, source: PolicySource) -> PolicySource {
+        if *self.0 == [Slot::UNSET; _] { PolicySource::BuiltIn } else { source }
     }
 
     fn effective(&self, key: Key) -> Value {

@@ -1,0 +1,27 @@
+# `make test` installs what it needs under .tools/ and runs everything.
+# Each part of the project adds its own targets to these, in mk/.
+
+.DEFAULT_GOAL := build
+.NOTPARALLEL:
+.PHONY: build test lint bench soak clean
+
+PYTHON ?= python3
+TOOLS := $(CURDIR)/.tools
+VENV := $(TOOLS)/venv
+# Each benchmark program writes its rows here, as NAME.jsonl.
+BENCH_OUT := $(CURDIR)/build/bench
+SOAK_SECONDS ?= 600
+
+include $(wildcard mk/*.mk)
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(BENCH_OUT):
+	mkdir -p $@
+
+bench:
+	$(PYTHON) benches/report.py $(BENCH_OUT)/*.jsonl
+
+clean:
+	rm -rf build target .tools

@@ -1,0 +1,85 @@
+//! The ways to ask a breaker for a permit.
+
+use super::reentry::native_task;
+use super::{Breaker, Entry, OwnedPermit, Patience, Permit, Ticket};
+use crate::attempt::Attempt;
+use crate::rejection::Rejection;
+use crate::wait;
+
+impl Breaker {
+    /// Admits a call or rejects it, and never waits. Lock-free; wait-free while closed.
+    #[inline(always)]
+    pub fn try_acquire(&self) -> Result<Permit<'_>, Rejection> {
+        self.try_acquire_with(Attempt::new())
+    }
+
+    /// [`try_acquire`](Self::try_acquire), with a priority or as a retry.
+    #[inline(always)]
+    pub fn try_acquire_with(&self, attempt: Attempt) -> Result<Permit<'_>, Rejection> {
+        Ok(Permit::new(&self.0, self.ticket(attempt, Patience::None)?))
+    }
+
+    /// [`try_acquire_with`](Self::try_acquire_with), for a permit that outlives this borrow.
+    #[inline]
+    pub fn try_acquire_owned(&self, attempt: Attempt) -> Result<OwnedPermit, Rejection> {
+        self.ticket(attempt, Patience::None).map(|ticket| OwnedPermit::new(self.clone(), ticket))
+    }
+
+    /// Admits a call or rejects it. It blocks only for a turn in the limits' pending queue, or
+    /// for fresh state from a fleet's store.
+    #[inline(always)]
+    pub fn acquire(&self) -> Result<Permit<'_>, Rejection> {
+        self.acquire_with(Attempt::new())
+    }
+
+    /// [`acquire`](Self::acquire), with a priority, as a retry, or with a bound on the wait.
+    #[inline(always)]
+    pub fn acquire_with(&self, attempt: Attempt) -> Result<Permit<'_>, Rejection> {
+        Ok(Permit::new(&self.0, self.ticket(attempt, Patience::Full)?))
+    }
+
+    /// [`acquire_with`](Self::acquire_with), for a permit that outlives this borrow.
+    #[inline]
+    pub fn acquire_owned(&self, attempt: Attempt) -> Result<OwnedPermit, Rejection> {
+        self.ticket(attempt, Patience::Full).map(|ticket| OwnedPermit::new(self.clone(), ticket))
+    }
+
+    /// [`acquire`](Self::acquire) that awaits in place of blocking, on any executor. Cancel-safe.
+    #[inline]
+    pub fn acquire_async(&self) -> impl Future<Output = Result<Permit<'_>, Rejection>> {
+        self.acquire_async_with(Attempt::new())
+    }
+
+    /// [`acquire_with`](Self::acquire_with) that awaits in place of blocking.
+    #[inline]
+    pub async fn acquire_async_with(&self, attempt: Attempt) -> Result<Permit<'_>, Rejection> {
+        Ok(Permit::new(&self.0, self.ticket_async(attempt).await?))
+    }
+
+    /// [`acquire_owned`](Self::acquire_owned) that awaits in place of blocking.
+    pub async fn acquire_async_owned(self, attempt: Attempt) -> Result<OwnedPermit, Rejection> {
+        let ticket = self.ticket_async(attempt).await?;
+        Ok(OwnedPermit::new(self, ticket))
+    }
+
+    #[inline(always)]
+    fn ticket(&self, attempt: Attempt, patience: Patience) -> Result<Ticket, Rejection> {
+        let decision = match self.0.enter(attempt, patience, &native_task) {
+            Entry::Admitted(ticket) => return Ok(ticket),
+            Entry::Refused(refusal) => Err(refusal),
+            Entry::Waiting(waiting) => wait::block(waiting),
+        };
+        decision.map_err(|refusal| self.0.rejection(refusal))
+    }
+
+    #[inline(always)]
+    async fn ticket_async(&self, attempt: Attempt) -> Result<Ticket, Rejection> {
+        let entry = self.0.enter(attempt, Patience::Full, &native_task);
+        let decision = match entry {
+            Entry::Admitted(ticket) => return Ok(ticket),
+            Entry::Refused(refusal) => Err(refusal),
+            Entry::Waiting(waiting) => wait::awaited(waiting).await,
+        };
+        decision.map_err(|refusal| self.0.rejection(refusal))
+    }
+}

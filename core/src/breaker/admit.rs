@@ -1,0 +1,241 @@
+//! Deciding whether a call may start.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::live::Mode;
+use super::reentry::TaskId;
+use super::{Core, Ticket};
+use crate::attempt::Attempt;
+use crate::clock::Clock;
+use crate::limits::{Limits, Waiter};
+use crate::machine::{self, Admission, Circuit, Phase, Role};
+use crate::policy::Policy;
+use crate::rejection::{Reason, Refusal};
+use crate::tally::Tally;
+use crate::wait::{Progress, Wait};
+use crate::word::{self, Word};
+
+/// What a caller is willing to wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// Nothing: the answer is never [`Entry::Waiting`].
+    None,
+    /// Fresh state from a fleet's store, but not a slot.
+    Store,
+    /// The store, and its turn in the pending queue.
+    Full,
+}
+
+/// The answer to a caller.
+#[must_use]
+pub enum Entry {
+    /// The call may start.
+    Admitted(Ticket),
+    /// It may not.
+    Refused(Refusal),
+    /// The answer comes later.
+    Waiting(Box<Waiting>),
+}
+
+impl From<Result<Ticket, Refusal>> for Entry {
+    #[inline]
+    fn from(decision: Result<Ticket, Refusal>) -> Self {
+        decision.map_or_else(Self::Refused, Self::Admitted)
+    }
+}
+
+/// An admission that is under way.
+pub struct Waiting {
+    core: Arc<Core>,
+    waiter: Waiter,
+    attempt: Attempt,
+}
+
+impl Wait for Waiting {
+    type Output = Result<Ticket, Refusal>;
+
+    fn poll(&mut self, waker: &Waker) -> Progress<Self::Output> {
+        match self.waiter.poll(waker) {
+            Progress::Pending(at_most) => Progress::Pending(at_most),
+            Progress::Done(Ok(())) => Progress::Done(self.core.decide_holding(self.attempt)),
+            Progress::Done(Err(full)) => {
+                Progress::Done(self.core.refuse(Refusal::overloaded(full)))
+            }
+        }
+    }
+}
+
+impl Core {
+    /// Admits the call if the breaker is closed and nothing else has a say. Wait-free.
+    /// On `None`, ask [`enter_slowly`](Self::enter_slowly).
+    #[inline(always)]
+    pub fn enter_quickly(&self) -> Option<Ticket> {
+        let (atomic, process) = self.word();
+        let word = Word::load(atomic);
+        if !word.is_closed() || self.mode().has(Mode::MUST_ASK | Mode::TIMED) {
+            return None;
+        }
+        self.hot.lanes.mine()?.add(Tally::Admitted);
+        Some(Ticket::closed(word, process))
+    }
+
+    /// Admits or refuses a call, or starts its wait. Lock-free, unless it joins the queue.
+    #[inline(always)]
+    pub fn enter(
+        self: &Arc<Self>,
+        attempt: Attempt,
+        patience: Patience,
+        task: TaskId<'_>,
+    ) -> Entry {
+        match self.enter_quickly() {
+            Some(ticket) => Entry::Admitted(ticket),
+            None => self.enter_slowly(&attempt, patience, task),
+        }
+    }
+
+    /// [`enter`](Self::enter), without its shortcut.
+    #[inline(never)]
+    pub fn enter_slowly(
+        self: &Arc<Self>,
+        attempt: &Attempt,
+        patience: Patience,
+        task: TaskId<'_>,
+    ) -> Entry {
+        let circuit = self.circuit();
+        if matches!(circuit.phase, Phase::Open { .. } | Phase::HalfOpen(_)) {
+            if self.is_inside_probe(task) {
+                return Entry::Admitted(Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER));
+            }
+            if let Some(refusal) = self.still_cooling(circuit) {
+                return self.refuse(refusal).into();
+            }
+        }
+        match &self.limits {
+            None => self.decide().into(),
+            Some(limits) => self.enter_limited(limits, circuit, *attempt, patience),
+        }
+    }
+
+    /// Refuses a call that is well before the deadline, with no policy and the cheap clock.
+    #[inline(always)]
+    fn still_cooling(&self, circuit: Circuit) -> Option<Refusal> {
+        let recent = self.hot.clock.recent();
+        let left = circuit.cool_down_left(recent.now);
+        (left > Clock::MAX_LAG && !self.mode().has(Mode::DRY_RUN))
+            .then(|| Refusal::new(Reason::Open).hint(left, recent))
+    }
+
+    /// The slots come before the circuit's decision, so that a call refused by a limit uses no
+    /// probe, and one that waited starts only if the circuit still allows.
+    fn enter_limited(
+        self: &Arc<Self>,
+        limits: &Limits,
+        circuit: Circuit,
+        attempt: Attempt,
+        patience: Patience,
+    ) -> Entry {
+        if let Some(refusal) = self.foresee_refusal(circuit) {
+            return self.refuse(refusal).into();
+        }
+        let turn = match patience {
+            Patience::Full => limits.begin_call(attempt),
+            _ => limits.take_call(attempt).map(|()| None),
+        };
+        match turn {
+            Ok(None) => self.decide_holding(attempt).into(),
+            Ok(Some(waiter)) => {
+                Entry::Waiting(Box::new(Waiting { core: self.clone(), waiter, attempt }))
+            }
+            Err(full) => self.refuse(Refusal::overloaded(full)).into(),
+        }
+    }
+
+    /// The refusal that `circuit` would give, if any, without taking a probe.
+    #[inline]
+    fn foresee_refusal(&self, circuit: Circuit) -> Option<Refusal> {
+        if matches!(circuit.phase, Phase::Closed { .. }) {
+            return None;
+        }
+        let policy = &self.live.load().policy;
+        match machine::admit(circuit, policy, self.hot.clock.now()).1 {
+            Admission::Reject(reason) if !lets_through(policy, reason) => {
+                Some(self.explain(circuit, reason, policy))
+            }
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn decide_holding(&self, attempt: Attempt) -> Result<Ticket, Refusal> {
+        self.decide().map(|ticket| ticket.holding(attempt)).inspect_err(|_| self.release(attempt))
+    }
+
+    /// Asks the circuit, and tallies its answer.
+    #[inline(always)]
+    fn decide(&self) -> Result<Ticket, Refusal> {
+        let (atomic, process) = self.word();
+        let seen = Word::load(atomic);
+        let ticket = if seen.is_closed() {
+            self.tally(Tally::Admitted);
+            Ticket::closed(seen, process)
+        } else {
+            self.ask_machine()?
+        };
+        if !self.mode().has(Mode::TIMED) {
+            return Ok(ticket);
+        }
+        Ok(Ticket { started: self.hot.clock.stopwatch(), ..ticket.with(Ticket::TIMED) })
+    }
+
+    #[inline(never)]
+    fn ask_machine(&self) -> Result<Ticket, Refusal> {
+        let (atomic, process) = self.word();
+        let (applied, (admission, live)) = word::apply(atomic, |circuit| {
+            let live = self.live.load();
+            let (step, admission) = machine::admit(circuit, &live.policy, self.hot.clock.now());
+            (step, (admission, live))
+        });
+        match admission {
+            Admission::Admit(role) => {
+                drop(live);
+                self.tally(Tally::Admitted);
+                self.announce(applied);
+                Ok(Ticket::new(role, process))
+            }
+            Admission::Reject(reason) if lets_through(&live.policy, reason) => {
+                self.tally(Tally::Rejected(reason));
+                self.tally(Tally::LetThrough);
+                Ok(Ticket::new(Role::Uncounted, process))
+            }
+            Admission::Reject(reason) => {
+                self.refuse(self.explain(applied.from, reason, &live.policy))
+            }
+        }
+    }
+
+    fn explain(&self, circuit: Circuit, reason: Reason, policy: &Policy) -> Refusal {
+        let (clock, refusal) = (&self.hot.clock, Refusal::new(reason));
+        let recent = clock.recent();
+        let wait = machine::hint(circuit, reason, policy, recent.now, || clock.random());
+        wait.map_or(refusal, |wait| refusal.hint(wait, recent))
+    }
+
+    #[inline(always)]
+    fn refuse(&self, refusal: Refusal) -> Result<Ticket, Refusal> {
+        self.tally(Tally::Rejected(refusal.reason()));
+        Err(refusal)
+    }
+
+    /// Gives back the slots that `attempt` took.
+    #[inline]
+    pub(super) fn release(&self, attempt: Attempt) {
+        if let Some(limits) = &self.limits {
+            limits.release_call(attempt.priority, attempt.retry);
+        }
+    }
+}
+
+fn lets_through(policy: &Policy, reason: Reason) -> bool {
+    policy.dry_run() && matches!(reason, Reason::Open | Reason::Probing)
+}

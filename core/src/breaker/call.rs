@@ -1,0 +1,83 @@
+//! Wrappers that acquire, make the call and report it.
+
+use std::future::poll_fn;
+use std::pin::pin;
+
+use super::Breaker;
+use crate::outcome::{Error, Outcome};
+
+impl Breaker {
+    /// Guards `call`: `Ok` is a success, and `Err` or a panic a failure. It is never repeated.
+    #[inline(always)]
+    pub fn call<T, E>(&self, call: impl FnOnce() -> Result<T, E>) -> Result<T, Error<E>> {
+        self.call_with(call, Outcome::of)
+    }
+
+    /// Guards `call`, whose result `classify` turns into an outcome.
+    ///
+    /// ```
+    /// use tripword::{Breaker, Outcome, Policy};
+    ///
+    /// let supplier = Breaker::new("supplier", Policy::default());
+    /// let get_status = || Ok::<u16, std::io::Error>(503);
+    /// let status = supplier.call_with(get_status, |result| match result {
+    ///     Ok(status) => Outcome::of_http_status(*status),
+    ///     Err(_) => Outcome::Failure,
+    /// });
+    /// assert_eq!(status.unwrap(), 503);
+    /// assert_eq!(supplier.snapshot().failures, 1);
+    /// ```
+    #[inline(always)]
+    pub fn call_with<T, E>(
+        &self,
+        call: impl FnOnce() -> Result<T, E>,
+        classify: impl FnOnce(&Result<T, E>) -> Outcome,
+    ) -> Result<T, Error<E>> {
+        let permit = self.acquire().map_err(Error::Rejected)?;
+        let result = permit.run(call);
+        permit.record(classify(&result));
+        result.map_err(Error::Inner)
+    }
+
+    /// Guards the future that `call` makes. Dropping this future abandons the call.
+    ///
+    /// With the feature `tokio`, a call that runs past `call_timeout` is cancelled, which needs a
+    /// Tokio runtime. Without it, the call runs on and counts as a failure.
+    #[inline]
+    pub fn call_async<T, E, F: Future<Output = Result<T, E>>>(
+        &self,
+        call: impl FnOnce() -> F,
+    ) -> impl Future<Output = Result<T, Error<E>>> {
+        self.call_async_with(call, Outcome::of)
+    }
+
+    /// [`call_async`](Self::call_async), with a classifier.
+    #[inline]
+    pub async fn call_async_with<T, E, F: Future<Output = Result<T, E>>>(
+        &self,
+        call: impl FnOnce() -> F,
+        classify: impl FnOnce(&Result<T, E>) -> Outcome,
+    ) -> Result<T, Error<E>> {
+        let permit = match self.0.enter_quickly() {
+            Some(ticket) => super::Permit::new(&self.0, ticket),
+            None => self.acquire_async().await.map_err(Error::Rejected)?,
+        };
+        let mut future = pin!(permit.run(call));
+        let running = poll_fn(|context| permit.run(|| future.as_mut().poll(context)));
+        #[cfg(not(feature = "tokio"))]
+        let result = running.await;
+        #[cfg(feature = "tokio")]
+        let result = match permit.time_left() {
+            None => running.await,
+            Some(left) => match tokio::time::timeout(left, running).await {
+                Ok(result) => result,
+                Err(_) => {
+                    permit.failure();
+                    return Err(Error::TimedOut);
+                }
+            },
+        };
+        permit.record(classify(&result));
+        result.map_err(Error::Inner)
+    }
+}

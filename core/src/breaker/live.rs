@@ -1,0 +1,124 @@
+//! What can be replaced while a breaker runs, and the digest of it that the fast paths read.
+
+use std::sync::Arc;
+
+use super::Core;
+use crate::listeners::Listeners;
+use crate::policy::Policy;
+use crate::snapshot::PolicySource;
+use crate::sync::{AtomicU64, Ordering};
+use crate::window::{Shape, Window};
+use crate::word::Word;
+
+/// Replaced as a whole, and read on slow paths only.
+#[derive(Clone)]
+pub(super) struct Live {
+    pub version: u32,
+    pub policy: Policy,
+    pub source: PolicySource,
+    pub listeners: Listeners,
+    /// The window of the latest closed period that had an outcome.
+    pub window: Option<Arc<Window>>,
+}
+
+/// A digest carries its version on top, so that a slow writer cannot put an older one back.
+const VERSION_SHIFT: u32 = 40;
+
+impl Live {
+    fn digest(&self, value: u64) -> u64 {
+        u64::from(self.version) << VERSION_SHIFT | value
+    }
+
+    pub fn mode(&self, must_ask: bool) -> Mode {
+        let shape = Shape::of(&self.policy);
+        let flags = [
+            (must_ask, Mode::MUST_ASK),
+            (self.too_slow_micros() != 0, Mode::TIMED),
+            (shape.is_some(), Mode::WINDOW),
+            (shape.is_some_and(|shape| shape.counts_successes), Mode::COUNTS_SUCCESSES),
+            (self.policy.dry_run(), Mode::DRY_RUN),
+        ];
+        let flags: u64 = flags.iter().filter(|(on, _)| *on).map(|(_, flag)| flag).sum();
+        let streak_limit = u64::from(self.policy.consecutive_failures().unwrap_or(0));
+        Mode(self.digest(streak_limit << Mode::STREAK_SHIFT | flags))
+    }
+
+    fn too_slow_micros(&self) -> u64 {
+        let bounds = self.policy.slow_call().into_iter().chain(self.policy.call_timeout());
+        bounds.min().map_or(0, |bound| bound.as_micros() as u64)
+    }
+
+    pub fn too_slow(&self) -> u64 {
+        self.digest(self.too_slow_micros())
+    }
+}
+
+/// Which rules are on.
+#[derive(Clone, Copy)]
+pub(super) struct Mode(pub u64);
+
+impl Mode {
+    /// A closed word is not enough to admit a call.
+    pub const MUST_ASK: u64 = 1;
+    pub const TIMED: u64 = 1 << 1;
+    pub const WINDOW: u64 = 1 << 2;
+    pub const COUNTS_SUCCESSES: u64 = 1 << 3;
+    pub const DRY_RUN: u64 = 1 << 4;
+    const STREAK_SHIFT: u32 = 8;
+    const PERIOD_SHIFT: u32 = 24;
+
+    #[inline(always)]
+    pub fn has(self, flags: u64) -> bool {
+        self.0 & flags != 0
+    }
+
+    #[inline]
+    pub fn streak_limit(self) -> Option<u32> {
+        Some(u32::from((self.0 >> Self::STREAK_SHIFT) as u16)).filter(|limit| *limit != 0)
+    }
+
+    /// Changes with the policy, the window and the period.
+    #[inline(always)]
+    pub fn stamp(self, healthy: Word) -> u64 {
+        self.0 | healthy.0 << Self::PERIOD_SHIFT
+    }
+}
+
+fn publish(atomic: &AtomicU64, digest: u64) {
+    let newer = |old: u64| {
+        let ahead = (digest >> VERSION_SHIFT).wrapping_sub(old >> VERSION_SHIFT) << VERSION_SHIFT;
+        (ahead.cast_signed() > 0).then_some(digest)
+    };
+    let _ = atomic.fetch_update(Ordering::Release, Ordering::Relaxed, newer);
+}
+
+impl Core {
+    /// Acquire: whoever sees a mode finds a [`Live`] at least as new.
+    #[inline(always)]
+    pub(super) fn mode(&self) -> Mode {
+        Mode(self.hot.mode.load(Ordering::Acquire))
+    }
+
+    /// Whether a call that took `nanos` counts as a failure.
+    #[inline]
+    pub(super) fn is_too_slow(&self, nanos: u64) -> bool {
+        let micros = self.hot.too_slow.load(Ordering::Relaxed) & ((1 << VERSION_SHIFT) - 1);
+        micros != 0 && nanos >= micros * 1000
+    }
+
+    /// Replaces the live part with what `edit` makes of it, unless `edit` refuses. Lock-free.
+    pub(super) fn edit<E>(&self, edit: impl Fn(&mut Live) -> Result<(), E>) -> Result<(), E> {
+        loop {
+            let seen = self.live.load();
+            let mut next = Live { version: seen.version.wrapping_add(1), ..Live::clone(&seen) };
+            edit(&mut next)?;
+            next.window.take_if(|window| Some(window.shape) != Shape::of(&next.policy));
+            let (mode, too_slow) = (next.mode(self.mode().has(Mode::MUST_ASK)), next.too_slow());
+            if self.live.replace(&seen, Arc::new(next)) {
+                publish(&self.hot.too_slow, too_slow);
+                publish(&self.hot.mode, mode.0);
+                return Ok(());
+            }
+        }
+    }
+}

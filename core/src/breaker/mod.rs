@@ -1,0 +1,164 @@
+//! The breaker: permits, tallies, windows and listeners around one circuit.
+
+mod acquire;
+mod admit;
+mod builder;
+mod call;
+mod live;
+mod permit;
+mod record;
+mod reentry;
+mod shared;
+mod stall;
+mod ticket;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use admit::{Entry, Patience, Waiting};
+pub use builder::{BreakerBuilder, BuildError};
+pub(crate) use builder::{Recipe, recipe_setters};
+pub use permit::{OwnedPermit, Permit};
+pub use reentry::{ProbeScope, TaskId, native_task};
+pub use shared::Core;
+pub(crate) use shared::Parts;
+pub use ticket::Ticket;
+
+use crate::clock::Clock;
+use crate::limits::Limits;
+use crate::listeners::Listeners;
+use crate::machine::{Command, Phase};
+use crate::policy::{Policy, PolicyBuilder};
+use crate::scope::{Home, Scope, ScopeError};
+use crate::setting::SettingError;
+use crate::snapshot::{PolicySource, Snapshot};
+use crate::state::{State, Transition};
+
+/// A circuit breaker for one dependency. Clones share it.
+///
+/// ```
+/// use tripword::{Breaker, Error, Policy, Reason};
+///
+/// let supplier = Breaker::new("supplier", Policy::builder().consecutive_failures(1).build()?);
+/// let lookup = || Err::<u32, _>("timed out");
+/// assert_eq!(supplier.call(lookup), Err(Error::Inner("timed out")));
+/// assert!(matches!(supplier.call(lookup), Err(Error::Rejected(why)) if why.reason() == Reason::Open));
+/// # Ok::<(), tripword::SettingError>(())
+/// ```
+#[derive(Clone)]
+#[repr(transparent)]
+pub struct Breaker(Arc<Core>);
+
+impl Breaker {
+    /// A closed breaker for this process.
+    pub fn new(name: impl AsRef<str>, policy: Policy) -> Self {
+        let source = policy.source_if_given(PolicySource::Override);
+        let (listeners, clock) = (Listeners::default(), Clock::default());
+        let parts = Parts { policy, source, listeners, clock, limits: None };
+        Self(Arc::new(Core::new(name.as_ref(), Home::Process, parts)))
+    }
+
+    /// Starts a breaker that has a clock, listeners, limits or a scope.
+    pub fn builder(name: impl Into<String>) -> BreakerBuilder {
+        BreakerBuilder { name: name.into(), recipe: Recipe::default() }
+    }
+
+    /// The name that rejections, events and metrics carry.
+    #[inline]
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// What the next caller will meet. It reads half-open as soon as the cool-down is over.
+    pub fn state(&self) -> State {
+        let circuit = self.0.circuit();
+        match circuit.phase {
+            Phase::Open { .. } => circuit.state(self.0.hot.clock.now()),
+            _ => circuit.stored_state(),
+        }
+    }
+
+    /// The state and the tallies.
+    pub fn snapshot(&self) -> Snapshot {
+        self.0.snapshot()
+    }
+
+    /// The policy in effect.
+    pub fn policy(&self) -> Policy {
+        self.0.live.load().policy.clone()
+    }
+
+    /// Where the policy came from.
+    pub fn policy_source(&self) -> PolicySource {
+        self.0.live.load().source
+    }
+
+    /// Who shares the circuit.
+    pub fn scope(&self) -> Scope {
+        self.0.hot.home.scope()
+    }
+
+    /// The limits that calls draw on, if any.
+    pub fn limits(&self) -> Option<&Limits> {
+        self.0.limits.as_ref()
+    }
+
+    /// Merges `changes` into the policy and keeps the state. On an error nothing changes.
+    ///
+    /// A window that changes size or kind starts empty.
+    pub fn update(&self, changes: PolicyBuilder) -> Result<(), SettingError> {
+        let merge = |policy: &Policy| policy.to_builder().merged(&changes).build();
+        self.0.change_policy(PolicySource::Override, merge)
+    }
+
+    /// Calls `listener` after each change of state, on the thread that made the change.
+    ///
+    /// It may use the breaker, and a panic in it is contained. A listener that owns a clone of
+    /// its breaker keeps that breaker alive for good.
+    pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
+        let mut added = Listeners::default();
+        added.add(listener);
+        self.0.add_listeners(&added);
+    }
+
+    /// Rejects every call until [`reset`](Self::reset) or [`force_closed`](Self::force_closed).
+    ///
+    /// Like those two, it fails only if a fleet's store did not take it.
+    pub fn force_open(&self) -> Result<(), ScopeError> {
+        self.0.command(Command::ForceOpen)
+    }
+
+    /// Admits and tallies every call, and never trips, until `reset` or `force_open`.
+    pub fn force_closed(&self) -> Result<(), ScopeError> {
+        self.0.command(Command::ForceClosed)
+    }
+
+    /// Closes the breaker, and clears everything but the tallies.
+    pub fn reset(&self) -> Result<(), ScopeError> {
+        self.0.command(Command::Reset)
+    }
+
+    /// Whether the two are clones of one breaker.
+    pub fn ptr_eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The interface for bindings: see [`raw`](crate::raw).
+    #[inline(always)]
+    pub fn raw(&self) -> &Arc<Core> {
+        &self.0
+    }
+}
+
+impl From<Arc<Core>> for Breaker {
+    #[inline]
+    fn from(core: Arc<Core>) -> Self {
+        Self(core)
+    }
+}
+
+impl fmt::Debug for Breaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Breaker").field("name", &self.name()).field("state", &self.state()).finish()
+    }
+}

@@ -1,0 +1,167 @@
+//! The right to make one call, and the duty to say how it ended.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::time::Duration;
+
+use super::reentry::{ProbeScope, native_task};
+use super::{Breaker, Core, Ticket};
+use crate::outcome::Outcome;
+
+/// An admitted call. Dropping it abandons the call; dropping it in a panic fails it.
+#[must_use = "report the call's outcome, or it counts as abandoned"]
+pub struct Permit<'a> {
+    core: &'a Core,
+    ticket: Ticket,
+}
+
+/// A [`Permit`] that keeps its breaker alive, for `'static` futures and other threads.
+#[must_use = "report the call's outcome, or it counts as abandoned"]
+pub struct OwnedPermit {
+    breaker: Breaker,
+    ticket: Option<Ticket>,
+}
+
+macro_rules! permit_methods {
+    () => {
+        /// The dependency answered.
+        #[inline(always)]
+        pub fn success(self) {
+            self.record(Outcome::Success);
+        }
+
+        /// The dependency timed out, could not be reached, or failed.
+        #[inline]
+        pub fn failure(self) {
+            self.record(Outcome::Failure);
+        }
+
+        /// The call says nothing about the dependency.
+        #[inline]
+        pub fn ignore(self) {
+            self.record(Outcome::Ignored);
+        }
+
+        /// The name of the breaker that admitted the call.
+        pub fn name(&self) -> &str {
+            &self.core().name
+        }
+
+        /// Whether the call is a half-open probe.
+        #[inline]
+        pub fn is_probe(&self) -> bool {
+            self.ticket().is_some_and(Ticket::is_probe)
+        }
+
+        /// What is left of `call_timeout`, if one is set. Pass it to the client that makes the call.
+        #[inline]
+        pub fn time_left(&self) -> Option<Duration> {
+            self.core().time_left(self.ticket()?)
+        }
+
+        /// Runs the call's own code. If the call is a probe, calls that `work` makes to the same
+        /// breaker ride on it.
+        #[inline(always)]
+        pub fn run<R>(&self, work: impl FnOnce() -> R) -> R {
+            let _scope = self.is_probe().then(|| enter_probe(self.core()));
+            work()
+        }
+    };
+}
+
+#[cold]
+fn enter_probe(core: &Core) -> ProbeScope<'_> {
+    core.enter_probe(native_task())
+}
+
+#[cold]
+fn finish_unreported(core: &Core, ticket: Ticket) {
+    let outcome = if std::thread::panicking() { Outcome::Failure } else { Outcome::Abandoned };
+    core.finish_slowly(ticket, outcome);
+}
+
+impl<'a> Permit<'a> {
+    #[inline(always)]
+    pub(crate) fn new(core: &'a Core, ticket: Ticket) -> Self {
+        Self { core, ticket }
+    }
+
+    #[inline(always)]
+    fn core(&self) -> &'a Core {
+        self.core
+    }
+
+    #[inline(always)]
+    fn ticket(&self) -> Option<Ticket> {
+        Some(self.ticket)
+    }
+
+    /// Ends the call with `outcome`.
+    #[inline(always)]
+    pub fn record(self, outcome: Outcome) {
+        let this = ManuallyDrop::new(self);
+        this.core.finish(this.ticket, outcome);
+    }
+
+    permit_methods!();
+}
+
+impl Drop for Permit<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        finish_unreported(self.core, self.ticket);
+    }
+}
+
+impl OwnedPermit {
+    #[inline]
+    pub(crate) fn new(breaker: Breaker, ticket: Ticket) -> Self {
+        Self { breaker, ticket: Some(ticket) }
+    }
+
+    #[inline(always)]
+    fn core(&self) -> &Core {
+        self.breaker.raw()
+    }
+
+    #[inline(always)]
+    fn ticket(&self) -> Option<Ticket> {
+        self.ticket
+    }
+
+    /// The breaker that admitted the call.
+    pub fn breaker(&self) -> &Breaker {
+        &self.breaker
+    }
+
+    /// Ends the call with `outcome`.
+    #[inline]
+    pub fn record(mut self, outcome: Outcome) {
+        if let Some(ticket) = self.ticket.take() {
+            self.core().finish(ticket, outcome);
+        }
+    }
+
+    permit_methods!();
+}
+
+impl Drop for OwnedPermit {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            finish_unreported(self.core(), ticket);
+        }
+    }
+}
+
+impl fmt::Debug for Permit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Permit").field(&self.name()).finish()
+    }
+}
+
+impl fmt::Debug for OwnedPermit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("OwnedPermit").field(&self.name()).finish()
+    }
+}

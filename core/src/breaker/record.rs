@@ -1,0 +1,175 @@
+//! Counting how a call ended.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::live::Mode;
+use super::{Core, Ticket};
+use crate::clock::millis;
+use crate::machine::{self, Circuit, Evidence, Report, Role, Step, Verdict};
+use crate::outcome::Outcome;
+use crate::tally::Tally;
+use crate::window::{Shape, Window};
+use crate::word::{self, Word};
+
+const PLAIN_FAILURE: (Verdict, Tally) = (Verdict::Failure { retry_after: 0 }, Tally::Failures);
+
+impl Core {
+    /// Ends a call. Lock-free; wait-free for a success that changes nothing.
+    #[inline(always)]
+    pub fn finish(&self, ticket: Ticket, outcome: Outcome) {
+        if !(outcome == Outcome::Success && self.succeed_quickly(ticket)) {
+            self.finish_slowly(ticket, outcome);
+        }
+    }
+
+    /// Ends a call whose success writes no shared memory. On `false` nothing was done.
+    #[inline(always)]
+    pub fn succeed_quickly(&self, ticket: Ticket) -> bool {
+        let (atomic, process) = self.word();
+        let changes_word = Word::load(atomic).0 ^ ticket.word.0;
+        let unusual = u64::from(ticket.flags | (ticket.process ^ process));
+        if changes_word | self.hot.stall.bits() | unusual != 0 {
+            return false;
+        }
+        let Some(lane) = self.hot.lanes.mine() else { return false };
+        let mode = self.mode();
+        if mode.has(Mode::COUNTS_SUCCESSES) {
+            let (window, stamp) = (lane.window.get(), mode.stamp(ticket.word));
+            if !window.is_some_and(|window| window.add_if_settled(stamp, &self.hot.clock)) {
+                return false;
+            }
+        }
+        lane.add(Tally::Successes);
+        true
+    }
+
+    /// [`finish`](Self::finish), without its shortcut.
+    #[inline(never)]
+    pub fn finish_slowly(&self, ticket: Ticket, outcome: Outcome) {
+        let (atomic, process) = self.word();
+        let mut applied = None;
+        if !ticket.has(Ticket::RIDER) && ticket.process == process {
+            let (verdict, tally) = self.judge(ticket, outcome);
+            self.tally(tally);
+            let (role, mode) = (ticket.role(), self.mode());
+            let evidence = self.observe(ticket, verdict, mode);
+            let (step, ()) = word::apply(atomic, |circuit| {
+                let quiet = machine::record_quietly(circuit, role, verdict, mode.streak_limit());
+                let step = quiet.filter(|_| evidence == Evidence::None);
+                (step.unwrap_or_else(|| self.consult_policy(circuit, role, verdict, evidence)), ())
+            });
+            applied = Some(step);
+        }
+        // After the step, so that the next in the queue meets the new state. Before the event, so
+        // that a slow listener holds no slot.
+        if let Some(attempt) = ticket.held() {
+            self.release(attempt);
+        }
+        if let Some(applied) = applied {
+            self.announce(applied);
+        }
+    }
+
+    #[cold]
+    fn consult_policy(
+        &self,
+        circuit: Circuit,
+        role: Role,
+        verdict: Verdict,
+        evidence: Evidence,
+    ) -> Step {
+        let (policy, clock) = (&self.live.load().policy, &self.hot.clock);
+        let random = if policy.jitter() > 0.0 { clock.random() } else { 0.0 };
+        machine::record(circuit, Report { role, verdict, evidence, random }, policy, clock.now())
+    }
+
+    /// Applies the rules that turn one outcome into another: slow calls and stalls.
+    #[inline(always)]
+    fn judge(&self, ticket: Ticket, outcome: Outcome) -> (Verdict, Tally) {
+        let overran =
+            || ticket.is_timed() && self.is_too_slow(self.hot.clock.nanos_since(ticket.started));
+        match outcome {
+            Outcome::Success if overran() => PLAIN_FAILURE,
+            Outcome::Success => {
+                self.hot.stall.clear();
+                (Verdict::Success, Tally::Successes)
+            }
+            Outcome::Failure => PLAIN_FAILURE,
+            Outcome::RetryAfter(wait) => {
+                (Verdict::Failure { retry_after: millis(wait) }, Tally::Failures)
+            }
+            Outcome::Ignored => (Verdict::Neutral, Tally::Ignored),
+            Outcome::Abandoned if self.has_hung(ticket) => PLAIN_FAILURE,
+            Outcome::Abandoned => (Verdict::Neutral, Tally::Abandoned),
+        }
+    }
+
+    /// Whether an abandoned call counts as a failure.
+    #[cold]
+    fn has_hung(&self, ticket: Ticket) -> bool {
+        let stall_after = self.live.load().policy.stall_after();
+        let stalled =
+            stall_after.is_some_and(|after| self.hot.stall.abandon(self.hot.clock.now(), after));
+        stalled || self.time_left(ticket) == Some(Duration::ZERO)
+    }
+
+    /// What is left of the call's `call_timeout`, if it has one.
+    #[inline]
+    pub fn time_left(&self, ticket: Ticket) -> Option<Duration> {
+        let timeout = ticket.is_timed().then(|| self.live.load().policy.call_timeout())??;
+        let taken = Duration::from_nanos(self.hot.clock.nanos_since(ticket.started));
+        Some(timeout.saturating_sub(taken))
+    }
+
+    /// Adds the outcome to the window, if a rule needs it there.
+    #[inline(always)]
+    fn observe(&self, ticket: Ticket, verdict: Verdict, mode: Mode) -> Evidence {
+        let settled = || {
+            let window = self.hot.lanes.mine().and_then(|lane| lane.window.get());
+            let stamp = mode.stamp(ticket.word);
+            window.is_some_and(|window| window.add_if_settled(stamp, &self.hot.clock))
+        };
+        match (ticket.role(), verdict) {
+            (Role::Closed(_), Verdict::Failure { .. }) if mode.has(Mode::WINDOW) => {
+                self.add_to_window(ticket, true)
+            }
+            (Role::Closed(_), Verdict::Success)
+                if mode.has(Mode::COUNTS_SUCCESSES) && !settled() =>
+            {
+                self.add_to_window(ticket, false)
+            }
+            _ => Evidence::None,
+        }
+    }
+
+    #[inline(never)]
+    fn add_to_window(&self, ticket: Ticket, failed: bool) -> Evidence {
+        let epoch = ticket.word.unpack().epoch;
+        let in_period = || self.circuit().counts_closed(Role::Closed(epoch));
+        loop {
+            let live = self.live.load();
+            let setting = self.window_setting(&live.policy);
+            match &live.window {
+                Some(window) if window.epoch == epoch && failed => {
+                    return window.add_failure(setting);
+                }
+                Some(window) if window.epoch == epoch && window.shape.counts_successes => {
+                    let stamp = live.mode(self.mode().has(Mode::MUST_ASK)).stamp(ticket.word);
+                    return window.add_success(stamp, setting);
+                }
+                Some(window) if window.epoch == epoch => return Evidence::None,
+                _ if !in_period() || Shape::of(&live.policy).is_none() => return Evidence::None,
+                _ => {}
+            }
+            // The period is checked after `live` is read, so a late outcome cannot displace the
+            // window of a newer one.
+            let _ = self.edit(|live| {
+                let missing = live.window.as_ref().is_none_or(|window| window.epoch != epoch);
+                let shape = Shape::of(&live.policy).filter(|_| missing && in_period()).ok_or(())?;
+                live.window = Some(Arc::new(Window::new(live.version, epoch, shape)));
+                Ok::<(), ()>(())
+            });
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! What the clones of a breaker share.
+
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicU32 as UnmodelledU32, AtomicU64 as UnmodelledU64};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+use super::live::{Live, Mode};
+use super::stall::StallTimer;
+use crate::clock::Clock;
+use crate::limits::Limits;
+use crate::listeners::Listeners;
+use crate::machine::{self, Circuit, Command, Role};
+use crate::name::Name;
+use crate::policy::Policy;
+use crate::rejection::{Reason, Refusal, Rejection};
+use crate::scope::{Home, ScopeError};
+use crate::snapshot::{PolicySource, Snapshot, TransitionCounts};
+use crate::state::Transition;
+use crate::sync::{AtomicU64, Ordering, Swap};
+use crate::tally::{Lanes, Tally, Totals};
+use crate::window::Setting;
+use crate::word::{self, Applied, Word};
+
+/// All that a healthy call reads, on a line that it never writes.
+#[repr(C)]
+pub(super) struct Hot {
+    word: AtomicU64,
+    pub mode: AtomicU64,
+    pub stall: StallTimer,
+    pub too_slow: AtomicU64,
+    /// Wrapped probes that are running, so that a rejection need not look for one to ride on.
+    pub wrapped_probes: UnmodelledU32,
+    pub clock: Clock,
+    pub home: Home,
+    pub lanes: Lanes,
+}
+
+/// A breaker without its conveniences: admission and recording by [`Ticket`](super::Ticket).
+pub struct Core {
+    pub(super) hot: CachePadded<Hot>,
+    pub(super) name: Name,
+    pub(super) live: Swap<Live>,
+    pub(super) limits: Option<Limits>,
+    transitions: once_cell::race::OnceBox<TransitionCounts<UnmodelledU64>>,
+}
+
+/// What a breaker is made of, checked.
+#[derive(Clone)]
+pub(crate) struct Parts {
+    pub policy: Policy,
+    pub source: PolicySource,
+    pub listeners: Listeners,
+    pub clock: Clock,
+    pub limits: Option<Limits>,
+}
+
+impl Core {
+    pub(super) fn new(name: &str, home: Home, parts: Parts) -> Self {
+        let Parts { policy, source, listeners, clock, limits } = parts;
+        prepare_for(&policy, &clock);
+        let live = Live { version: 0, policy, source, listeners, window: None };
+        let hot = Hot {
+            word: AtomicU64::new(0),
+            mode: AtomicU64::new(live.mode(limits.is_some()).0),
+            stall: StallTimer::default(),
+            too_slow: AtomicU64::new(live.too_slow()),
+            wrapped_probes: UnmodelledU32::new(0),
+            clock,
+            home,
+            lanes: Lanes::default(),
+        };
+        let (hot, live) = (CachePadded::new(hot), Swap::new(live));
+        Self { hot, name: name.into(), live, limits, transitions: Default::default() }
+    }
+
+    /// The circuit's word, and the process that a permit on it belongs to.
+    #[inline(always)]
+    pub(super) fn word(&self) -> (&AtomicU64, u32) {
+        self.hot.home.word(&self.hot.word)
+    }
+
+    #[inline]
+    pub(crate) fn circuit(&self) -> Circuit {
+        Word::load(self.word().0).unpack()
+    }
+
+    #[inline(always)]
+    pub(super) fn tally(&self, tally: Tally) {
+        self.hot.lanes.with(move |lane| lane.add(tally));
+    }
+
+    pub(super) fn window_setting<'a>(&'a self, policy: &'a Policy) -> Setting<'a> {
+        Setting { policy, lanes: &self.hot.lanes, clock: &self.hot.clock }
+    }
+
+    /// Puts this breaker's name to a refusal.
+    #[inline]
+    pub fn rejection(&self, refusal: Refusal) -> Rejection {
+        Rejection::of(&self.name, refusal)
+    }
+
+    pub(crate) fn change_policy<E>(
+        &self,
+        source: PolicySource,
+        change: impl Fn(&Policy) -> Result<Policy, E>,
+    ) -> Result<(), E> {
+        self.edit(|live| {
+            (live.policy, live.source) = (change(&live.policy)?, source);
+            prepare_for(&live.policy, &self.hot.clock);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn add_listeners(&self, more: &Listeners) {
+        let Ok(()) = self.edit::<Infallible>(|live| {
+            live.listeners = live.listeners.with(more);
+            Ok(())
+        });
+    }
+
+    pub(super) fn command(&self, command: Command) -> Result<(), ScopeError> {
+        if command == Command::Reset {
+            self.hot.stall.clear();
+        }
+        let (applied, ()) = word::apply(self.word().0, |now| (machine::command(now, command), ()));
+        self.drop_old_window();
+        self.announce(applied);
+        Ok(())
+    }
+
+    /// Frees the window of a period that is over, before its epoch can come round again.
+    fn drop_old_window(&self) {
+        if self.mode().has(Mode::WINDOW) {
+            let _ = self.edit(|live| {
+                let circuit = self.circuit();
+                let old =
+                    live.window.take_if(|old| !circuit.counts_closed(Role::Closed(old.epoch)));
+                old.map(drop).ok_or(())
+            });
+        }
+    }
+
+    /// Fires the event that a step owes, if any.
+    #[inline]
+    pub(super) fn announce(&self, applied: Applied) {
+        if applied.step.cause.is_some() {
+            self.fire(applied);
+        }
+    }
+
+    #[cold]
+    fn fire(&self, Applied { from, step }: Applied) {
+        let Some(cause) = step.cause else { return };
+        self.drop_old_window();
+        let (old, new) = (from.stored_state(), step.next.stored_state());
+        let counts = self.transitions.get_or_init(Box::default);
+        counts[old as usize][new as usize].fetch_add(1, Ordering::Relaxed);
+        let transition = Transition {
+            name: self.name.clone(),
+            old,
+            new,
+            cause,
+            at: self.hot.clock.wall(),
+            failed_rounds: from.failed_rounds().max(step.next.failed_rounds()),
+        };
+        log::log!(target: "tripword", transition.level(), "{transition}");
+        // An `Arc` of its own, since a listener may keep it for as long as it likes.
+        let live = std::sync::Arc::clone(&self.live.load());
+        live.listeners.notify(&transition);
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        let live = self.live.load();
+        let circuit = self.circuit();
+        let now = self.hot.clock.now();
+        let round = circuit.round(now);
+        let (window_calls, window_failures) = (live.window.as_ref())
+            .filter(|window| circuit.counts_closed(Role::Closed(window.epoch)))
+            .map_or((0, 0), |window| window.contents(self.window_setting(&live.policy)));
+        let totals = Totals::of(&self.hot.lanes);
+        let rejections = std::array::from_fn(|i| totals.get(Tally::Rejected(Reason::ALL[i])));
+        let transitions = self.transitions.get().map_or_else(Default::default, |counts| {
+            counts.each_ref().map(|row| row.each_ref().map(|count| count.load(Ordering::Relaxed)))
+        });
+        let time_left = circuit.cool_down_left(now);
+        Snapshot {
+            name: self.name.clone(),
+            state: circuit.state(now),
+            consecutive_failures: circuit.streak(),
+            failed_rounds: circuit.failed_rounds(),
+            time_left: (time_left > 0).then(|| Duration::from_millis(time_left)),
+            probes_in_flight: round.map_or(0, |round| round.in_flight),
+            probes_succeeded: round.map_or(0, |round| round.succeeded),
+            window_calls,
+            window_failures,
+            admitted: totals.get(Tally::Admitted),
+            rejected: rejections.iter().sum(),
+            let_through: totals.get(Tally::LetThrough),
+            successes: totals.get(Tally::Successes),
+            failures: totals.get(Tally::Failures),
+            ignored: totals.get(Tally::Ignored),
+            abandoned: totals.get(Tally::Abandoned),
+            scope: self.hot.home.scope(),
+            policy_source: live.source,
+            snapshot_age: None,
+            store_errors: 0,
+            rejections,
+            transitions,
+        }
+    }
+}
+
+fn prepare_for(policy: &Policy, clock: &Clock) {
+    if policy.slow_call().or(policy.call_timeout()).is_some() {
+        clock.prepare_stopwatch();
+    }
+}

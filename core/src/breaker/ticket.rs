@@ -1,0 +1,108 @@
+//! What an admitted call carries until it ends.
+
+use crate::attempt::{Attempt, Priority};
+use crate::machine::{Circuit, Phase, Role};
+use crate::word::Word;
+
+/// A permit as plain data, for bindings. It must reach [`Core::finish`](super::Core::finish)
+/// exactly once, on the breaker that gave it.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Ticket {
+    /// For an ordinary call, the word that a success would leave unchanged. For a probe, its epoch
+    /// and the end of its lease.
+    pub(super) word: Word,
+    /// The stopwatch at admission, if `TIMED`.
+    pub(super) started: u64,
+    /// Zero for an ordinary call, whose success then has little to do.
+    pub(super) flags: u32,
+    /// Tells a forked child that the call is its parent's.
+    pub(super) process: u32,
+}
+
+impl Ticket {
+    pub(super) const PROBE: u32 = 1;
+    pub(super) const UNCOUNTED: u32 = 1 << 1;
+    /// A call inside a wrapped probe, which reports nothing.
+    pub(super) const RIDER: u32 = 1 << 2;
+    pub(super) const TIMED: u32 = 1 << 3;
+    const HOLDS_SLOT: u32 = 1 << 4;
+    const HIGH_PRIORITY: u32 = 1 << 5;
+    const RETRY: u32 = 1 << 6;
+
+    #[inline(always)]
+    pub(super) fn closed(word: Word, process: u32) -> Self {
+        Self { word: word.healthy(), started: 0, flags: 0, process }
+    }
+
+    #[inline]
+    pub(super) fn new(role: Role, process: u32) -> Self {
+        let (epoch, phase, flags) = match role {
+            Role::Closed(epoch) => (epoch, Phase::Closed { streak: 0 }, 0),
+            Role::Probe(epoch, until) => {
+                (epoch, Phase::Open { until, failed_rounds: 0 }, Self::PROBE)
+            }
+            Role::Uncounted => (Default::default(), Phase::ForcedClosed, Self::UNCOUNTED),
+        };
+        Self { word: Word::pack(Circuit { epoch, phase }), started: 0, flags, process }
+    }
+
+    #[inline]
+    pub(super) fn role(self) -> Role {
+        let Circuit { epoch, phase } = self.word.unpack();
+        match phase {
+            Phase::Closed { .. } => Role::Closed(epoch),
+            Phase::Open { until, .. } => Role::Probe(epoch, until),
+            _ => Role::Uncounted,
+        }
+    }
+
+    #[inline]
+    pub(super) fn with(self, flags: u32) -> Self {
+        Self { flags: self.flags | flags, ..self }
+    }
+
+    #[inline]
+    pub(super) fn has(self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// Notes the slots that `attempt` took from the limits.
+    #[inline]
+    pub(super) fn holding(self, attempt: Attempt) -> Self {
+        let high = if attempt.priority == Priority::High { Self::HIGH_PRIORITY } else { 0 };
+        self.with(Self::HOLDS_SLOT | high | if attempt.retry { Self::RETRY } else { 0 })
+    }
+
+    #[inline]
+    pub(super) fn held(self) -> Option<Attempt> {
+        let priority =
+            if self.has(Self::HIGH_PRIORITY) { Priority::High } else { Priority::Default };
+        self.has(Self::HOLDS_SLOT)
+            .then(|| Attempt::new().priority(priority).retry(self.has(Self::RETRY)))
+    }
+
+    /// Whether the call is a half-open probe.
+    #[inline(always)]
+    pub fn is_probe(self) -> bool {
+        self.has(Self::PROBE)
+    }
+
+    /// Whether `slow_call` or `call_timeout` was on at admission.
+    #[inline(always)]
+    pub fn is_timed(self) -> bool {
+        self.has(Self::TIMED)
+    }
+
+    /// The ticket as integers, for a caller-owned struct.
+    #[inline(always)]
+    pub fn to_bits(self) -> [u64; 3] {
+        [self.word.0, self.started, u64::from(self.flags) | u64::from(self.process) << 32]
+    }
+
+    /// The reverse of [`to_bits`](Self::to_bits).
+    #[inline(always)]
+    pub fn from_bits([word, started, rest]: [u64; 3]) -> Self {
+        Self { word: Word(word), started, flags: rest as u32, process: (rest >> 32) as u32 }
+    }
+}

@@ -1,0 +1,194 @@
+//! One breaker per key, in bounded memory.
+
+mod any;
+mod builder;
+mod entry;
+mod roster;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use any::AcquireAny;
+pub use builder::RegistryBuilder;
+use entry::Entry;
+use roster::Roster;
+
+use crate::breaker::{Breaker, BuildError};
+use crate::config::{Config, ConfigError};
+use crate::limits::Limits;
+use crate::listeners::Listeners;
+use crate::name::Name;
+use crate::rejection::Rejection;
+use crate::scope::ScopeError;
+use crate::setting::SettingError;
+use crate::snapshot::Snapshot;
+use crate::state::Transition;
+
+type Table = papaya::HashMap<Name, Entry, foldhash::fast::RandomState>;
+
+/// Why a registry gave no breaker or permit, or could not be made or reloaded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RegistryError {
+    /// There is no room for a new key: every breaker is open, forced or held by the program.
+    #[error("the registry is full: all {max_breakers} breakers are open, forced or in use")]
+    Full {
+        /// The registry's bound.
+        max_breakers: usize,
+    },
+    /// Every candidate of [`Registry::acquire_any`] refused.
+    #[error(transparent)]
+    Rejected(Rejection),
+    /// A setting, or a key's length, was refused.
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    /// The config file was refused.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The scope could not be set up.
+    #[error(transparent)]
+    Scope(#[from] ScopeError),
+}
+
+impl From<BuildError> for RegistryError {
+    fn from(error: BuildError) -> Self {
+        match error {
+            BuildError::Setting(error) => error.into(),
+            BuildError::Scope(error) => error.into(),
+        }
+    }
+}
+
+/// One breaker per key, made on first use. Clones share it.
+///
+/// At `max_breakers` a new key evicts a closed breaker, an idle one first. A breaker that is
+/// cooling down, forced or held by the program stays, so a key never has two live breakers.
+///
+/// ```
+/// use tripword::{Policy, Registry, State};
+///
+/// let hosts = Registry::builder().policy(Policy::builder().consecutive_failures(1).build()?).build()?;
+/// hosts.get("a.example")?.try_acquire()?.failure();
+/// assert_eq!(hosts.get("a.example")?.state(), State::Open);
+/// assert_eq!(hosts.get("b.example")?.state(), State::Closed);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Registry(Arc<Shared>);
+
+struct Shared {
+    table: Table,
+    /// Held for every change to `table`.
+    roster: Mutex<Roster>,
+    file: Option<PathBuf>,
+}
+
+impl Registry {
+    /// Starts a registry.
+    pub fn builder() -> RegistryBuilder {
+        RegistryBuilder::default()
+    }
+
+    /// A registry whose policies come from a config file.
+    pub fn from_file(file: impl Into<PathBuf>) -> Result<Self, RegistryError> {
+        Self::builder().file(file).build()
+    }
+
+    fn roster(&self) -> MutexGuard<'_, Roster> {
+        self.0.roster.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The breaker for `key`. Lock-free if it exists; making one takes a lock.
+    #[inline]
+    pub fn get(&self, key: &str) -> Result<Breaker, RegistryError> {
+        self.find(key).map_or_else(|| self.add(key), Ok)
+    }
+
+    /// The breaker for `key`, if it exists. Lock-free.
+    #[inline]
+    pub fn find(&self, key: &str) -> Option<Breaker> {
+        self.0.table.get(key, &self.0.table.guard())?.hold()
+    }
+
+    #[cold]
+    fn add(&self, key: &str) -> Result<Breaker, RegistryError> {
+        // Outlives the lock, so that evicted breakers, whose last act may be slow, are not
+        // dropped under it.
+        let _pinned = self.0.table.guard();
+        let mut roster = self.roster();
+        self.find(key).map_or_else(|| roster.add(&self.0.table, key), Ok)
+    }
+
+    /// How many breakers it has.
+    pub fn len(&self) -> usize {
+        self.0.table.len()
+    }
+
+    /// Whether it has no breaker.
+    pub fn is_empty(&self) -> bool {
+        self.0.table.is_empty()
+    }
+
+    /// The keys that have a breaker, in no order.
+    pub fn names(&self) -> Vec<String> {
+        self.0.table.pin().keys().map(|name| name.to_string()).collect()
+    }
+
+    /// A snapshot of each breaker, in no order. It keeps none from being evicted.
+    pub fn snapshots(&self) -> Vec<Snapshot> {
+        self.0.table.pin().values().map(|entry| entry.breaker.snapshot()).collect()
+    }
+
+    pub(crate) fn for_each(&self, visit: impl FnMut(&Breaker)) {
+        self.0.table.pin().values().map(|entry| &entry.breaker).for_each(visit);
+    }
+
+    /// The limits of the config file's `[limits."name"]` table.
+    pub fn limits(&self, name: &str) -> Option<Limits> {
+        self.roster().limits.get(name).cloned()
+    }
+
+    pub(crate) fn all_limits(&self) -> Vec<Limits> {
+        let roster = self.roster();
+        roster.recipe.limits.iter().chain(roster.limits.values()).cloned().collect()
+    }
+
+    /// The config file, if it has one.
+    pub fn file(&self) -> Option<&Path> {
+        self.0.file.as_deref()
+    }
+
+    /// Adds a listener to every breaker, present and future: see [`Breaker::on_transition`].
+    pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
+        let mut added = Listeners::default();
+        added.add(listener);
+        let _pinned = self.0.table.guard();
+        let mut roster = self.roster();
+        roster.recipe.listeners = roster.recipe.listeners.with(&added);
+        self.for_each(|breaker| breaker.raw().add_listeners(&added));
+    }
+
+    /// Reads the config file again, and applies it to the live breakers, which keep their state.
+    /// A bad file changes nothing.
+    pub fn reload(&self) -> Result<(), RegistryError> {
+        let no_file = || SettingError::conflict("file", "this registry was not made from a file");
+        let file = self.file().ok_or_else(no_file)?;
+        let base = self.roster().recipe.settings.clone();
+        let config = Config::read_over(file, &base)?;
+        let _pinned = self.0.table.guard();
+        let mut roster = self.roster();
+        Ok(roster.reconfigure(&self.0.table, file, config)?)
+    }
+
+    /// Whether the two are clones of one registry.
+    pub fn ptr_eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry").field("len", &self.len()).field("file", &self.file()).finish()
+    }
+}

@@ -1,0 +1,111 @@
+//! The registry's slow side: making, evicting and reconfiguring breakers, one thread at a time.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+use std::path::Path;
+
+use super::entry::{Entry, Sweep};
+use super::{RegistryError, Table};
+use crate::breaker::{Breaker, Parts, Recipe};
+use crate::clock::Clock;
+use crate::config::{Config, ConfigError};
+use crate::limits::Limits;
+use crate::name::Name;
+
+pub(super) struct Roster {
+    pub recipe: Recipe,
+    clock: Clock,
+    config: Config,
+    pub limits: BTreeMap<String, Limits>,
+    max_breakers: usize,
+    /// Every key, next candidate for eviction first.
+    keys: VecDeque<Name>,
+}
+
+impl Roster {
+    pub fn new(recipe: Recipe, config: Config, max_breakers: usize) -> Self {
+        let (clock, limits, keys) = (recipe.clock(), BTreeMap::new(), VecDeque::new());
+        let mut roster = Self { recipe, clock, config, limits, max_breakers, keys };
+        roster.apply_limits();
+        roster
+    }
+
+    pub fn add(&mut self, table: &Table, key: &str) -> Result<Breaker, RegistryError> {
+        crate::name::check(key)?;
+        if self.keys.len() >= self.max_breakers && !self.evict_one(table) {
+            return Err(RegistryError::Full { max_breakers: self.max_breakers });
+        }
+        let config = self.config.breaker(key);
+        let limits = config.limits().and_then(|name| self.limits.get(name));
+        let parts = Parts {
+            policy: config.policy().clone(),
+            source: config.source(),
+            listeners: self.recipe.listeners.clone(),
+            clock: self.clock.clone(),
+            limits: limits.or(self.recipe.limits.as_ref()).cloned(),
+        };
+        let breaker = Breaker::open(key, &config.scope, parts)?;
+        table.pin().insert(key.into(), Entry::new(breaker.clone()));
+        self.keys.push_back(key.into());
+        Ok(breaker)
+    }
+
+    fn evict_one(&mut self, table: &Table) -> bool {
+        let table = table.pin();
+        for sweep in [Sweep::Idle, Sweep::Closed, Sweep::Lapsed] {
+            for _ in 0..self.keys.len() {
+                let key = &*self.keys[0];
+                if table.get(key).is_none_or(|entry| entry.evict(sweep, &self.clock)) {
+                    table.remove(key);
+                    self.keys.pop_front();
+                    return true;
+                }
+                self.keys.rotate_left(1);
+            }
+        }
+        false
+    }
+
+    /// Applies the whole of `config`, or nothing.
+    pub fn reconfigure(
+        &mut self,
+        table: &Table,
+        file: &Path,
+        config: Config,
+    ) -> Result<(), ConfigError> {
+        let table = table.pin();
+        for name in table.keys() {
+            let (old, new) = (self.config.breaker(name), config.breaker(name));
+            let changed =
+                [("scope", old.scope != new.scope), ("limits", old.limits() != new.limits())];
+            if let Some((key, _)) = changed.into_iter().find(|(_, changed)| *changed) {
+                let message =
+                    format!("the {key} of the live breaker {name:?} can change only at a restart");
+                return Err(ConfigError::new(file, message).about(key));
+            }
+        }
+        self.config = config;
+        self.apply_limits();
+        for (name, entry) in &table {
+            let (new, breaker) = (self.config.breaker(name), &entry.breaker);
+            if (&breaker.policy(), breaker.policy_source()) != (new.policy(), new.source()) {
+                let policy = |_: &_| Ok::<_, Infallible>(new.policy().clone());
+                let Ok(()) = breaker.raw().change_policy(new.source(), policy);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the config's limits, or changes those that exist, which keep their counts.
+    fn apply_limits(&mut self) {
+        let mut existing = std::mem::take(&mut self.limits);
+        for (name, keys) in self.config.limits() {
+            let limits = match (existing.remove(name), &self.recipe.clock) {
+                (Some(limits), _) => limits.replace(keys.clone()).map(|()| limits),
+                (None, Some(clock)) => keys.clone().clock(clock.clone()).build(),
+                (None, None) => keys.clone().build(),
+            };
+            self.limits.insert(name.to_owned(), limits.expect("checked when the file was read"));
+        }
+    }
+}

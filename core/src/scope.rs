@@ -1,0 +1,139 @@
+//! Where a circuit's state lives.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::named::named_enum;
+use crate::setting::{SettingError, Value};
+use crate::sync::AtomicU64;
+
+named_enum! {
+    /// Who shares a circuit.
+    #[derive(Default)]
+    Scope {
+        /// The threads of this process.
+        #[default]
+        Process = "process",
+        /// The processes of this machine, through a mapped file (feature `host`).
+        Host = "host",
+        /// Replicas anywhere, through a store (features `valkey` and `dynamodb`).
+        Fleet = "fleet",
+    }
+}
+
+/// The scope could not be set up, or its store did not take a command.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct ScopeError(Box<dyn std::error::Error + Send + Sync>);
+
+impl ScopeError {
+    pub(crate) fn new(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self(cause.into())
+    }
+}
+
+/// The keys that are fixed at construction.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct ScopeKeys {
+    pub scope: Scope,
+    pub store: Option<String>,
+    pub max_staleness: Option<Duration>,
+    pub store_retry_delay: Option<Duration>,
+    pub store_timeout: Option<Duration>,
+}
+
+impl ScopeKeys {
+    pub const KEYS: [&str; 5] =
+        ["scope", "store", "max_staleness", "store_retry_delay", "store_timeout"];
+
+    /// Sets one of [`KEYS`](Self::KEYS).
+    pub fn set(&mut self, key: &str, value: &Value) -> Result<(), SettingError> {
+        let given = (!value.is_off()).then_some(value);
+        let duration = || given.map(|value| value.duration(key)).transpose();
+        let text = |allowed| {
+            given
+                .map(|value| value.text().ok_or_else(|| value.wrong_type(key, allowed)))
+                .transpose()
+        };
+        match key {
+            "scope" => {
+                const ALLOWED: &str = r#""process", "host" or "fleet""#;
+                let scope = text(ALLOWED)?.map_or(Some(Scope::Process), Scope::from_name);
+                self.scope = scope.ok_or_else(|| value.bad(key, ALLOWED))?;
+            }
+            "store" => self.store = text("a directory or a URL")?.map(str::to_owned),
+            "max_staleness" => self.max_staleness = duration()?,
+            "store_retry_delay" => self.store_retry_delay = duration()?,
+            "store_timeout" => self.store_timeout = duration()?,
+            _ => return Err(SettingError::unknown_key(key, Self::KEYS)),
+        }
+        Ok(())
+    }
+
+    /// Refuses a scope without its store, and the reverse. Touches no file or server.
+    pub fn check(&self) -> Result<(), SettingError> {
+        let store = self.store.as_deref().filter(|store| !store.is_empty());
+        let message = match (self.scope, store.map(|store| store.contains("://"))) {
+            (Scope::Process, None) | (Scope::Host, Some(false)) | (Scope::Fleet, Some(true)) => {
+                return Ok(());
+            }
+            (Scope::Process, _) => r#"store is set, so scope must be "host" or "fleet""#,
+            (Scope::Host, _) => r#"scope = "host" needs store to be a directory"#,
+            (Scope::Fleet, _) => {
+                r#"scope = "fleet" needs store to be a valkey://, redis://, rediss:// or dynamodb:// URL"#
+            }
+        };
+        Err(SettingError::conflict("store", message))
+    }
+}
+
+// A store's URL can hold a password.
+impl fmt::Debug for ScopeKeys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScopeKeys").field("scope", &self.scope).finish_non_exhaustive()
+    }
+}
+
+/// A breaker's open scope.
+pub(crate) enum Home {
+    Process,
+    #[cfg(feature = "host")]
+    Host(crate::host::Mapping),
+}
+
+impl Home {
+    #[cfg_attr(not(feature = "host"), expect(unused_variables))]
+    pub fn open(name: &str, keys: &ScopeKeys) -> Result<Self, ScopeError> {
+        match (keys.scope, &keys.store) {
+            (Scope::Process, _) => Ok(Self::Process),
+            #[cfg(feature = "host")]
+            (Scope::Host, Some(directory)) => {
+                crate::fork::watch();
+                let mapping = crate::host::Mapping::open(directory.as_ref(), name);
+                mapping.map(Self::Host).map_err(ScopeError::new)
+            }
+            (scope, _) => {
+                Err(ScopeError::new(format!("this build of tripword lacks scope = \"{scope}\"")))
+            }
+        }
+    }
+
+    pub fn scope(&self) -> Scope {
+        match self {
+            Self::Process => Scope::Process,
+            #[cfg(feature = "host")]
+            Self::Host(_) => Scope::Host,
+        }
+    }
+
+    /// The circuit's word, and the process that a permit on it belongs to. A forked child has its
+    /// own copy of a `local` word, so there every permit is its own.
+    #[inline(always)]
+    pub fn word<'a>(&'a self, local: &'a AtomicU64) -> (&'a AtomicU64, u32) {
+        match self {
+            Self::Process => (local, 0),
+            #[cfg(feature = "host")]
+            Self::Host(mapping) => (mapping.word(), crate::fork::generation()),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Exact counts that cost a call no shared write.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::rejection::Reason;
+use crate::sync::OnceBox;
+use crate::threads::PerThread;
+use crate::window::Successes;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Tally {
+    Admitted,
+    Successes,
+    Failures,
+    Ignored,
+    Abandoned,
+    /// Rejected, but let through by `dry_run`.
+    LetThrough,
+    Rejected(Reason),
+}
+
+const TALLIES: usize = 6 + Reason::ALL.len();
+
+impl Tally {
+    #[inline]
+    const fn index(self) -> usize {
+        match self {
+            Self::Admitted => 0,
+            Self::Successes => 1,
+            Self::Failures => 2,
+            Self::Ignored => 3,
+            Self::Abandoned => 4,
+            Self::LetThrough => 5,
+            Self::Rejected(reason) => 6 + reason as usize,
+        }
+    }
+}
+
+/// What one thread has counted for one breaker.
+#[derive(Default)]
+pub(crate) struct Lane {
+    pub window: OnceBox<Successes>,
+    tallies: [AtomicU64; TALLIES],
+}
+
+pub(crate) type Lanes = PerThread<Lane>;
+
+impl Lane {
+    /// A plain load and store: the lane's thread is its only writer.
+    #[inline(always)]
+    pub fn add(&self, tally: Tally) {
+        let count = &self.tallies[tally.index()];
+        count.store(count.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+    }
+}
+
+/// The sums over all threads.
+pub(crate) struct Totals([u64; TALLIES]);
+
+impl Totals {
+    pub fn of(lanes: &Lanes) -> Self {
+        let mut totals = [0; TALLIES];
+        lanes.for_each(&mut |lane| {
+            for (total, count) in totals.iter_mut().zip(&lane.tallies) {
+                *total += count.load(Ordering::Relaxed);
+            }
+        });
+        Self(totals)
+    }
+
+    pub fn get(&self, tally: Tally) -> u64 {
+        self.0[tally.index()]
+    }
+}

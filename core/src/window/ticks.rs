@@ -1,0 +1,42 @@
+//! A time window's length, cut into tenths.
+
+use crate::clock::{Clock, Millis};
+
+const TICKS_PER_WINDOW: u64 = 10;
+/// The ticks of one whole window, and the one under way.
+pub(super) const BUCKETS: usize = TICKS_PER_WINDOW as usize + 1;
+
+/// The number of a tenth of the window, counted from the clock's zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Tick(pub u64);
+
+impl Tick {
+    pub fn at(now: Millis, length: Millis) -> Self {
+        Self(now * TICKS_PER_WINDOW / length)
+    }
+
+    /// The present tick, by the cheap clock unless the next is near.
+    pub fn now(clock: &Clock, length: Millis) -> Self {
+        let recent = clock.recent().now;
+        let tick = Self::at(recent, length);
+        if recent + Clock::MAX_LAG < tick.end(length) {
+            tick
+        } else {
+            Self::at(clock.now(), length)
+        }
+    }
+
+    /// The first millisecond of a later tick.
+    pub fn end(self, length: Millis) -> Millis {
+        ((self.0 + 1) * length).div_ceil(TICKS_PER_WINDOW)
+    }
+
+    pub fn bucket(self) -> usize {
+        (self.0 % BUCKETS as u64) as usize
+    }
+
+    /// The ticks whose outcomes are in the window during this one.
+    pub fn window(self) -> impl Iterator<Item = Self> + Clone {
+        (self.0.saturating_sub(TICKS_PER_WINDOW)..self.0 + 1).map(Self)
+    }
+}

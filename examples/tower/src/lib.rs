@@ -1,0 +1,1 @@
+//! The tower layer around a real HTTP client.
