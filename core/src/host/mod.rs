@@ -41,7 +41,7 @@ pub struct Status {
     /// The state that the next caller will meet.
     pub state: State,
     /// What is left of the cool-down, while open.
-    pub retry_after: Option<Duration>,
+    pub time_left: Option<Duration>,
     /// The streak; 0 unless closed.
     pub consecutive_failures: u32,
     /// The probes that hold a slot.
@@ -59,7 +59,7 @@ impl Status {
         Self {
             name,
             state,
-            retry_after: (state == State::Open)
+            time_left: (state == State::Open)
                 .then(|| Duration::from_millis(circuit.cool_down_left(now))),
             consecutive_failures: circuit.streak(),
             probes_in_flight: round.map_or(0, |round| round.in_flight),

@@ -31,7 +31,7 @@ impl CircuitFile {
     /// Opens it for reading, if it is there.
     pub fn inspect(store: &Directory, key: Key, boot: Boot) -> Result<Option<Self>, HostError> {
         let blank = |bytes: &[u8]| {
-            (NAME_AT..=MAX_LENGTH).contains(&bytes.len()) && bytes.iter().all(|&byte| byte == 0)
+            (NAME_AT..=MAX_LENGTH).contains(&bytes.len()) && bytes.starts_with(&[0; NAME_AT])
         };
         Self::open(store, key, OFlags::RDONLY, boot, blank)
     }
@@ -143,5 +143,36 @@ impl SharedWord {
         // `self`, so the field is aligned and valid. Every process writes it only atomically, any
         // bits are a valid value, and tripword never shortens a circuit file.
         unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().add(OFFSET).cast()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_file_left_blank_by_a_power_failure_is_filled_in() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Directory::open(directory.path()).unwrap();
+        let (key, boot) = (Key::of("supplier"), Boot::current().unwrap());
+        let next_boot = Boot { stamp: 7, at: SystemTime::now() + Duration::from_secs(60) };
+        let path = directory.path().join(key.file_name());
+        let whole = format::encode("supplier", next_boot);
+        let blank = vec![0; whole.len()];
+        let half_filled = [&blank[..NAME_AT], b"supplier"].concat();
+
+        for bytes in [blank, half_filled] {
+            std::fs::write(&path, bytes).unwrap();
+            assert!(CircuitFile::join(&store, "supplier", boot).is_err(), "made since the boot");
+            let unlisted = CircuitFile::inspect(&store, key, next_boot).unwrap().unwrap();
+            assert_eq!(unlisted.into_name(), None);
+            CircuitFile::join(&store, "supplier", next_boot).unwrap().unwrap();
+            assert_eq!(std::fs::read(&path).unwrap(), whole);
+        }
+
+        std::fs::write(&path, vec![b'x'; whole.len()]).unwrap();
+        assert!(CircuitFile::join(&store, "supplier", next_boot).is_err());
     }
 }

@@ -1,0 +1,93 @@
+//! The commands that act on a store.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tripword::{SettingError, Value};
+
+use crate::store::{Circuit, Listing, Order, Store};
+use crate::{text, watch};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A host directory, or a valkey://, redis://, rediss:// or dynamodb:// URL
+    #[arg(long, env = "TRIPWORD_STORE", hide_env_values = true, value_name = "DIR|URL")]
+    store: OsString,
+    /// Print JSON, for programs
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    /// Show only this circuit
+    name: Option<String>,
+    #[command(flatten)]
+    options: Options,
+    /// Keep running, and print a line for each change
+    #[arg(long)]
+    watch: bool,
+    /// How often --watch looks
+    #[arg(long, requires = "watch", default_value = "250ms", value_name = "DURATION", value_parser = interval)]
+    interval: Duration,
+}
+
+fn interval(text: &str) -> Result<Duration, SettingError> {
+    Value::from(text).duration("interval")
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The circuit, which must exist
+    name: String,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn status(args: &StatusArgs, out: &mut dyn Write) -> Result<()> {
+    let (store, json) = (Store::open(&args.options.store)?, args.options.json);
+    let look = || match &args.name {
+        Some(name) => Ok(Listing { circuits: Vec::from_iter(store.find(name)?), faults: vec![] }),
+        None => store.list(),
+    };
+    let listing = look()?;
+    if let Some(name) = args.name.as_ref().filter(|_| listing.circuits.is_empty()) {
+        return Err(store.unknown(name));
+    }
+    if args.watch {
+        return watch::follow(listing, look, args.interval, json, out);
+    }
+    match (json, &args.name) {
+        (true, Some(_)) => text::json(out, &listing.circuits[0])?,
+        (true, None) => text::json(out, &listing.circuits)?,
+        (false, _) => table(out, &listing.circuits)?,
+    }
+    match &listing.faults[..] {
+        [] => Ok(()),
+        [only] => Err(anyhow!("{only:#}")),
+        [first, rest @ ..] => Err(anyhow!("{first:#} (and {} more cannot be read)", rest.len())),
+    }
+}
+
+pub fn steer(target: &Target, order: Order, out: &mut dyn Write) -> Result<()> {
+    let store = Store::open(&target.options.store)?;
+    let circuit = store.steer(&target.name, order)?.ok_or_else(|| store.unknown(&target.name))?;
+    Ok(if target.options.json { text::json(out, &circuit) } else { table(out, &[circuit]) }?)
+}
+
+fn table(out: &mut dyn Write, circuits: &[Circuit]) -> io::Result<()> {
+    let row = |circuit: &Circuit| {
+        [
+            text::harmless(&circuit.name).into_owned(),
+            circuit.state.to_owned(),
+            circuit.time_left().unwrap_or_else(|| "-".to_owned()),
+            circuit.consecutive_failures.to_string(),
+            circuit.probes().unwrap_or_else(|| "-".to_owned()),
+            circuit.failed_rounds.to_string(),
+        ]
+    };
+    let header = ["NAME", "STATE", "TIME LEFT", "STREAK", "PROBES", "FAILED ROUNDS"];
+    text::table(out, header, circuits.iter().map(row))
+}

@@ -1,0 +1,121 @@
+//! Host and fleet stores, behind one face.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use serde::Serialize;
+use tripword::{State, Value, host};
+
+/// A circuit as `status` shows it. The field names are the JSON keys.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Circuit {
+    pub name: String,
+    pub state: &'static str,
+    /// Seconds of cool-down left, while open.
+    pub time_left: Option<f64>,
+    pub consecutive_failures: u32,
+    pub probes_in_flight: u32,
+    pub probes_succeeded: u32,
+    pub failed_rounds: u32,
+}
+
+impl Circuit {
+    /// Rounded up to a tenth of a second, so that an open circuit never shows none.
+    pub fn time_left(&self) -> Option<String> {
+        let tenths = (self.time_left? * 10.0).ceil() as u64;
+        Some(Value::from(Duration::from_millis(tenths * 100)).to_string())
+    }
+
+    pub fn probes(&self) -> Option<String> {
+        let Self { probes_in_flight, probes_succeeded, .. } = self;
+        (self.state == State::HalfOpen.as_str())
+            .then(|| format!("{probes_in_flight} in flight, {probes_succeeded} succeeded"))
+    }
+}
+
+impl From<host::Status> for Circuit {
+    fn from(status: host::Status) -> Self {
+        Self {
+            name: status.name,
+            state: status.state.as_str(),
+            time_left: status.time_left.map(|left| left.as_secs_f64()),
+            consecutive_failures: status.consecutive_failures,
+            probes_in_flight: status.probes_in_flight.into(),
+            probes_succeeded: status.probes_succeeded.into(),
+            failed_rounds: status.failed_rounds.into(),
+        }
+    }
+}
+
+/// The circuits that could be read, by name, and why the others could not.
+#[derive(Default)]
+pub struct Listing {
+    pub circuits: Vec<Circuit>,
+    pub faults: Vec<anyhow::Error>,
+}
+
+impl<C: Into<Circuit>, E: Into<anyhow::Error>> FromIterator<Result<C, E>> for Listing {
+    fn from_iter<I: IntoIterator<Item = Result<C, E>>>(entries: I) -> Self {
+        let mut listing = Self::default();
+        for entry in entries {
+            match entry {
+                Ok(circuit) => listing.circuits.push(circuit.into()),
+                Err(fault) => listing.faults.push(fault.into()),
+            }
+        }
+        listing
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Order {
+    ForceOpen,
+    ForceClosed,
+    Reset,
+}
+
+pub enum Store {
+    Host(PathBuf),
+}
+
+impl Store {
+    pub fn open(location: &OsStr) -> Result<Self> {
+        Ok(Self::Host(location.into()))
+    }
+
+    pub fn list(&self) -> Result<Listing> {
+        match self {
+            Self::Host(directory) => Ok(host::list(directory)?.into_iter().collect()),
+        }
+    }
+
+    pub fn find(&self, name: &str) -> Result<Option<Circuit>> {
+        match self {
+            Self::Host(directory) => Ok(host::status(directory, name)?.map(Into::into)),
+        }
+    }
+
+    /// Returns the circuit as the order left it. Creates none.
+    pub fn steer(&self, name: &str, order: Order) -> Result<Option<Circuit>> {
+        match self {
+            Self::Host(directory) => Ok(match order {
+                Order::ForceOpen => host::force_open(directory, name)?,
+                Order::ForceClosed => host::force_closed(directory, name)?,
+                Order::Reset => host::reset(directory, name)?,
+            }
+            .map(Into::into)),
+        }
+    }
+
+    /// The error for a name that is not here.
+    pub fn unknown(&self, name: &str) -> anyhow::Error {
+        let known = self.list().unwrap_or_default().circuits;
+        let hint = match tripword::raw::nearest(name, known.iter().map(|circuit| &*circuit.name)) {
+            Some(meant) => format!("did you mean {meant:?}?"),
+            None => "`tripword status` lists the circuits".to_owned(),
+        };
+        anyhow!("no circuit {name:?} in this store: {hint}")
+    }
+}
