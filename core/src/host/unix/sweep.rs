@@ -165,8 +165,46 @@ fn clear_litter(directory: &Directory, names: &[String]) {
 
 #[cfg(test)]
 mod tests {
+    use super::super::{Mapping, format};
     use super::*;
+    use crate::host;
     use crate::machine::{Deadline, Epoch};
+
+    /// Sweeps the idle circuit "victim", and calls `intrude` before step `at`.
+    fn sweep_with<T>(path: &std::path::Path, at: usize, intrude: impl Fn() -> T) -> Option<T> {
+        let (key, boot) = (Key::of("victim"), Boot::current().unwrap());
+        let store = Directory::open(path).unwrap();
+        let holders = store.ensure_subdirectory(roster::HOLDERS).unwrap();
+        store.publish(&holders, &key.file_name(), &format::encode("victim", boot)).unwrap();
+        let (mut step, mut intruder) = (0.., None);
+        let mut pause = || (step.next() == Some(at)).then(|| intruder = Some(intrude()));
+
+        pause();
+        let tickets = holders.ensure_subdirectory(&unique(EXTENSION)).unwrap();
+        pause();
+        issue(&tickets, &[(key, Worth::Nothing)]).unwrap();
+        pause();
+        let condemned = condemn(&store, &holders, vec![(key, Worth::Nothing)], boot).unwrap();
+        pause();
+        let ticket = tickets.subdirectory(&key.file_name()).unwrap();
+        pause();
+        if let Some(ticket) = ticket.filter(|_| condemned == [key]) {
+            let _ = store.move_into(&key.file_name(), &ticket);
+        }
+        intruder
+    }
+
+    #[test]
+    fn a_circuit_that_is_joined_or_forced_at_any_step_of_its_deletion_stays() {
+        for at in 0..=5 {
+            let [joined, forced] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+            let (joined, forced) = (joined.path(), forced.path());
+            let _mapping = sweep_with(joined, at, || Mapping::open(joined, "victim").unwrap());
+            sweep_with(forced, at, || host::force_open(forced, "victim").unwrap());
+            let left = [joined, forced].map(|store| host::exists(store, "victim").unwrap());
+            assert_eq!(left, [at < 5; 2], "before step {at}");
+        }
+    }
 
     #[test]
     fn an_outage_is_kept_until_an_hour_after_its_deadline() {

@@ -1,0 +1,214 @@
+//! Names, the file format, and files that are not as they should be.
+
+use tempfile::tempdir;
+use tripword::{MAX_NAME_BYTES, State, host};
+
+use crate::*;
+
+/// Copies the stored sample, which is from another boot.
+#[cfg(target_endian = "little")]
+fn sample() -> tempfile::TempDir {
+    let store = tempdir().unwrap();
+    for file in tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/host/sample")) {
+        fs::write(store.path().join(file.file_name().unwrap()), fs::read(&file).unwrap()).unwrap();
+    }
+    store
+}
+
+#[test]
+#[cfg(target_endian = "little")]
+fn the_stored_sample_of_version_1_opens() {
+    let store = sample();
+    let expected = [
+        ("billing", State::ForcedOpen, 0, 0),
+        ("search", State::HalfOpen, 0, 3),
+        ("supplier", State::Closed, 2, 0),
+    ];
+    let listed: Vec<_> = host::list(&store).unwrap().into_iter().map(Result::unwrap).collect();
+    let summary =
+        listed.iter().map(|s| (&*s.name, s.state, s.consecutive_failures, s.failed_rounds));
+    assert_eq!(summary.collect::<Vec<_>>(), expected);
+    for (name, state, ..) in expected {
+        assert_eq!(join(store.path(), name).state(), state);
+    }
+}
+
+#[test]
+#[cfg(target_endian = "little")]
+fn a_new_file_is_written_as_the_sample_is() {
+    let (sample, store) = (sample(), tempdir().unwrap());
+    fail(&join(store.path(), "supplier"), 2);
+    let [stored, written] = [sample.path(), store.path()].map(|store| {
+        poke(store, "supplier", STAMP_AT, 0);
+        fs::read(file_of(store, "supplier")).unwrap()
+    });
+    assert_eq!(written, stored);
+}
+
+#[test]
+fn a_reboot_ends_cool_downs_and_leases_and_keeps_forced_states() {
+    let store = tempdir().unwrap();
+    let store = store.path();
+    let day = Duration::from_secs(24 * 3600);
+    let slow = |name| {
+        let policy = policy().cool_down(day).probe_lease(day).build().unwrap();
+        Breaker::builder(name).policy(policy).host(store).build().unwrap()
+    };
+    let reboot = |name| poke(store, name, STAMP_AT, 1);
+
+    fail(&slow("supplier"), 3);
+    assert_eq!(refusal(&slow("supplier")), Reason::Open);
+    reboot("supplier");
+    assert_eq!(host::status(store, "supplier").unwrap().unwrap().state, State::HalfOpen);
+    std::mem::forget(slow("supplier").try_acquire().unwrap());
+    assert_eq!(refusal(&slow("supplier")), Reason::Probing, "a boot is noticed only once");
+    reboot("supplier");
+    slow("supplier").try_acquire().unwrap().success();
+    assert_eq!(slow("supplier").state(), State::Closed);
+
+    host::force_open(store, "supplier").unwrap();
+    reboot("supplier");
+    assert_eq!(slow("supplier").state(), State::ForcedOpen);
+    host::force_closed(store, "supplier").unwrap();
+    reboot("supplier");
+    assert_eq!(slow("supplier").state(), State::ForcedClosed);
+}
+
+fn whole_file(store: &Path, name: &str) -> Vec<u8> {
+    drop(join(store, name));
+    fs::read(file_of(store, name)).unwrap()
+}
+
+#[test]
+fn a_bad_file_is_named_in_the_error_and_left_alone() {
+    let store = tempdir().unwrap();
+    let (store, path) = (store.path(), file_of(store.path(), "supplier"));
+    let whole = whole_file(store, "supplier");
+    let mut cases = vec![
+        (vec![], "empty"),
+        (b"#!/bin/sh\n".repeat(4), "not a tripword circuit file"),
+        (vec![0; whole.len()], "not a tripword circuit file"),
+        ([b"TRIPWORD", &2u32.to_le_bytes()[..]].concat(), "version 2"),
+        ([&whole[..8], &[9], &whole[9..]].concat(), "version 9"),
+        ([&whole[..], &[0; 100_000]].concat(), "too long"),
+        (whole_file(store, "Supplier"), "another name"),
+    ];
+    cases.extend((1..whole.len()).map(|length| (whole[..length].to_vec(), "too short")));
+    for (bytes, cause) in cases {
+        fs::write(&path, &bytes).unwrap();
+        let listed = host::list(store).unwrap();
+        assert_eq!(listed[0].as_ref().unwrap().name, "Supplier", "the others are still listed");
+        for error in [
+            try_join(store, "supplier").unwrap_err(),
+            host::reset(store, "supplier").unwrap_err().to_string(),
+            listed[1].as_ref().unwrap_err().to_string(),
+        ] {
+            assert!(error.contains(cause) && error.contains(path.to_str().unwrap()), "{error}");
+        }
+        assert_eq!(fs::read(&path).unwrap(), bytes);
+    }
+}
+
+#[test]
+fn a_pipe_or_a_directory_in_a_files_place_is_an_error_and_no_hang() {
+    let store = tempdir().unwrap();
+    let store = store.path();
+    fs::create_dir(file_of(store, "directory")).unwrap();
+    let pipe = std::ffi::CString::new(file_of(store, "pipe").to_str().unwrap()).unwrap();
+    // SAFETY: the path ends in NUL.
+    assert_eq!(unsafe { libc::mkfifo(pipe.as_ptr(), 0o600) }, 0);
+    for name in ["directory", "pipe"] {
+        let error = try_join(store, name).unwrap_err();
+        assert!(error.contains(file_of(store, name).to_str().unwrap()), "{error}");
+        assert_eq!(host::status(store, name).unwrap_err().path(), file_of(store, name));
+    }
+    let error = try_join(&file_of(store, "pipe"), "supplier").unwrap_err();
+    assert!(error.contains("Not a directory"), "{error}");
+}
+
+#[test]
+fn a_mangled_file_opens_only_if_its_fixed_bytes_are_whole() {
+    let store = tempdir().unwrap();
+    let (store, path) = (store.path(), file_of(store.path(), "supplier"));
+    let whole = whole_file(store, "supplier");
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut opened = 0;
+    for _ in 0..2_000 {
+        let mut bytes = whole.clone();
+        if random.u8(..4) == 0 {
+            bytes.resize(random.usize(1..1_200), random.u8(..));
+        }
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(..bytes.len());
+            bytes[at] = random.u8(..);
+        }
+        fs::remove_file(&path).unwrap();
+        fs::write(&path, &bytes).unwrap();
+        let intact = bytes.starts_with(&whole[..16]) && bytes.get(32..) == Some(&whole[32..]);
+        assert_eq!(host::status(store, "supplier").is_ok(), intact, "{bytes:?}");
+        assert_eq!(try_join(store, "supplier").is_ok(), intact, "{bytes:?}");
+        assert!(intact || fs::read(&path).unwrap() == bytes);
+        opened += u32::from(intact);
+    }
+    assert!(opened > 100);
+}
+
+#[test]
+fn any_word_is_survived_and_yields_to_time_or_reset() {
+    let store = tempdir().unwrap();
+    let store = store.path();
+    let clock = ManualClock::new();
+    let windowed = policy().failure_rate(0.5).probes(31).max_cool_down(Duration::from_secs(86_400));
+    let breakers = [join_with(store, policy(), &clock), join_with(store, windowed, &clock)];
+    let mut random = fastrand::Rng::with_seed(2);
+    for round in 0..20_000 {
+        let breaker = &breakers[round % 2];
+        let earlier = breaker.try_acquire();
+        // Dense and sparse words reach the counters' limits, and near deadlines are rare by chance.
+        let mut bits = || random.u64(..);
+        let soon = (clock.elapsed().as_millis() as u64 + bits() % 100_000_000) % (1 << 36);
+        let word = match round / 2 % 4 {
+            0 => bits() | bits() | bits() | bits() | bits(),
+            1 => bits() & bits() & bits() & bits(),
+            2 => bits() & !(((1 << 36) - 1) << 14) | soon << 14,
+            _ => bits(),
+        };
+        poke(store, "supplier", WORD_AT, word);
+        host::status(store, "supplier").unwrap().unwrap();
+        for permit in [earlier, breaker.try_acquire()].into_iter().flatten() {
+            if random.bool() { permit.success() } else { permit.failure() }
+        }
+        if !matches!(breaker.snapshot().state, State::ForcedOpen | State::ForcedClosed) {
+            // A deadline just past the horizon reads as over, and then comes within it.
+            for _ in 0..2 {
+                clock.advance(Duration::from_secs(25 * 3600));
+                (0..32).flat_map(|_| breaker.try_acquire()).for_each(|permit| permit.success());
+            }
+            assert_eq!(breaker.state(), State::Closed, "{word:#x}");
+        }
+        poke(store, "supplier", WORD_AT, word);
+        breaker.reset().unwrap();
+        assert_eq!(breaker.state(), State::Closed, "{word:#x}");
+    }
+}
+
+#[test]
+fn awkward_names_are_distinct_and_stay_inside_the_store() {
+    let parent = tempdir().unwrap();
+    let store = parent.path().join("store");
+    let long = |last| "x".repeat(MAX_NAME_BYTES - 1) + last;
+    let (long_a, long_b) = (long("a"), long("b"));
+    let mut names = [
+        "../x", "x", "X", "x/y", ".", "..", ".holders", "x\0", "x\n", " ", "\u{e9}", "e\u{301}",
+        &long_a, &long_b,
+    ];
+    for name in names {
+        fail(&join(&store, name), 1);
+    }
+    names.sort_unstable();
+    let listed: Vec<_> = host::list(&store).unwrap().into_iter().map(Result::unwrap).collect();
+    assert_eq!(listed.iter().map(|status| &*status.name).collect::<Vec<_>>(), names);
+    assert!(listed.iter().all(|status| status.consecutive_failures == 1));
+    assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 1);
+    assert!(try_join(&store, &long("ab")).unwrap_err().contains("1024"));
+}

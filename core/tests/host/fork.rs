@@ -1,0 +1,100 @@
+//! Breakers that are made before a fork.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tripword::{State, host};
+
+use crate::process::{Child, alone};
+use crate::*;
+
+#[test]
+fn a_breaker_made_before_the_fork_is_shared() {
+    alone(|store| {
+        let breaker = join(store, "supplier");
+        (0..3).for_each(|_| Child::run(|| fail(&breaker, 1)));
+        assert_eq!(breaker.state(), State::Open);
+    });
+}
+
+#[test]
+fn a_child_does_not_report_its_parents_call() {
+    alone(|store| {
+        let breaker = join_at(store, Duration::ZERO);
+        let streak = || breaker.snapshot().consecutive_failures;
+        fail(&breaker, 1);
+        let mut permit = breaker.try_acquire().ok();
+        Child::run(|| permit.take().unwrap().failure());
+        Child::run(|| permit.take().unwrap().success());
+        assert_eq!(streak(), 1);
+        permit.unwrap().failure();
+        assert_eq!(streak(), 2);
+    });
+}
+
+#[test]
+fn a_child_neither_ends_nor_frees_its_parents_probe() {
+    alone(|store| {
+        fail(&join_at(store, Duration::ZERO), 3);
+        let breaker = join_at(store, COOL_DOWN);
+        let mut probe = breaker.try_acquire().ok();
+        Child::run(|| drop(probe.take()));
+        Child::run(|| probe.take().unwrap().ignore());
+        Child::run(|| probe.take().unwrap().success());
+        Child::run(|| probe.take().unwrap().failure());
+        assert_eq!(refusal(&breaker), Reason::Probing);
+        probe.unwrap().success();
+        assert_eq!(breaker.state(), State::Closed);
+    });
+}
+
+#[test]
+fn a_circuit_outlives_sweeps_on_whichever_side_of_a_fork_still_has_it() {
+    alone(|store| {
+        let mut childs = Some(join(store, "child's"));
+        let mut parents = Some(join(store, "parent's"));
+        let child = Child::fork(|line| {
+            drop(parents.take());
+            line.meet();
+            line.meet();
+            churn(store, "b", 0..1);
+            line.meet();
+            line.meet();
+            assert_eq!(refusal(&childs.take().unwrap()), Reason::ForcedOpen);
+        });
+        drop(childs.take());
+        child.line.meet();
+        churn(store, "a", 0..1500);
+        child.line.meet();
+        child.line.meet();
+        churn(store, "a", 1500..2000);
+        assert!(!host::exists(store, "a-0").unwrap(), "nothing was swept");
+        for name in ["child's", "parent's"] {
+            host::force_open(store, name).unwrap().expect("it was swept");
+        }
+        assert_eq!(refusal(&parents.unwrap()), Reason::ForcedOpen);
+        child.line.meet();
+        child.finish();
+    });
+}
+
+#[test]
+fn forking_while_other_threads_make_breakers_hangs_no_child() {
+    alone(|store| {
+        let done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| {
+                    while !done.load(Ordering::Relaxed) {
+                        churn(store, "busy", 0..10);
+                    }
+                });
+            }
+            let forks = scope.spawn(|| {
+                (0..100).for_each(|_| Child::run(|| churn(store, "forked", 0..1)));
+            });
+            let result = forks.join();
+            done.store(true, Ordering::Relaxed);
+            result.unwrap();
+        });
+    });
+}
