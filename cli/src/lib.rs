@@ -1,5 +1,6 @@
 //! The `tripword` command, as a library, so that the Python package can ship it too.
 
+mod check;
 mod lab;
 mod operate;
 mod store;
@@ -42,6 +43,8 @@ enum Command {
     ForceClosed(operate::Target),
     /// Close a circuit, forget its failures and lift a forced state
     Reset(operate::Target),
+    /// Validate a config file, and print each breaker's effective policy with its source
+    Check(check::Args),
     /// Show a queue under pressure, with and without protection, in virtual time
     Lab(lab::Args),
 }
@@ -77,6 +80,7 @@ fn execute(Cli { command }: Cli) -> anyhow::Result<()> {
         Command::ForceOpen(target) => operate::steer(&target, Order::ForceOpen, &mut out),
         Command::ForceClosed(target) => operate::steer(&target, Order::ForceClosed, &mut out),
         Command::Reset(target) => operate::steer(&target, Order::Reset, &mut out),
+        Command::Check(args) => check::run(&args, &mut out),
         Command::Lab(args) => lab::run(args, &mut out),
     };
     let flushed = out.flush();

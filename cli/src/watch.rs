@@ -49,8 +49,27 @@ pub fn follow(
         out.flush()?;
         reported = faults;
         thread::sleep(interval);
+        if reader_has_left() {
+            return Ok(());
+        }
         listing = look().unwrap_or_else(|fault| Listing { circuits: vec![], faults: vec![fault] });
     }
+}
+
+/// Lets `--watch | grep -m1 open` end without waiting for one more change to write.
+#[cfg(unix)]
+fn reader_has_left() -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+    let stdout = io::stdout();
+    let mut output = [PollFd::new(&stdout, PollFlags::OUT)];
+    poll(&mut output, Some(&Timespec::default())).is_ok()
+        && output[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+}
+
+#[cfg(not(unix))]
+fn reader_has_left() -> bool {
+    false
 }
 
 /// Brings `known` up to date. Only a `whole` listing shows that a circuit is gone.
