@@ -1,1 +1,20 @@
-fn main() {}
+//! tripword beside its peers. Arguments choose rows by a part of their path.
+
+mod breaker;
+mod contenders;
+mod fleet;
+mod harness;
+mod limits;
+mod registry;
+mod tower;
+mod windows;
+
+fn main() {
+    let bench = &mut harness::Bench::from_args();
+    breaker::run(bench);
+    windows::run(bench);
+    registry::run(bench);
+    limits::run(bench);
+    tower::run(bench);
+    fleet::run(bench);
+}

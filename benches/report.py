@@ -1,0 +1,74 @@
+"""Turns the benchmarks' JSON lines into one Markdown table of ratios."""
+
+import argparse
+import fileinput
+import json
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Row:
+    """One path, with what each contender measured."""
+
+    interface: str
+    path: str
+    unit: str
+    target: float | None = None
+    values: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def fastest_peer(self) -> str | None:
+        peers = [who for who in self.values if who != "tripword"]
+        return min(peers, key=self.values.__getitem__, default=None)
+
+    @property
+    def ratio(self) -> float | None:
+        peer, ours = self.fastest_peer, self.values.get("tripword", 0)
+        return self.values[peer] / ours if peer and ours > 0 else None
+
+    def show(self, who: str) -> str:
+        value, unit = self.values[who], self.unit
+        if unit == "ns" and value >= 1e4:
+            value, unit = (value / 1e6, "ms") if value >= 1e7 else (value / 1e3, "µs")
+        return f"{figure(value)} {unit}"
+
+    def cells(self) -> list[str]:
+        peer, ratio = self.fastest_peer, self.ratio
+        missed = ", **missed**" if self.target and ratio and ratio < self.target else ""
+        return [
+            self.interface,
+            self.path,
+            self.show("tripword") if "tripword" in self.values else "",
+            f"{self.show(peer)}, {peer}".replace("<", r"\<") if peer else "",
+            f"{figure(ratio)}x" if ratio else "",
+            f"{self.target:,.4g}x{missed}" if self.target else "",
+        ]
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def read_rows(files: list[str]) -> list[Row]:
+    rows: dict[tuple[str, str], Row] = {}
+    with fileinput.input(files, encoding="utf-8") as lines:
+        # Criterion writes its own report between the rows.
+        for result in (json.loads(line) for line in lines if line.startswith("{")):
+            key = (result["interface"], result["path"])
+            row = rows.setdefault(key, Row(*key, unit=result.get("unit", "ns")))
+            row.values[result["who"]] = result.get("ns", result.get("value"))
+            row.target = result.get("target") or row.target
+    return sorted(rows.values(), key=lambda row: (row.interface != "Rust", row.interface))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", help="JSON lines; standard input if none")
+    print("| interface | path | tripword | fastest peer | ratio | target |")
+    print("|---|---|--:|---|--:|---|")
+    for row in read_rows(parser.parse_args().files):
+        print("|", " | ".join(row.cells()), "|")
+
+
+if __name__ == "__main__":
+    main()

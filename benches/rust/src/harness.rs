@@ -1,0 +1,151 @@
+//! Times each contender of a row with criterion, and prints the row as JSON lines.
+
+use std::sync::Barrier;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use criterion::{Criterion, SamplingMode};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub struct Bench {
+    criterion: Criterion,
+    results: TempDir,
+    /// Only rows whose path has one of these in it are run; all, if there is none.
+    filters: Vec<String>,
+    runs: usize,
+}
+
+/// One path, and those who run it.
+pub struct Row<'a> {
+    bench: &'a mut Bench,
+    path: String,
+    threads: usize,
+    target: Option<f64>,
+}
+
+impl Bench {
+    pub fn from_args() -> Self {
+        let results = TempDir::new().expect("a temporary directory");
+        let criterion = Criterion::default()
+            .output_directory(results.path())
+            .warm_up_time(Duration::from_millis(60))
+            .measurement_time(Duration::from_millis(300))
+            .sample_size(10)
+            .nresamples(1001)
+            .without_plots();
+        Self { criterion, results, filters: std::env::args().skip(1).collect(), runs: 0 }
+    }
+
+    /// Whether any row that starts with `path` may run: a costly set-up can ask first.
+    pub fn wants(&self, path: &str) -> bool {
+        self.filters.is_empty()
+            || self.filters.iter().any(|filter| path.contains(filter) || filter.starts_with(path))
+    }
+
+    /// A row for one thread.
+    pub fn row(&mut self, path: &str) -> Row<'_> {
+        Row { bench: self, path: path.to_owned(), threads: 1, target: None }
+    }
+
+    /// A row in which `threads` share whatever each contender's closure borrows.
+    pub fn shared_row(&mut self, path: &str, threads: usize) -> Row<'_> {
+        let plural = if threads == 1 { "" } else { "s" };
+        Row { threads, ..self.row(&format!("{path}, {threads} thread{plural}")) }
+    }
+
+    /// The median of criterion's samples, in nanoseconds per iteration.
+    fn measure(&mut self, mut time: impl FnMut(u64) -> Duration) -> f64 {
+        self.runs += 1;
+        let id = self.runs.to_string();
+        let mut group = self.criterion.benchmark_group("row");
+        group.sampling_mode(SamplingMode::Flat);
+        group.bench_function(&id, |bencher| bencher.iter_custom(&mut time));
+        group.finish();
+        let file = self.results.path().join("row").join(id).join("new/estimates.json");
+        let estimates: Value =
+            serde_json::from_slice(&fs::read(file).expect("criterion's estimates"))
+                .expect("criterion writes JSON");
+        estimates["median"]["point_estimate"].as_f64().expect("a median")
+    }
+}
+
+impl Row<'_> {
+    /// The ratio wanted against the row's fastest peer.
+    pub fn target(mut self, ratio: impl Into<Option<f64>>) -> Self {
+        self.target = ratio.into();
+        self
+    }
+
+    /// Times `call`, which is given a number that rises, from a different start in each thread.
+    pub fn run(self, who: &str, call: impl Fn(usize) + Sync) -> Self {
+        let threads = self.threads;
+        self.custom(who, |calls| {
+            let each = calls.div_ceil(threads as u64) as usize;
+            let spans = together(threads, |first| {
+                let start = Instant::now();
+                for number in first..first + each {
+                    call(number);
+                }
+                (start, Instant::now())
+            });
+            let start = spans.iter().map(|span| span.0).min().expect("a thread");
+            let end = spans.iter().map(|span| span.1).max().expect("a thread");
+            (end - start).mul_f64(calls as f64 / (each * threads) as f64)
+        })
+    }
+
+    /// Times a contender that runs and times a given number of calls itself.
+    pub fn custom(self, who: &str, time: impl FnMut(u64) -> Duration) -> Self {
+        if self.bench.wants(&self.path) {
+            let nanos = self.bench.measure(time);
+            self.print(who, nanos);
+        }
+        self
+    }
+
+    /// Times every call alone, and reports the 99.9th percentile. Two clock reads are in it.
+    pub fn tail(self, who: &str, call: impl Fn(usize) + Sync) -> Self {
+        if self.bench.wants(&self.path) {
+            let each = 4_000_000 / self.threads;
+            let time_one = |number| {
+                let start = Instant::now();
+                call(number);
+                start.elapsed().as_nanos() as u32
+            };
+            let mut nanos = together(self.threads, |first| {
+                (first..first + each).map(time_one).collect::<Vec<_>>()
+            })
+            .concat();
+            let rank = nanos.len() * 999 / 1000;
+            self.print(who, (*nanos.select_nth_unstable(rank).1).into());
+        }
+        self
+    }
+
+    fn print(&self, who: &str, nanos: f64) {
+        let target = self.target.filter(|_| who == "tripword");
+        println!(
+            "{}",
+            json!({"interface": "Rust", "path": self.path, "who": who, "ns": nanos, "target": target})
+        );
+    }
+}
+
+/// Runs `work` on `threads` threads that start at a barrier. Each is given its first number.
+fn together<T: Send>(threads: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    if threads == 1 {
+        return vec![work(0)];
+    }
+    let (barrier, work) = (&Barrier::new(threads), &work);
+    thread::scope(|scope| {
+        let spawn = |index| {
+            scope.spawn(move || {
+                barrier.wait();
+                work(index * 7919)
+            })
+        };
+        let running: Vec<_> = (0..threads).map(spawn).collect();
+        running.into_iter().map(|thread| thread.join().expect("no panic")).collect()
+    })
+}

@@ -1,0 +1,5 @@
+//! The tower rows.
+
+use crate::harness::Bench;
+
+pub fn run(_bench: &mut Bench) {}

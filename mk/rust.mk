@@ -1,0 +1,21 @@
+.PHONY: test-rust lint-rust bench-rust
+test: test-rust
+lint: lint-rust
+bench: bench-rust
+
+# The default build first: it has no store, and needs no server.
+test-rust: servers
+	cargo test --locked -p tripword --lib --test protocol --test calls
+	scripts/with-servers cargo test --locked --workspace --all-features \
+		--exclude tripword-loom-tests --exclude tripword-python --exclude tripword-benches
+	cargo run --locked --example supplier
+
+lint-rust:
+	cargo fmt --all --check
+	cargo clippy --locked -p tripword -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features --exclude tripword-loom-tests -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked -p tripword --no-deps --features host,tower,valkey
+
+bench-rust: servers | $(BENCH_OUT)
+	cargo build --locked --release -p tripword-benches
+	scripts/with-servers cargo run --locked --release -p tripword-benches > $(BENCH_OUT)/rust.jsonl
