@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use tripword::Resource::{Connection, ConnectionPool, Pending, Request, Retry};
 use tripword::{
-    Attempt, Limits, LimitsBuilder, Priority, Reason, Resource, SettingErrorKind, Slot, Usage, Value,
+    Attempt, Limits, LimitsBuilder, Priority, Reason, Resource, SettingErrorKind, Slot, Usage,
+    Value,
 };
 
 const PLAIN: Attempt = Attempt::new();
@@ -86,10 +87,16 @@ fn an_owned_slot_outlives_its_handle_and_is_given_back_once() {
 
 #[test]
 fn the_retry_budget_follows_the_traffic_down_to_its_minimum() {
-    for (percent, requests, allowed) in
-        [(20.0, 50, 10), (20.0, 5, 3), (20.0, 54, 10), (33.3, 1000, 333), (29.0, 100, 29), (0.0, 9, 3)]
-    {
-        let limits = Limits::builder().max_retries(1).retry_budget_percent(percent).build().unwrap();
+    for (percent, requests, allowed) in [
+        (20.0, 50, 10),
+        (20.0, 5, 3),
+        (20.0, 54, 10),
+        (33.3, 1000, 333),
+        (29.0, 100, 29),
+        (0.0, 9, 3),
+    ] {
+        let limits =
+            Limits::builder().max_retries(1).retry_budget_percent(percent).build().unwrap();
         let _requests = fill(&limits, Request, PLAIN, requests);
         assert_eq!(fill(&limits, Retry, PLAIN, 999).len(), allowed, "{percent}% of {requests}");
         assert_eq!(usage(&limits, Retry).limit, Some(allowed as u64));

@@ -91,7 +91,7 @@ fn an_open_breaker_rejects_without_queueing() {
     assert_eq!(reason(), Reason::Open);
     cluster.clock.advance(COOL_DOWN - Duration::from_millis(1));
     assert_eq!(reason(), Reason::Open);
-    b.force_open();
+    b.force_open().unwrap();
     assert_eq!(reason(), Reason::ForcedOpen);
     assert_eq!(cluster.limits.usage(Pending, Priority::Default).peak, 0);
     assert_eq!(cluster.limits.usage(Request, Priority::Default).overflows, 0);
@@ -145,7 +145,7 @@ fn a_cancelled_wait_is_no_call_and_loses_no_slot() {
 fn limits_hold_when_forced_closed_and_in_a_dry_run() {
     let cluster = Cluster::new(Limits::builder().max_requests(1));
     let (forced, dry) = (cluster.host("forced"), cluster.host("dry"));
-    forced.force_closed();
+    forced.force_closed().unwrap();
     dry.update(Policy::builder().dry_run(true)).unwrap();
     dry.acquire().unwrap().failure();
     for host in [forced, dry] {
@@ -161,7 +161,7 @@ fn a_late_result_still_releases_its_slot() {
     let cluster = one_slot_and_a_queue();
     let host = cluster.host("a");
     let straggler = host.acquire().unwrap();
-    host.reset();
+    host.reset().unwrap();
     straggler.success();
     assert_eq!(cluster.in_use(), [0, 0, 0]);
 }
