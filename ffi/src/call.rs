@@ -1,0 +1,90 @@
+//! The wrapped call, on whose probe re-entrant calls ride.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+
+use tripword::raw::{ProbeScope, native_task};
+use tripword::{Attempt, Breaker, Outcome};
+
+use crate::boundary::{boxed, cleared, free, given, guard};
+use crate::breaker::{borrow, tripword_breaker};
+use crate::enums::{TRIPWORD_SUCCESS, outcome_from_c, tripword_outcome};
+use crate::permit::{core, enter, tripword_permit};
+use crate::rejection::tripword_rejection;
+use crate::status::tripword_status;
+
+/// Makes a guarded call, and says how it ended. It may instead record `permit` itself, to give a
+/// Retry-After; what it returns is then disregarded.
+pub type tripword_work = Option<
+    unsafe extern "C" fn(user_data: *mut c_void, permit: *mut tripword_permit) -> tripword_outcome,
+>;
+
+/// Acquires a permit, runs `work` once and records its outcome. It returns `TRIPWORD_OK` whatever
+/// that outcome is. If the call is a probe, calls that `work` makes to the same breaker ride on it.
+/// `rejection` is optional.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_call(
+    breaker: *const tripword_breaker,
+    work: tripword_work,
+    user_data: *mut c_void,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+) -> tripword_status {
+    guard(|| {
+        // SAFETY: the handle is null or live.
+        let live = unsafe { borrow(breaker) }?;
+        let (core, work) = (live.raw(), given(work, "work")?);
+        let ticket = match core.enter_quickly() {
+            Some(ticket) => ticket,
+            None => enter(&live, &Attempt::new(), true, rejection)?,
+        };
+        let mut permit = tripword_permit::new(breaker, ticket);
+        let scope = ticket.is_probe().then(|| core.enter_probe(native_task()));
+        // SAFETY: the contract of `tripword_work`; the permit outlives the call.
+        let outcome = unsafe { work(user_data, &raw mut permit) };
+        drop(scope);
+        if permit.breaker.is_null() {
+            return Ok(());
+        }
+        let ticket = permit.ticket(breaker)?;
+        if outcome == TRIPWORD_SUCCESS && core.succeed_quickly(ticket) {
+            return Ok(());
+        }
+        // Nobody else can end the call, so even a bad outcome must give its slots back.
+        let outcome = outcome_from_c(outcome);
+        core.finish_slowly(ticket, *outcome.as_ref().unwrap_or(&Outcome::Ignored));
+        outcome.map(drop)
+    })
+}
+
+/// Marks a probe's own code as running, as `tripword_call` does.
+pub struct tripword_probe {
+    // Dropped in this order: the first borrows from the second.
+    _scope: ProbeScope<'static>,
+    _breaker: Breaker,
+}
+
+/// For a wrapper of your own: until `tripword_probe_leave`, this thread's calls to the breaker ride
+/// on `permit`. If that is no probe, nothing happens and `probe` is set to NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_probe_enter(
+    breaker: *const tripword_breaker,
+    permit: Option<&tripword_permit>,
+    probe: Option<&mut MaybeUninit<*mut tripword_probe>>,
+) -> tripword_status {
+    guard(|| {
+        let out = cleared(probe, "probe")?;
+        // SAFETY: the handle is null or live, and the clone keeps `core` alive for the scope.
+        let (live, core) = unsafe { (borrow(breaker)?, given(core(breaker), "breaker")?) };
+        if given(permit, "permit")?.ticket(breaker)?.is_probe() {
+            let scope = core.enter_probe(native_task());
+            *out = boxed(tripword_probe { _scope: scope, _breaker: Breaker::clone(&live) });
+        }
+        Ok(())
+    })
+}
+
+/// Ends and frees what `tripword_probe_enter` began. Call it on the same thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn tripword_probe_leave(probe: Option<Box<tripword_probe>>) {
+    free(probe);
+}

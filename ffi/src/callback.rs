@@ -1,0 +1,89 @@
+//! C functions that tripword keeps and calls later.
+
+use std::ffi::{c_char, c_void};
+
+use tripword::Transition;
+
+use crate::boundary::{c_string, given};
+use crate::enums::{tripword_cause, tripword_state};
+use crate::status::Result;
+use crate::units::unix_millis;
+
+/// Frees a callback's `user_data`. It is optional, and is called once, on any thread: when the
+/// callback is no longer needed, or at once if it could not be installed.
+pub type tripword_destructor = Option<unsafe extern "C" fn(user_data: *mut c_void)>;
+
+/// One change of state. It and its strings last until the listener returns.
+#[repr(C)]
+pub struct tripword_transition {
+    /// The breaker's name.
+    pub name: *const c_char,
+    /// The line that is logged: name, states, cause and time.
+    pub message: *const c_char,
+    pub at_ms: i64,
+    pub old_state: tripword_state,
+    pub new_state: tripword_state,
+    pub cause: tripword_cause,
+    /// The rounds of probes that have failed in this outage: 0 on first opening, at most 15.
+    pub failed_rounds: u32,
+}
+
+/// Called after each change of state, on the thread that made the change, and so perhaps on
+/// several at once. It may use the breaker.
+pub type tripword_listener =
+    Option<unsafe extern "C" fn(user_data: *mut c_void, transition: &tripword_transition)>;
+
+pub(crate) struct UserData {
+    pointer: *mut c_void,
+    destructor: tripword_destructor,
+}
+
+// SAFETY: the header tells C that callbacks and destructors run on any thread.
+unsafe impl Send for UserData {}
+// SAFETY: it also tells C that a callback may run on several threads at once.
+unsafe impl Sync for UserData {}
+
+impl UserData {
+    /// Safety: `destructor` may be called once with `pointer`, from any thread.
+    pub unsafe fn new(pointer: *mut c_void, destructor: tripword_destructor) -> Self {
+        Self { pointer, destructor }
+    }
+
+    pub fn get(&self) -> *mut c_void {
+        self.pointer
+    }
+}
+
+impl Drop for UserData {
+    fn drop(&mut self) {
+        if let Some(destructor) = self.destructor {
+            // SAFETY: the promise made to `new`.
+            unsafe { destructor(self.pointer) };
+        }
+    }
+}
+
+/// Safety: `listener` may be called with `user_data` until `destructor` has been.
+pub(crate) unsafe fn listener_from_c(
+    listener: tripword_listener,
+    user_data: *mut c_void,
+    destructor: tripword_destructor,
+) -> Result<impl Fn(&Transition) + Send + Sync + 'static> {
+    // SAFETY: the caller's promise.
+    let user_data = unsafe { UserData::new(user_data, destructor) };
+    let listener = given(listener, "listener")?;
+    Ok(move |transition: &Transition| {
+        let (name, message) = (c_string(transition.name()), c_string(transition));
+        let transition = tripword_transition {
+            name: name.as_ptr(),
+            message: message.as_ptr(),
+            at_ms: unix_millis(Some(transition.at)),
+            old_state: transition.old as i32,
+            new_state: transition.new as i32,
+            cause: transition.cause as i32,
+            failed_rounds: transition.failed_rounds.into(),
+        };
+        // SAFETY: this closure owns `user_data`, so its destructor has not run.
+        unsafe { listener(user_data.get(), &transition) };
+    })
+}

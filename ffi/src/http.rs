@@ -1,0 +1,31 @@
+//! The core's reading of HTTP answers.
+
+use std::ffi::c_char;
+use std::time::SystemTime;
+
+use tripword::{Outcome, parse_retry_after};
+
+use crate::boundary::optional_c_str;
+use crate::enums::{TRIPWORD_FAILURE, TRIPWORD_IGNORED, TRIPWORD_SUCCESS, tripword_outcome};
+use crate::units::millis;
+
+/// Classifies an HTTP status: 408, 429 and 5xx fail; 404, 409, 410 and 100 to 399 succeed; other
+/// 4xx are ignored. What is no status fails, like the 0 that libcurl gives when no answer came.
+#[unsafe(no_mangle)]
+pub extern "C" fn tripword_http_outcome(status: i64) -> tripword_outcome {
+    let status = u16::try_from(status).ok().filter(|status| *status >= 100);
+    match status.map(Outcome::of_http_status) {
+        Some(Outcome::Success) => TRIPWORD_SUCCESS,
+        Some(Outcome::Ignored) => TRIPWORD_IGNORED,
+        _ => TRIPWORD_FAILURE,
+    }
+}
+
+/// The wait that a Retry-After header's value asks for, as seconds or as a date. It is
+/// `TRIPWORD_NONE` if `header` is NULL or cannot be read.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_parse_retry_after(header: *const c_char) -> i64 {
+    // SAFETY: it is null or a string, and is not kept.
+    let header = unsafe { optional_c_str(header) }.and_then(|header| header.to_str().ok());
+    millis(header.and_then(|header| parse_retry_after(header, SystemTime::now())))
+}

@@ -1,0 +1,241 @@
+//! Admitting a call and recording its end.
+//!
+//! The healthy paths cannot panic and stand outside the guard. Everything else is a tail call.
+
+use std::mem::MaybeUninit;
+use std::ptr::null;
+
+use tripword::raw::{Core, Entry, Patience, Ticket, block, native_task};
+use tripword::{Attempt, Breaker};
+
+use crate::boundary::{given, guard};
+use crate::breaker::{borrow, tripword_breaker};
+use crate::enums::{TRIPWORD_SUCCESS, outcome_from_c, tripword_outcome};
+use crate::rejection::{attempt_from_c, reject, tripword_attempt, tripword_rejection};
+use crate::status::{Failed, Result, TRIPWORD_ERROR_NOT_HELD, TRIPWORD_OK, fail, tripword_status};
+use crate::units::{TRIPWORD_NONE, duration, millis};
+
+/// An admitted call, to be ended once by `tripword_record`, on any thread. It is yours, and owns
+/// no memory. Do not copy it, unless you forget the original, and do not write to it.
+#[repr(C)]
+pub struct tripword_permit {
+    /// The breaker that admitted the call; NULL after a rejection, and once it is recorded.
+    pub breaker: *const tripword_breaker,
+    pub opaque: [u64; 3],
+    /// Whether the call is a half-open probe.
+    pub is_probe: bool,
+}
+
+impl tripword_permit {
+    /// cbindgen:ignore
+    pub(crate) const EMPTY: Self = Self { breaker: null(), opaque: [0; 3], is_probe: false };
+
+    #[inline(always)]
+    pub(crate) fn new(breaker: *const tripword_breaker, ticket: Ticket) -> Self {
+        Self { breaker, opaque: ticket.to_bits(), is_probe: ticket.is_probe() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn ticket(&self, breaker: *const tripword_breaker) -> Result<Ticket> {
+        if self.breaker == breaker {
+            Ok(Ticket::from_bits(self.opaque))
+        } else {
+            Err(self.not_held())
+        }
+    }
+
+    #[cold]
+    fn not_held(&self) -> Failed {
+        let why = if self.breaker.is_null() {
+            "already recorded, or never granted"
+        } else {
+            "another breaker's"
+        };
+        fail(TRIPWORD_ERROR_NOT_HELD, format_args!("the permit is {why}"))
+    }
+}
+
+/// Safety: the handle is null or live.
+#[inline(always)]
+pub(crate) unsafe fn core<'a>(breaker: *const tripword_breaker) -> Option<&'a Core> {
+    // SAFETY: a handle points at its breaker's core.
+    unsafe { breaker.cast::<Core>().as_ref() }
+}
+
+/// Safety: the handle is null or live.
+#[inline(always)]
+unsafe fn acquire(
+    breaker: *const tripword_breaker,
+    permit: Option<&mut MaybeUninit<tripword_permit>>,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    waits: bool,
+) -> tripword_status {
+    // SAFETY: the caller's promise.
+    let permit = match (unsafe { core(breaker) }, permit) {
+        (Some(core), Some(permit)) => match core.enter_quickly() {
+            Some(ticket) => {
+                permit.write(tripword_permit::new(breaker, ticket));
+                return TRIPWORD_OK;
+            }
+            None => Some(permit),
+        },
+        (_, permit) => permit,
+    };
+    // SAFETY: the caller's promise.
+    unsafe { acquire_slowly(breaker, permit, rejection, None, waits) }
+}
+
+/// Safety: the handle is null or live. It is `extern "C"`, and so cannot unwind, to be a tail call.
+#[inline(never)]
+unsafe extern "C" fn acquire_slowly(
+    breaker: *const tripword_breaker,
+    permit: Option<&mut MaybeUninit<tripword_permit>>,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    attempt: Option<&tripword_attempt>,
+    waits: bool,
+) -> tripword_status {
+    guard(|| {
+        let permit = given(permit, "permit")?.write(tripword_permit::EMPTY);
+        // SAFETY: the caller's promise.
+        let live = unsafe { borrow(breaker) }?;
+        let ticket = enter(&live, &attempt_from_c(attempt)?, waits, rejection)?;
+        *permit = tripword_permit::new(breaker, ticket);
+        Ok(())
+    })
+}
+
+#[inline(always)]
+pub(crate) fn enter(
+    breaker: &Breaker,
+    attempt: &Attempt,
+    waits: bool,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+) -> Result<Ticket> {
+    let patience = if waits { Patience::Full } else { Patience::None };
+    let decision = match breaker.raw().enter_slowly(attempt, patience, &native_task) {
+        Entry::Admitted(ticket) => Ok(ticket),
+        Entry::Refused(refusal) => Err(refusal),
+        Entry::Waiting(waiting) => block(waiting),
+    };
+    decision.map_err(|refusal| reject(rejection, breaker.name(), refusal))
+}
+
+/// Admits a call (`TRIPWORD_OK`) or rejects it (`TRIPWORD_REJECTED`). It blocks only for a turn in
+/// the limits' pending queue, or for fresh state from a fleet's store. `rejection` is optional.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_acquire(
+    breaker: *const tripword_breaker,
+    permit: Option<&mut MaybeUninit<tripword_permit>>,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+) -> tripword_status {
+    // SAFETY: the handle is null or live.
+    unsafe { acquire(breaker, permit, rejection, true) }
+}
+
+/// `tripword_acquire` that never waits. Lock-free; wait-free while closed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_try_acquire(
+    breaker: *const tripword_breaker,
+    permit: Option<&mut MaybeUninit<tripword_permit>>,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+) -> tripword_status {
+    // SAFETY: the handle is null or live.
+    unsafe { acquire(breaker, permit, rejection, false) }
+}
+
+/// `tripword_acquire` with a priority, as a retry, or with a bound on the wait. `attempt` is
+/// optional.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_acquire_with(
+    breaker: *const tripword_breaker,
+    attempt: Option<&tripword_attempt>,
+    permit: Option<&mut MaybeUninit<tripword_permit>>,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+) -> tripword_status {
+    // SAFETY: the handle is null or live.
+    unsafe { acquire_slowly(breaker, permit, rejection, attempt, true) }
+}
+
+/// `tripword_acquire_with` that never waits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_try_acquire_with(
+    breaker: *const tripword_breaker,
+    attempt: Option<&tripword_attempt>,
+    permit: Option<&mut MaybeUninit<tripword_permit>>,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+) -> tripword_status {
+    // SAFETY: the handle is null or live.
+    unsafe { acquire_slowly(breaker, permit, rejection, attempt, false) }
+}
+
+/// Ends a call, and clears its permit. On an error nothing changes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_record(
+    breaker: *const tripword_breaker,
+    mut permit: Option<&mut tripword_permit>,
+    outcome: tripword_outcome,
+) -> tripword_status {
+    // SAFETY: the handle is null or live.
+    if let (Some(core), Some(permit)) = (unsafe { core(breaker) }, &mut permit)
+        && outcome == TRIPWORD_SUCCESS
+        && permit.breaker == breaker
+        && core.succeed_quickly(Ticket::from_bits(permit.opaque))
+    {
+        permit.breaker = null();
+        return TRIPWORD_OK;
+    }
+    // SAFETY: the handle is null or live.
+    unsafe { record_slowly(breaker, permit, outcome, TRIPWORD_NONE) }
+}
+
+/// Safety: the handle is null or live.
+#[inline(never)]
+unsafe extern "C" fn record_slowly(
+    breaker: *const tripword_breaker,
+    permit: Option<&mut tripword_permit>,
+    outcome: tripword_outcome,
+    retry_after_ms: i64,
+) -> tripword_status {
+    guard(|| {
+        // SAFETY: the caller's promise.
+        let core = given(unsafe { core(breaker) }, "breaker")?;
+        let permit = given(permit, "permit")?;
+        let outcome = outcome_from_c(outcome)?.with_retry_after(duration(retry_after_ms));
+        let ticket = permit.ticket(breaker)?;
+        permit.breaker = null();
+        core.finish_slowly(ticket, outcome);
+        Ok(())
+    })
+}
+
+/// `tripword_record` with the dependency's Retry-After, or `TRIPWORD_NONE`. If this is a failure
+/// and opens the breaker, the cool-down is at least that long, up to `max_retry_after`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_record_retry_after(
+    breaker: *const tripword_breaker,
+    permit: Option<&mut tripword_permit>,
+    outcome: tripword_outcome,
+    retry_after_ms: i64,
+) -> tripword_status {
+    // SAFETY: the handle is null or live.
+    unsafe { record_slowly(breaker, permit, outcome, retry_after_ms) }
+}
+
+/// What is left of `call_timeout`, rounded up, or `TRIPWORD_NONE` if none is set. Pass it to the
+/// client that makes the call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_time_left(
+    breaker: *const tripword_breaker,
+    permit: Option<&tripword_permit>,
+    time_left_ms: Option<&mut MaybeUninit<i64>>,
+) -> tripword_status {
+    guard(|| {
+        // SAFETY: the handle is null or live.
+        let core = given(unsafe { core(breaker) }, "breaker")?;
+        let left = core.time_left(given(permit, "permit")?.ticket(breaker)?);
+        // Up, since many clients read a timeout of 0 as none.
+        let left = left.map(|left| left + std::time::Duration::from_nanos(999_999));
+        given(time_left_ms, "time_left_ms")?.write(millis(left));
+        Ok(())
+    })
+}

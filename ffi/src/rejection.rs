@@ -1,0 +1,97 @@
+//! What a caller asks for, and what it is told when the answer is no.
+
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+use std::time::Duration;
+
+use tripword::raw::Refusal;
+use tripword::{Attempt, Priority, Reason, Rejection, Resource};
+
+use crate::boundary::{c_string, cleared, given, guard};
+use crate::enums::{
+    Numbered, TRIPWORD_RESOURCE_NONE, tripword_priority, tripword_reason, tripword_resource,
+};
+use crate::status::{Failed, Result, TRIPWORD_REJECTED, tripword_status};
+use crate::units::{duration, millis, time, tripword_text, unix_millis};
+
+/// How one call is to be admitted. All zeros is a first attempt at the default priority.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct tripword_attempt {
+    pub priority: tripword_priority,
+    /// The call is a retry, and takes a retry slot as well as a request slot.
+    pub retry: bool,
+    /// The caller waits for at most `timeout_ms`, if that is shorter than `pending_timeout` or
+    /// `store_timeout`.
+    pub has_timeout: bool,
+    pub timeout_ms: u64,
+}
+
+#[inline(always)]
+pub(crate) fn attempt_from_c(attempt: Option<&tripword_attempt>) -> Result<Attempt> {
+    let Some(given) = attempt else { return Ok(Attempt::new()) };
+    let priority = Priority::from_c(given.priority, "priority")?;
+    let attempt = Attempt::new().priority(priority).retry(given.retry);
+    let timeout = given.has_timeout.then(|| Duration::from_millis(given.timeout_ms));
+    Ok(timeout.map_or(attempt, |timeout| attempt.timeout(timeout)))
+}
+
+/// Why a call may not start. It is filled in only with `TRIPWORD_REJECTED`.
+#[repr(C)]
+pub struct tripword_rejection {
+    /// Who refused. It is borrowed from that breaker, those limits or that key.
+    pub name: tripword_text,
+    /// How long to stay away, or `TRIPWORD_NONE`. A hint is not a reservation.
+    pub retry_after_ms: i64,
+    /// The same hint as a time, or `TRIPWORD_NONE`.
+    pub not_before_ms: i64,
+    pub reason: tripword_reason,
+    /// The limit that was full, or `TRIPWORD_RESOURCE_NONE`.
+    pub resource: tripword_resource,
+}
+
+impl tripword_rejection {
+    /// Safety: `name` is still alive.
+    pub(crate) unsafe fn to_core(&self) -> Result<Rejection> {
+        let reason = Reason::from_c(self.reason, "reason")?;
+        let resource = (self.resource != TRIPWORD_RESOURCE_NONE)
+            .then(|| Resource::from_c(self.resource, "resource"))
+            .transpose()?;
+        let hint = duration(self.retry_after_ms).zip(time(self.not_before_ms));
+        // SAFETY: the caller's promise.
+        Ok(Rejection::from_parts(unsafe { self.name.read("name") }?, reason, resource, hint))
+    }
+}
+
+/// Fills in the caller's rejection, if it gave one. `name` must outlive the export.
+#[inline(always)]
+pub(crate) fn reject(
+    out: Option<&mut MaybeUninit<tripword_rejection>>,
+    name: &str,
+    refusal: Refusal,
+) -> Failed {
+    if let Some(out) = out {
+        out.write(tripword_rejection {
+            name: tripword_text::of(name),
+            retry_after_ms: millis(refusal.retry_after()),
+            not_before_ms: unix_millis(refusal.not_before()),
+            reason: refusal.reason() as i32,
+            resource: refusal.resource().map_or(TRIPWORD_RESOURCE_NONE, |full| full as i32),
+        });
+    }
+    Failed(TRIPWORD_REJECTED)
+}
+
+/// The rejection in words, for a log or an error page.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_rejection_message(
+    rejection: Option<&tripword_rejection>,
+    message: Option<&mut MaybeUninit<*mut c_char>>,
+) -> tripword_status {
+    guard(|| {
+        let out = cleared(message, "message")?;
+        // SAFETY: a valid rejection's name is alive.
+        *out = c_string(unsafe { given(rejection, "rejection")?.to_core() }?).into_raw();
+        Ok(())
+    })
+}

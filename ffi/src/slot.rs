@@ -1,0 +1,101 @@
+//! Taking and releasing the slots of limits that are used alone.
+
+use std::mem::{MaybeUninit, forget};
+use std::ptr::{self, null};
+
+use tripword::{Priority, Resource};
+
+use crate::boundary::{given, guard};
+use crate::enums::{Numbered, TRIPWORD_RESOURCE_REQUEST, tripword_priority, tripword_resource};
+use crate::limits::tripword_limits;
+use crate::rejection::{attempt_from_c, reject, tripword_attempt, tripword_rejection};
+use crate::status::{TRIPWORD_ERROR_NOT_HELD, fail, tripword_status};
+
+/// One slot, to be given back once by `tripword_limits_release`. A permit's rules apply to it.
+#[repr(C)]
+pub struct tripword_slot {
+    /// The handle that gave it; NULL after a rejection, and once it is released.
+    pub limits: *const tripword_limits,
+    pub resource: tripword_resource,
+    pub priority: tripword_priority,
+    /// Whether it is a request that holds a retry slot too.
+    pub retry: bool,
+}
+
+#[inline(always)]
+fn take(
+    limits: Option<&tripword_limits>,
+    resource: tripword_resource,
+    attempt: Option<&tripword_attempt>,
+    slot: Option<&mut MaybeUninit<tripword_slot>>,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    waits: bool,
+) -> tripword_status {
+    guard(|| {
+        let tripword_attempt { priority, retry, .. } = attempt.copied().unwrap_or_default();
+        let retry = retry && resource == TRIPWORD_RESOURCE_REQUEST;
+        let slot =
+            given(slot, "slot")?.write(tripword_slot { limits: null(), resource, priority, retry });
+        let handle @ tripword_limits(limits) = given(limits, "limits")?;
+        let (resource, attempt) =
+            (Resource::from_c(resource, "resource")?, attempt_from_c(attempt)?);
+        let taken = if waits {
+            limits.acquire(resource, attempt)
+        } else {
+            limits.try_acquire(resource, attempt)
+        };
+        forget(taken.map_err(|full| reject(rejection, limits.name(), full.refusal()))?);
+        slot.limits = handle;
+        Ok(())
+    })
+}
+
+/// Takes a slot (`TRIPWORD_OK`), or not (`TRIPWORD_REJECTED`). For a request or connection slot the
+/// thread waits its turn, if `max_pending_requests` leaves it a place. `attempt` and `rejection`
+/// are optional.
+#[unsafe(no_mangle)]
+pub extern "C" fn tripword_limits_acquire(
+    limits: Option<&tripword_limits>,
+    resource: tripword_resource,
+    attempt: Option<&tripword_attempt>,
+    slot: Option<&mut MaybeUninit<tripword_slot>>,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+) -> tripword_status {
+    take(limits, resource, attempt, slot, rejection, true)
+}
+
+/// `tripword_limits_acquire` that never waits. Lock-free.
+#[unsafe(no_mangle)]
+pub extern "C" fn tripword_limits_try_acquire(
+    limits: Option<&tripword_limits>,
+    resource: tripword_resource,
+    attempt: Option<&tripword_attempt>,
+    slot: Option<&mut MaybeUninit<tripword_slot>>,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+) -> tripword_status {
+    take(limits, resource, attempt, slot, rejection, false)
+}
+
+/// Gives a slot back, and clears it.
+#[unsafe(no_mangle)]
+pub extern "C" fn tripword_limits_release(
+    limits: Option<&tripword_limits>,
+    slot: Option<&mut tripword_slot>,
+) -> tripword_status {
+    guard(|| {
+        let (handle, slot) = (given(limits, "limits")?, given(slot, "slot")?);
+        if !ptr::eq(slot.limits, handle) {
+            let why = "the slot is already released, never granted, or another handle's";
+            return Err(fail(TRIPWORD_ERROR_NOT_HELD, why));
+        }
+        let resource = Resource::from_c(slot.resource, "resource")?;
+        let priority = Priority::from_c(slot.priority, "priority")?;
+        slot.limits = null();
+        // The retry first, so that a waiting retry finds both when it is served.
+        if slot.retry {
+            handle.0.release(Resource::Retry, priority);
+        }
+        handle.0.release(resource, priority);
+        Ok(())
+    })
+}

@@ -1,0 +1,100 @@
+//! A breaker's state and tallies as a C struct.
+
+use std::array::from_fn;
+use std::mem::MaybeUninit;
+
+use tripword::{Reason, Snapshot, State};
+
+use crate::boundary::{given, guard};
+use crate::breaker::{borrow, tripword_breaker};
+use crate::enums::{
+    TRIPWORD_REASON_COUNT, TRIPWORD_STATE_COUNT, tripword_policy_source, tripword_scope,
+    tripword_state,
+};
+use crate::status::tripword_status;
+use crate::units::millis;
+
+const _: () = assert!(TRIPWORD_REASON_COUNT == Reason::ALL.len());
+const _: () = assert!(TRIPWORD_STATE_COUNT == State::ALL.len());
+
+/// A breaker's state and tallies. Tallies are this process's, are never cleared, and are exact once
+/// the calls have ended: admitted + let_through = successes + failures + ignored + abandoned.
+#[repr(C)]
+pub struct tripword_snapshot {
+    /// What the next caller will meet.
+    pub state: tripword_state,
+    pub scope: tripword_scope,
+    pub policy_source: tripword_policy_source,
+    /// The present streak; 0 unless closed.
+    pub consecutive_failures: u32,
+    /// Rounds of probes that have failed in this outage, at most 15.
+    pub failed_rounds: u32,
+    pub probes_in_flight: u32,
+    /// Probes of this round that have succeeded.
+    pub probes_succeeded: u32,
+    /// What is left of the cool-down, or `TRIPWORD_NONE` unless open.
+    pub time_left_ms: i64,
+    /// Calls in the window. Successes are among them only if a rule needs them.
+    pub window_calls: u64,
+    pub window_failures: u64,
+    pub admitted: u64,
+    pub rejected: u64,
+    /// Of the rejected calls, those that `dry_run` let through.
+    pub let_through: u64,
+    pub successes: u64,
+    /// With the slow and stalled calls that counted as failures.
+    pub failures: u64,
+    pub ignored: u64,
+    pub abandoned: u64,
+    /// Fleet scope: the age of the state last read from the store, or `TRIPWORD_NONE`.
+    pub snapshot_age_ms: i64,
+    /// Fleet scope: requests to the store that failed.
+    pub store_errors: u64,
+    /// Rejections, by `tripword_reason`.
+    pub rejected_for: [u64; TRIPWORD_REASON_COUNT],
+    /// Events that this process has fired, by old state and then by new.
+    pub transitions: [[u64; TRIPWORD_STATE_COUNT]; TRIPWORD_STATE_COUNT],
+}
+
+impl From<&Snapshot> for tripword_snapshot {
+    fn from(snapshot: &Snapshot) -> Self {
+        Self {
+            state: snapshot.state as i32,
+            scope: snapshot.scope as i32,
+            policy_source: snapshot.policy_source as i32,
+            consecutive_failures: snapshot.consecutive_failures,
+            failed_rounds: snapshot.failed_rounds.into(),
+            probes_in_flight: snapshot.probes_in_flight.into(),
+            probes_succeeded: snapshot.probes_succeeded.into(),
+            time_left_ms: millis(snapshot.time_left),
+            window_calls: snapshot.window_calls,
+            window_failures: snapshot.window_failures,
+            admitted: snapshot.admitted,
+            rejected: snapshot.rejected,
+            let_through: snapshot.let_through,
+            successes: snapshot.successes,
+            failures: snapshot.failures,
+            ignored: snapshot.ignored,
+            abandoned: snapshot.abandoned,
+            snapshot_age_ms: millis(snapshot.snapshot_age),
+            store_errors: snapshot.store_errors,
+            rejected_for: from_fn(|reason| snapshot.rejected_for(Reason::ALL[reason])),
+            transitions: from_fn(|old| {
+                from_fn(|new| snapshot.transitions(State::ALL[old], State::ALL[new]))
+            }),
+        }
+    }
+}
+
+/// Reads the state and the tallies.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_breaker_snapshot(
+    breaker: *const tripword_breaker,
+    snapshot: Option<&mut MaybeUninit<tripword_snapshot>>,
+) -> tripword_status {
+    guard(|| {
+        // SAFETY: the handle is null or live.
+        given(snapshot, "snapshot")?.write((&unsafe { borrow(breaker) }?.snapshot()).into());
+        Ok(())
+    })
+}

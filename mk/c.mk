@@ -1,0 +1,85 @@
+# The C library, and the C++ header over it.
+
+PREFIX ?= /usr/local
+# Both fleet stores by default. For Valkey alone: C_FEATURES="--no-default-features -F valkey".
+C_FEATURES ?=
+
+C_VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+C_ABI := $(basename $(C_VERSION))
+C_TARGET := $(or $(CARGO_TARGET_DIR),target)
+C_OUT := build/c
+C_LIB := $(C_OUT)/lib
+C_HEADERS := $(wildcard include/*.h include/*.hpp include/tripword/*.hpp)
+# How a program in this checkout links the shared library.
+C_LINK := -L$(C_LIB) -Wl,-rpath,$(CURDIR)/$(C_LIB) -ltripword -pthread
+
+CBINDGEN_VERSION := 0.29.4
+CBINDGEN := $(TOOLS)/cbindgen-$(CBINDGEN_VERSION)/bin/cbindgen
+
+ifeq ($(shell uname),Darwin)
+C_SHARED := libtripword.dylib
+C_SONAME := libtripword.$(C_ABI).dylib
+C_SYSTEM_LIBS := -liconv -Wl,-framework,CoreFoundation -Wl,-framework,Security
+c_archive = cp $< $@
+else
+C_SHARED := libtripword.so
+C_SONAME := libtripword.so.$(C_ABI)
+C_SYSTEM_LIBS := -lpthread -ldl -lm
+# One object whose other symbols are local, so that it links beside any other Rust library.
+c_archive = $(LD) -r --gc-sections --force-group-allocation --strip-debug $< -o $(C_OUT)/tripword.o \
+		$$(nm -D --defined-only $(C_LIB)/$(C_SONAME) | sed 's/.* /-u /') \
+	&& objcopy -w -G 'tripword_*' -R .llvmbc -R .llvmcmd $(C_OUT)/tripword.o \
+	&& rm -f $@ && $(AR) rcs $@ $(C_OUT)/tripword.o
+endif
+
+.PHONY: c-library c-cargo install header lint-c
+
+build: c-library
+lint: lint-c
+
+c-library: $(C_LIB)/$(C_SONAME) $(C_LIB)/libtripword.a
+
+c-cargo:
+	cargo build --release -p tripword-ffi $(C_FEATURES)
+
+$(C_TARGET)/release/$(C_SHARED) $(C_TARGET)/release/libtripword.a: c-cargo ;
+
+$(C_LIB)/$(C_SONAME): $(C_TARGET)/release/$(C_SHARED)
+	mkdir -p $(@D)
+	install $< $@
+	ln -sf $(C_SONAME) $(@D)/$(C_SHARED)
+
+$(C_LIB)/libtripword.a: $(C_TARGET)/release/libtripword.a $(C_LIB)/$(C_SONAME)
+	$(c_archive)
+
+c_fill = sed -e 's/@VERSION@/$(C_VERSION)/' -e 's/@ABI@/$(C_ABI)/' -e 's/@SONAME@/$(C_SONAME)/' \
+	-e 's/@SYSTEM_LIBS@/$(C_SYSTEM_LIBS)/' -e 's/@SYSTEM_LIB_LIST@/$(subst $() ,;,$(C_SYSTEM_LIBS))/'
+
+$(C_OUT)/package/%: ffi/package/%.in Cargo.toml
+	mkdir -p $(@D)
+	$(c_fill) $< > $@
+
+C_PACKAGE := $(patsubst ffi/%.in,$(C_OUT)/%,$(wildcard ffi/package/*.in))
+C_ROOT = $(DESTDIR)$(PREFIX)
+
+# After `make`, installing needs no cargo, which `sudo` seldom has on its PATH.
+install: $(if $(shell command -v cargo),c-library) $(C_PACKAGE)
+	install -d "$(C_ROOT)/include/tripword" "$(C_ROOT)/lib/pkgconfig" "$(C_ROOT)/lib/cmake/tripword"
+	install -m 644 include/tripword.h include/tripword.hpp "$(C_ROOT)/include"
+	install -m 644 include/tripword/*.hpp "$(C_ROOT)/include/tripword"
+	install -m 755 $(C_LIB)/$(C_SONAME) "$(C_ROOT)/lib"
+	ln -sf $(C_SONAME) "$(C_ROOT)/lib/$(C_SHARED)"
+	install -m 644 $(C_LIB)/libtripword.a "$(C_ROOT)/lib"
+	install -m 644 $(filter %.pc,$(C_PACKAGE)) "$(C_ROOT)/lib/pkgconfig"
+	install -m 644 $(filter %.cmake,$(C_PACKAGE)) "$(C_ROOT)/lib/cmake/tripword"
+
+$(CBINDGEN):
+	cargo install --debug --locked --root $(TOOLS)/cbindgen-$(CBINDGEN_VERSION) cbindgen@$(CBINDGEN_VERSION)
+
+c_generate = $(CBINDGEN) --quiet --config ffi/cbindgen.toml ffi/src/lib.rs
+
+header: $(CBINDGEN)
+	$(c_generate) --output include/tripword.h
+
+lint-c: $(CBINDGEN)
+	$(c_generate) | diff -u include/tripword.h - || { echo 'Run `make header`.' >&2; exit 1; }
