@@ -76,41 +76,43 @@ fn sweeper(store: &Path) -> Child {
     drop(made);
     // A process sweeps when it first creates a circuit.
     let mut child = Child::traced(|| (), |(), _| drop(join(store, "trigger")));
-    while sweeps(store).is_empty() {
+    while tickets(store).is_empty() {
         assert!(advance(&mut child, 10), "nothing was swept");
     }
     child
 }
 
-fn sweeps(store: &Path) -> Vec<PathBuf> {
+fn tickets(store: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(store.join(".holders")).unwrap().map(|entry| entry.unwrap().path());
-    entries.filter(|path| path.extension().is_some_and(|end| end == "sweep")).collect()
+    entries.filter(|path| path.extension().is_some_and(|end| end == "ticket1")).collect()
 }
 
 #[test]
 fn a_stopped_sweep_deletes_nothing_that_is_taken_up_meanwhile() {
-    alone(|store| {
-        let mut child = sweeper(store);
-        let (mut held, mut forced, mut too_late) = (Vec::new(), Vec::new(), 0);
-        let mut names: Vec<_> = (0..200).map(|n| format!("victim-{n}")).collect();
-        fastrand::Rng::with_seed(3).shuffle(&mut names);
-        for pair in names.chunks(2) {
-            held.push(join(store, &pair[0]));
-            match host::force_open(store, &pair[1]).unwrap() {
-                Some(status) => forced.push(status.name),
-                None => too_late += 1,
+    alone(|parent| {
+        let mut too_late = 0;
+        for calls in [0, 20, 40, 300] {
+            let store = &parent.join(calls.to_string());
+            let mut child = sweeper(store);
+            assert!(advance(&mut child, calls));
+            let (mut held, mut forced) = (Vec::new(), Vec::new());
+            for victim in 0..100 {
+                let name = format!("victim-{}", 2 * victim);
+                let status = host::force_open(store, &name).unwrap();
+                too_late += usize::from(status.is_none());
+                forced.extend(status);
+                held.push(join(store, &format!("victim-{}", 2 * victim + 1)));
             }
-            if !advance(&mut child, 47) {
-                break;
+            child.release();
+            child.finish();
+            for breaker in held {
+                host::force_open(store, breaker.name()).unwrap().expect("deleted while mapped");
+                assert_eq!(refusal(&breaker), Reason::ForcedOpen);
             }
+            assert!(forced.len() > 50);
+            assert!(forced.iter().all(|status| host::exists(store, &status.name).unwrap()));
         }
-        while child.system_call() {}
-        assert!(!forced.is_empty() && too_late > 0, "the two never raced");
-        for breaker in held {
-            host::force_open(store, breaker.name()).unwrap().expect("a mapped file was deleted");
-            assert_eq!(refusal(&breaker), Reason::ForcedOpen);
-        }
-        assert!(forced.iter().all(|name| host::exists(store, name).unwrap()));
+        assert!(too_late > 0, "the two never raced");
     });
 }
 
@@ -118,12 +120,12 @@ fn a_stopped_sweep_deletes_nothing_that_is_taken_up_meanwhile() {
 fn another_process_finishes_the_work_of_a_killed_sweep() {
     alone(|store| {
         let mut child = sweeper(store);
-        assert!(advance(&mut child, 500));
+        assert!(advance(&mut child, 100));
         child.kill();
-        let tickets = fs::File::open(&sweeps(store)[0]).unwrap();
-        tickets.set_modified(SystemTime::now() - Duration::from_secs(61)).unwrap();
+        let ticket = fs::File::open(&tickets(store)[0]).unwrap();
+        ticket.set_modified(SystemTime::now() - Duration::from_secs(61)).unwrap();
         Child::run(|| drop(join(store, "next")));
-        assert_eq!(sweeps(store), Vec::<PathBuf>::new());
+        assert_eq!(tickets(store), Vec::<PathBuf>::new());
         assert!(!host::exists(store, "victim-0").unwrap());
     });
 }

@@ -28,6 +28,14 @@ impl Key {
         Self(u128::from_be_bytes(std::array::from_fn(|at| digest[at])))
     }
 
+    pub fn encode_all(keys: &[Self]) -> Vec<u8> {
+        keys.iter().flat_map(|key| key.0.to_be_bytes()).collect()
+    }
+
+    pub fn decode_all(bytes: &[u8]) -> impl Iterator<Item = Self> {
+        bytes.as_chunks().0.iter().map(|key| Self(u128::from_be_bytes(*key)))
+    }
+
     pub fn file_name(self) -> String {
         format!("{:032x}{EXTENSION}", self.0)
     }

@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::directory::{Directory, Identity, is_missing};
 use super::format::Key;
 use super::roster::{HOLDERS, Roster, VACANT};
-use super::sweep;
+use super::{sweep, ticket};
 use crate::host::{HostError, HostErrorKind};
 
 /// Linux allows a process 65,530 mappings by default, and its allocator and threads need some.
@@ -47,7 +47,7 @@ impl Holdings {
         if let Some(roster) = self.roster.as_ref().filter(|own| !self.frozen && own.is_listed()) {
             roster.write(slot, entry).map_err(|error| store.error(HOLDERS, error))?;
             let holders = store.ensure_subdirectory(HOLDERS)?;
-            sweep::revoke(&holders, entry)?;
+            ticket::revoke(&holders, entry)?;
             return Ok(holders);
         }
         loop {
@@ -57,7 +57,7 @@ impl Holdings {
                 created => created?,
             };
             // Before the old roster closes: a sweep under way may not know of the new one.
-            sweep::revoke(&holders, &self.slots)?;
+            ticket::revoke(&holders, &self.slots)?;
             (self.roster, self.frozen) = (Some(roster), false);
             return Ok(holders);
         }

@@ -5,8 +5,8 @@
 //! 2. A circuit's name on disk only ever leads to a whole file: it is written aside, then linked.
 //! 3. A file that any process has mapped is never deleted, or the circuit would split in two. A
 //!    process enters the circuit in its [`roster`], revokes any ticket for it, and only then opens
-//!    it. A [`sweep`] makes a ticket, reads the rosters, and deletes by moving the file into the
-//!    ticket. So either the sweep sees the entry, or its move comes before the opening, or fails.
+//!    it. A [`sweep`] makes a [`ticket`], reads the rosters, and then deletes through the ticket.
+//!    So either the sweep sees the entry, or its deletion comes before the opening, or fails.
 //! 4. Nobody uses a word before the file carries the present boot's stamp.
 
 mod boot;
@@ -16,6 +16,7 @@ mod format;
 mod holds;
 mod roster;
 mod sweep;
+mod ticket;
 
 use std::io;
 use std::path::Path;

@@ -4,21 +4,20 @@
 //! it open. A lock on each circuit would need a descriptor each: a mapping alone keeps a lock alive
 //! neither on macOS nor on overlayfs.
 
-use std::collections::HashSet;
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
+use foldhash::HashSet;
 use rustix::fs::OFlags;
 
 use super::directory::{Directory, unique};
 use super::format::Key;
 use crate::host::HostError;
 
-/// The subdirectory of a store for rosters, sweeps and drafts.
+/// The subdirectory of a store for rosters, tickets and drafts.
 pub(super) const HOLDERS: &str = ".holders";
 const EXTENSION: &str = ".roster1";
-const ENTRY: usize = size_of::<Key>();
 pub(super) const VACANT: Key = Key(0);
 
 pub(super) struct Roster(File);
@@ -49,21 +48,22 @@ impl Roster {
     }
 
     pub fn write(&self, slot: usize, keys: &[Key]) -> io::Result<()> {
-        let bytes: Vec<u8> = keys.iter().flat_map(|key| key.0.to_be_bytes()).collect();
-        self.0.write_all_at(&bytes, (slot * ENTRY) as u64)
+        self.0.write_all_at(&Key::encode_all(keys), (slot * size_of::<Key>()) as u64)
     }
 }
 
-/// The circuits in the rosters of all live processes.
-pub(super) fn held(holders: &Directory) -> Result<HashSet<Key>, HostError> {
-    let mut held = HashSet::new();
+/// Those of `keys` that are in the roster of no live process.
+pub(super) fn unheld(holders: &Directory, keys: &[Key]) -> Result<HashSet<Key>, HostError> {
+    let mut unheld: HashSet<Key> = keys.iter().copied().collect();
     for name in names(holders)? {
         let Some(mut file) = open_live(holders, &name)? else { continue };
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).map_err(|error| holders.error(&name, error))?;
-        held.extend(bytes.as_chunks::<ENTRY>().0.iter().map(|key| Key(u128::from_be_bytes(*key))));
+        for key in Key::decode_all(&bytes) {
+            unheld.remove(&key);
+        }
     }
-    Ok(held)
+    Ok(unheld)
 }
 
 fn names(holders: &Directory) -> Result<impl Iterator<Item = String>, HostError> {

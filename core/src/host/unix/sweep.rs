@@ -1,26 +1,19 @@
 //! Deletes the files of circuits that nobody holds and nobody would miss.
-//!
-//! A process can be stopped between deciding to delete a file and deleting it, and nobody may wait
-//! for it. So the right to delete is a ticket: an empty directory that the file is moved into.
-//! Removing the ticket takes that right away, and anyone may do so at any time.
 
-use std::time::Duration;
+use std::time::SystemTime;
 
-use rustix::io::Errno;
+use foldhash::HashSet;
 
 use super::boot::Boot;
-use super::directory::{DRAFT, Directory, is_missing, is_unique, unique};
+use super::directory::{DRAFT, Directory, is_unique};
 use super::file::CircuitFile;
 use super::format::Key;
 use super::roster;
+use super::ticket::{self, Ticket};
 use crate::clock::{Clock, Millis};
 use crate::host::HostError;
 use crate::machine::{Circuit, Phase, Round};
 
-/// Of a directory of tickets.
-const EXTENSION: &str = ".sweep";
-/// A sweep that has done nothing for this long is taken to be dead or stopped.
-const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 /// How long a circuit waits for a probe before its outage may be forgotten.
 const LAPSED_AFTER: Millis = 60 * 60 * 1000;
 
@@ -59,37 +52,36 @@ pub(super) fn interval(files: usize) -> usize {
 /// Returns how many circuit files it left.
 pub(super) fn run(store: &Directory, holders: &Directory, boot: Boot) -> Result<usize, HostError> {
     let names = store.names()?;
-    clear_litter(store, &names);
-    clear_litter(holders, &holders.names()?);
-    let mut keys: Vec<Key> = names.iter().filter_map(|name| Key::from_file_name(name)).collect();
-    let files = keys.len();
-    let held = roster::held(holders)?;
-    keys.retain(|key| !held.contains(key));
-    let surplus = surplus(store, &keys, boot);
-    if surplus.is_empty() {
-        return Ok(files);
+    clear_drafts(store, &names);
+    clear_drafts(holders, &holders.names()?);
+    ticket::revoke_abandoned(holders)?;
+    let keys: Vec<Key> = names.iter().filter_map(|name| Key::from_file_name(name)).collect();
+    let mut left = keys.len();
+    for batch in surplus(store, &roster::unheld(holders, &keys)?, boot).chunks(ticket::MAX_KEYS) {
+        let keys: Vec<Key> = batch.iter().map(|&(key, _)| key).collect();
+        let Some(ticket) = Ticket::issue(holders, &keys)? else { continue };
+        // Look again, now that whoever comes for one of these files will revoke the ticket.
+        let unheld = roster::unheld(holders, &keys)?;
+        for &(key, before) in batch.iter().filter(|(key, _)| unheld.contains(key)) {
+            if appraise(store, key, boot).is_some_and(|(_, worth)| worth <= before) {
+                left -= usize::from(ticket.delete(store, key));
+            }
+        }
     }
-    let name = unique(EXTENSION);
-    let tickets = holders.ensure_subdirectory(&name)?;
-    let deleted = issue(&tickets, &surplus)
-        .and_then(|()| condemn(store, holders, surplus, boot))
-        .map(|keys| keys.into_iter().filter(|&key| delete(store, &tickets, key)).count());
-    dismantle(holders, &name, &tickets);
-    match deleted {
-        Err(error) if is_missing(&error) => Ok(files),
-        deleted => Ok(files - deleted?),
-    }
+    Ok(left)
 }
 
-/// A file that cannot be read is never among them.
-fn surplus(store: &Directory, unheld: &[Key], boot: Boot) -> Vec<(Key, Worth)> {
+/// `None` for a file that cannot be read, which is therefore never deleted.
+fn appraise(store: &Directory, key: Key, boot: Boot) -> Option<(SystemTime, Worth)> {
+    let file = CircuitFile::inspect(store, key, boot).ok()??;
+    Some((file.modified, worth(file.at_rest(), Clock::default().now())))
+}
+
+fn surplus(store: &Directory, unheld: &HashSet<Key>, boot: Boot) -> Vec<(Key, Worth)> {
     if SPARED.iter().all(|&(_, spared)| unheld.len() <= spared) {
         return Vec::new();
     }
-    let read = |&key| {
-        let file = CircuitFile::inspect(store, key, boot).ok()??;
-        Some((file.modified, key, worth(file.at_rest(), Clock::default().now())))
-    };
+    let read = |&key| appraise(store, key, boot).map(|(modified, worth)| (modified, key, worth));
     let mut files: Vec<_> = unheld.iter().filter_map(read).collect();
     files.sort_unstable();
     let newest_first = files.iter().rev().map(|&(_, key, worth)| (key, worth));
@@ -97,69 +89,11 @@ fn surplus(store: &Directory, unheld: &[Key], boot: Boot) -> Vec<(Key, Worth)> {
     SPARED.into_iter().flat_map(beyond).collect()
 }
 
-fn issue(tickets: &Directory, surplus: &[(Key, Worth)]) -> Result<(), HostError> {
-    surplus.iter().try_for_each(|(key, _)| tickets.create_subdirectory(&key.file_name()).map(drop))
-}
-
-/// Looks again, now that whoever comes for one of these files will revoke its ticket.
-fn condemn(
-    store: &Directory,
-    holders: &Directory,
-    surplus: Vec<(Key, Worth)>,
-    boot: Boot,
-) -> Result<Vec<Key>, HostError> {
-    let held = roster::held(holders)?;
-    let still_surplus = |&(key, before): &(Key, Worth)| {
-        !held.contains(&key)
-            && matches!(CircuitFile::inspect(store, key, boot),
-                Ok(Some(file)) if worth(file.at_rest(), Clock::default().now()) <= before)
-    };
-    Ok(surplus.into_iter().filter(still_surplus).map(|(key, _)| key).collect())
-}
-
-fn delete(store: &Directory, tickets: &Directory, key: Key) -> bool {
-    let name = key.file_name();
-    matches!(tickets.subdirectory(&name), Ok(Some(ticket)) if store.move_into(&name, &ticket).is_ok())
-}
-
-/// Afterwards no sweep that began earlier can delete these circuits.
-pub(super) fn revoke(holders: &Directory, keys: &[Key]) -> Result<(), HostError> {
-    for sweep in holders.names()?.iter().filter(|name| name.ends_with(EXTENSION)) {
-        let Some(tickets) = holders.subdirectory(sweep)? else { continue };
-        for name in keys.iter().map(|key| key.file_name()) {
-            match tickets.remove_directory(&name) {
-                // A ticket that is not empty has been used, and none is used twice.
-                Ok(()) | Err(Errno::NOENT | Errno::NOTEMPTY | Errno::EXIST) => {}
-                Err(errno) => return Err(tickets.os_error(&name, errno)),
-            }
-        }
-    }
-    Ok(())
-}
-
-fn dismantle(holders: &Directory, name: &str, tickets: &Directory) {
-    for ticket in tickets.names().unwrap_or_default() {
-        if let Ok(Some(used)) = tickets.subdirectory(&ticket) {
-            used.remove_file(&ticket);
-        }
-        let _ = tickets.remove_directory(&ticket);
-    }
-    let _ = holders.remove_directory(name);
-}
-
-/// Removes what killed processes left half done.
-fn clear_litter(directory: &Directory, names: &[String]) {
-    for name in names.iter().filter(|name| is_unique(name)) {
-        if name.ends_with(DRAFT) {
-            directory.remove_file(name);
-            let _ = directory.remove_directory(name);
-        } else if name.ends_with(EXTENSION)
-            && let Ok(Some(tickets)) = directory.subdirectory(name)
-            && let Ok(Ok(modified)) = tickets.metadata().map(|metadata| metadata.modified())
-            && modified.elapsed().unwrap_or_else(|ahead| ahead.duration()) > ABANDONED_AFTER
-        {
-            dismantle(directory, name, &tickets);
-        }
+/// Killed processes leave them behind.
+fn clear_drafts(directory: &Directory, names: &[String]) {
+    for name in names.iter().filter(|name| is_unique(name) && name.ends_with(DRAFT)) {
+        directory.remove_file(name);
+        let _ = directory.remove_directory(name);
     }
 }
 
@@ -180,29 +114,27 @@ mod tests {
         let mut pause = || (step.next() == Some(at)).then(|| intruder = Some(intrude()));
 
         pause();
-        let tickets = holders.ensure_subdirectory(&unique(EXTENSION)).unwrap();
+        let ticket = Ticket::issue(&holders, &[key]).unwrap().unwrap();
         pause();
-        issue(&tickets, &[(key, Worth::Nothing)]).unwrap();
+        let unheld = roster::unheld(&holders, &[key]).unwrap();
         pause();
-        let condemned = condemn(&store, &holders, vec![(key, Worth::Nothing)], boot).unwrap();
+        let (_, worth) = appraise(&store, key, boot).unwrap();
         pause();
-        let ticket = tickets.subdirectory(&key.file_name()).unwrap();
-        pause();
-        if let Some(ticket) = ticket.filter(|_| condemned == [key]) {
-            let _ = store.move_into(&key.file_name(), &ticket);
+        if unheld.contains(&key) && worth == Worth::Nothing {
+            ticket.delete(&store, key);
         }
         intruder
     }
 
     #[test]
     fn a_circuit_that_is_joined_or_forced_at_any_step_of_its_deletion_stays() {
-        for at in 0..=5 {
+        for at in 0..=4 {
             let [joined, forced] = [(); 2].map(|()| tempfile::tempdir().unwrap());
             let (joined, forced) = (joined.path(), forced.path());
             let _mapping = sweep_with(joined, at, || Mapping::open(joined, "victim").unwrap());
             sweep_with(forced, at, || host::force_open(forced, "victim").unwrap());
             let left = [joined, forced].map(|store| host::exists(store, "victim").unwrap());
-            assert_eq!(left, [at < 5; 2], "before step {at}");
+            assert_eq!(left, [at < 4; 2], "before step {at}");
         }
     }
 

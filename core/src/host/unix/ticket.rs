@@ -1,0 +1,102 @@
+//! The right to delete some circuit files, which anyone can take away at any time.
+//!
+//! A process can be stopped between deciding to delete a file and deleting it, and nobody may wait
+//! for it. So it deletes a file by moving it into a directory of its own, the ticket. Once that
+//! directory is removed, the move fails.
+
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use super::directory::{Directory, is_missing, unique};
+use super::format::Key;
+use crate::host::HostError;
+
+const EXTENSION: &str = ".ticket1";
+/// The file in a ticket that lists its circuits.
+const KEYS: &str = "keys";
+/// Enough to spread the cost of a directory, and few enough that a ticket is seldom revoked.
+pub(super) const MAX_KEYS: usize = 100;
+/// A ticket that has not been used for this long is taken for a dead or stopped process's.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+
+/// Revoked when dropped.
+pub(super) struct Ticket<'a> {
+    holders: &'a Directory,
+    name: String,
+    inside: Directory,
+}
+
+impl<'a> Ticket<'a> {
+    /// `None` if it was revoked before it was whole.
+    pub fn issue(holders: &'a Directory, keys: &[Key]) -> Result<Option<Self>, HostError> {
+        let name = unique(EXTENSION);
+        let ticket = Self { holders, inside: holders.ensure_subdirectory(&name)?, name };
+        let mut list = match ticket.inside.create_file(KEYS) {
+            Err(error) if is_missing(&error) => return Ok(None),
+            created => created?,
+        };
+        list.write_all(&Key::encode_all(keys)).map_err(|error| ticket.inside.error(KEYS, error))?;
+        Ok(Some(ticket))
+    }
+
+    /// Returns whether it did.
+    pub fn delete(&self, store: &Directory, key: Key) -> bool {
+        let name = key.file_name();
+        let moved = store.move_into(&name, &self.inside).is_ok();
+        self.inside.remove_file(&name);
+        moved
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        let _ = remove(self.holders, &self.name, &self.inside);
+    }
+}
+
+/// Afterwards no ticket that was issued earlier can delete these circuits.
+pub(super) fn revoke(holders: &Directory, keys: &[Key]) -> Result<(), HostError> {
+    // A list that is missing may have been taken by a revoker who has not finished.
+    remove_where(holders, |ticket| {
+        listed(ticket).is_none_or(|list| Key::decode_all(&list).any(|key| keys.contains(&key)))
+    })
+}
+
+pub(super) fn revoke_abandoned(holders: &Directory) -> Result<(), HostError> {
+    remove_where(holders, |ticket| {
+        let used = ticket.metadata().ok().and_then(|metadata| metadata.modified().ok());
+        let idle = used.map(|used| used.elapsed().unwrap_or_else(|ahead| ahead.duration()));
+        idle > Some(ABANDONED_AFTER)
+    })
+}
+
+fn listed(ticket: &Directory) -> Option<Vec<u8>> {
+    let mut list = Vec::new();
+    ticket.file(KEYS, OFlags::RDONLY).ok()??.read_to_end(&mut list).ok()?;
+    Some(list)
+}
+
+fn remove_where(holders: &Directory, due: impl Fn(&Directory) -> bool) -> Result<(), HostError> {
+    for name in holders.names()?.iter().filter(|name| name.ends_with(EXTENSION)) {
+        if let Some(ticket) = holders.subdirectory(name)?.filter(&due) {
+            remove(holders, name, &ticket)?;
+        }
+    }
+    Ok(())
+}
+
+fn remove(holders: &Directory, name: &str, ticket: &Directory) -> Result<(), HostError> {
+    // Its owner can spoil one try with the list, and one with each circuit.
+    for _ in 0..MAX_KEYS + 2 {
+        ticket.names().unwrap_or_default().iter().for_each(|file| ticket.remove_file(file));
+        match holders.remove_directory(name) {
+            Ok(()) | Err(Errno::NOENT) => return Ok(()),
+            Err(Errno::NOTEMPTY | Errno::EXIST) => {}
+            Err(errno) => return Err(holders.os_error(name, errno)),
+        }
+    }
+    Err(holders.os_error(name, Errno::NOTEMPTY))
+}
