@@ -1,26 +1,92 @@
-//! Tells a forked child from its parent, for state that the two share.
+//! Makes `fork` safe: a child can tell itself from its parent, and inherits no held lock.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
-/// How many forks lie between this process and the one that first called [`watch`].
+/// The threads that hold forks off, plus `FORKING` for each fork under way.
+static GATE: AtomicUsize = AtomicUsize::new(0);
+const FORKING: usize = 1 << (usize::BITS - 12);
+
+thread_local! {
+    /// This thread's holds. Only the outermost counts at the gate, so nested ones cannot deadlock.
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Changes in the child of each fork that follows the first [`watch`].
+#[cfg(any(feature = "host", feature = "fleet"))]
 #[inline]
 pub(crate) fn generation() -> u32 {
     // Relaxed: it changes only in a new child, which has one thread.
     GENERATION.load(Ordering::Relaxed)
 }
 
-/// Starts counting forks. Racing first callers each add a handler, which only counts faster.
+/// Installs the fork handlers. Racing first callers may each do so, which is harmless.
 pub(crate) fn watch() {
-    static WATCHING: AtomicBool = AtomicBool::new(false);
     #[cfg(unix)]
-    if !WATCHING.load(Ordering::Acquire) {
-        extern "C" fn in_child() {
-            GENERATION.fetch_add(1, Ordering::Relaxed);
+    handlers::install();
+}
+
+/// While it lives, a fork by another thread waits.
+pub(crate) struct HoldOff(PhantomData<*const ()>);
+
+impl HoldOff {
+    pub fn new() -> Self {
+        watch();
+        if DEPTH.replace(DEPTH.get() + 1) == 0 {
+            let enter = |gate| (gate < FORKING).then_some(gate + 1);
+            while GATE.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter).is_err() {
+                std::thread::yield_now();
+            }
         }
-        // SAFETY: the handler only touches an atomic, which is safe in a new child.
-        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-        WATCHING.store(true, Ordering::Release);
+        Self(PhantomData)
+    }
+}
+
+impl Drop for HoldOff {
+    fn drop(&mut self) {
+        if DEPTH.replace(DEPTH.get() - 1) == 1 {
+            GATE.fetch_sub(1, Ordering::Release);
+        }
+    }
+}
+
+#[cfg(unix)]
+mod handlers {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use super::{DEPTH, FORKING, GATE, GENERATION};
+
+    pub fn install() {
+        static INSTALLED: AtomicBool = AtomicBool::new(false);
+        if !INSTALLED.load(Ordering::Acquire) {
+            // SAFETY: the handlers touch only atomics and a thread-local that needs no set-up,
+            // which is safe in a new child.
+            unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+            INSTALLED.store(true, Ordering::Release);
+        }
+    }
+
+    /// No code of ours forks, or calls a user's, while it holds forks off; so all holders are
+    /// other threads. Raising the depth lets other fork handlers on this thread take locks.
+    extern "C" fn before() {
+        DEPTH.set(DEPTH.get() + 1);
+        GATE.fetch_add(FORKING, Ordering::Relaxed);
+        while !GATE.load(Ordering::Acquire).is_multiple_of(FORKING) {
+            std::thread::yield_now();
+        }
+    }
+
+    extern "C" fn in_parent() {
+        DEPTH.set(DEPTH.get() - 1);
+        GATE.fetch_sub(FORKING, Ordering::Release);
+    }
+
+    extern "C" fn in_child() {
+        DEPTH.set(DEPTH.get() - 1);
+        GATE.store(0, Ordering::Relaxed);
+        GENERATION.fetch_add(1, Ordering::Relaxed);
     }
 }

@@ -7,12 +7,12 @@ mod config;
 mod deferral;
 #[cfg(feature = "fleet")]
 pub mod fleet;
-#[cfg(any(feature = "host", feature = "fleet"))]
 mod fork;
 #[cfg(feature = "host")]
 pub mod host;
 mod limits;
 mod listeners;
+mod lock;
 mod machine;
 pub mod metrics;
 mod name;

@@ -1,12 +1,13 @@
 //! Making a registry.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::roster::Roster;
 use super::{Registry, RegistryError, Shared, Table};
 use crate::breaker::{Recipe, recipe_setters};
 use crate::config::{Config, ConfigError};
+use crate::lock::Lock;
 use crate::setting::Value;
 
 const DEFAULT_MAX_BREAKERS: u32 = 10_000;
@@ -50,7 +51,7 @@ impl RegistryBuilder {
             Some(file) => Config::read_over(file, &self.recipe.settings)?,
             None => Config::of(&self.recipe.settings)?,
         };
-        let roster = Mutex::new(Roster::new(self.recipe, config, max_breakers as usize));
+        let roster = Lock::new(Roster::new(self.recipe, config, max_breakers as usize));
         Ok(Registry(Arc::new(Shared { table: Table::default(), roster, file })))
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU8, fence};
 
 use crate::breaker::Breaker;
 use crate::clock::{Clock, Millis};
-use crate::machine::Phase;
+use crate::machine::{Circuit, Phase};
 
 const USED: u8 = 0;
 const IDLE: u8 = 1;
@@ -19,15 +19,27 @@ const EVICTED: u8 = 2;
 /// A circuit that has waited this long for a probe says nothing about its dependency any more.
 const FORGOTTEN_AFTER: Millis = 60 * 60 * 1000;
 
-/// How hard an evictor is looking.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sweep {
-    /// For a closed breaker that has not been looked up since the last sweep.
+/// What evicting a breaker would lose, least first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Loss {
+    /// It is closed, or long forgotten, and has not been looked up since the last sweep.
     Idle,
-    /// For any closed breaker.
-    Closed,
-    /// For one whose cool-down is over, too.
+    /// The same, but it has.
+    Recent,
+    /// Its cool-down is over, and it awaits a probe.
     Lapsed,
+    /// It is cooling down, probing, forced or held.
+    TooGreat,
+}
+
+impl Loss {
+    pub fn next(self) -> Self {
+        match self {
+            Self::Idle => Self::Recent,
+            Self::Recent => Self::Lapsed,
+            Self::Lapsed | Self::TooGreat => Self::TooGreat,
+        }
+    }
 }
 
 pub(super) struct Entry {
@@ -50,29 +62,37 @@ impl Entry {
         (self.mark.load(Relaxed) == USED || revive() != Err(EVICTED)).then_some(breaker)
     }
 
-    /// Marks the entry evicted if nothing is lost by it. One evictor runs at a time.
-    pub fn evict(&self, sweep: Sweep, clock: &Clock) -> bool {
-        if self.mark.swap(IDLE, Relaxed) == USED && sweep == Sweep::Idle {
-            return false;
-        }
+    /// Marks the entry evicted, or says what more that would lose. One evictor runs at a time.
+    pub fn evict(&self, acceptable: Loss, clock: &Clock) -> Result<(), Loss> {
+        let used = self.mark.swap(IDLE, Relaxed) == USED;
         fence(Release);
         let core = Arc::clone(self.breaker.raw());
         let held = Arc::strong_count(&core) > 2;
         // Sees whatever the last holder did to the circuit.
         fence(Acquire);
-        let dispensable = || {
-            let deadline = match core.circuit().phase {
-                Phase::Closed { .. } => return true,
-                Phase::Open { until, .. } => until,
-                Phase::HalfOpen(round) => round.leases_end,
-                Phase::ForcedOpen | Phase::ForcedClosed => return false,
-            };
-            let waited = if sweep == Sweep::Lapsed { 0 } else { FORGOTTEN_AFTER };
-            let now = clock.recent().now;
-            deadline.left(now) == 0 && deadline.left(now.wrapping_sub(waited)) == 0
-        };
-        !held
-            && dispensable()
-            && self.mark.compare_exchange(IDLE, EVICTED, Relaxed, Relaxed).is_ok()
+        let least = if used { Loss::Recent } else { Loss::Idle };
+        let loss = if held { Loss::TooGreat } else { least.max(loss_of(core.circuit(), clock)) };
+        if loss > acceptable {
+            return Err(loss);
+        }
+        self.mark
+            .compare_exchange(IDLE, EVICTED, Relaxed, Relaxed)
+            .map(drop)
+            .map_err(|_| Loss::Recent)
+    }
+}
+
+fn loss_of(circuit: Circuit, clock: &Clock) -> Loss {
+    let deadline = match circuit.phase {
+        Phase::Closed { .. } => return Loss::Idle,
+        Phase::Open { until, .. } => until,
+        Phase::HalfOpen(round) => round.leases_end,
+        Phase::ForcedOpen | Phase::ForcedClosed => return Loss::TooGreat,
+    };
+    let now = clock.recent().now;
+    match (deadline.left(now), deadline.left(now.wrapping_sub(FORGOTTEN_AFTER))) {
+        (0, 0) => Loss::Idle,
+        (0, _) => Loss::Lapsed,
+        _ => Loss::TooGreat,
     }
 }

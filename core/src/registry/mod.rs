@@ -7,7 +7,7 @@ mod roster;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub use any::AcquireAny;
 pub use builder::RegistryBuilder;
@@ -18,6 +18,7 @@ use crate::breaker::{Breaker, BuildError};
 use crate::config::{Config, ConfigError};
 use crate::limits::Limits;
 use crate::listeners::Listeners;
+use crate::lock::Lock;
 use crate::name::Name;
 use crate::rejection::Rejection;
 use crate::scope::ScopeError;
@@ -80,7 +81,7 @@ pub struct Registry(Arc<Shared>);
 struct Shared {
     table: Table,
     /// Held for every change to `table`.
-    roster: Mutex<Roster>,
+    roster: Lock<Roster>,
     file: Option<PathBuf>,
 }
 
@@ -95,8 +96,11 @@ impl Registry {
         Self::builder().file(file).build()
     }
 
-    fn roster(&self) -> MutexGuard<'_, Roster> {
-        self.0.roster.lock().unwrap_or_else(PoisonError::into_inner)
+    fn with_roster<T>(&self, work: impl FnOnce(&mut Roster) -> T) -> T {
+        // Outlives the lock, so that no evicted breaker is dropped under it.
+        let _pinned = self.0.table.guard();
+        let mut roster = self.0.roster.lock();
+        work(&mut roster)
     }
 
     /// The breaker for `key`. Lock-free if it exists; making one takes a lock.
@@ -113,11 +117,7 @@ impl Registry {
 
     #[cold]
     fn add(&self, key: &str) -> Result<Breaker, RegistryError> {
-        // Outlives the lock, so that evicted breakers, whose last act may be slow, are not
-        // dropped under it.
-        let _pinned = self.0.table.guard();
-        let mut roster = self.roster();
-        self.find(key).map_or_else(|| roster.add(&self.0.table, key), Ok)
+        self.with_roster(|roster| self.find(key).map_or_else(|| roster.add(&self.0.table, key), Ok))
     }
 
     /// How many breakers it has.
@@ -146,12 +146,13 @@ impl Registry {
 
     /// The limits of the config file's `[limits."name"]` table.
     pub fn limits(&self, name: &str) -> Option<Limits> {
-        self.roster().limits.get(name).cloned()
+        self.with_roster(|roster| roster.limits.get(name).cloned())
     }
 
     pub(crate) fn all_limits(&self) -> Vec<Limits> {
-        let roster = self.roster();
-        roster.recipe.limits.iter().chain(roster.limits.values()).cloned().collect()
+        self.with_roster(|roster| {
+            roster.recipe.limits.iter().chain(roster.limits.values()).cloned().collect()
+        })
     }
 
     /// The config file, if it has one.
@@ -163,10 +164,10 @@ impl Registry {
     pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
         let mut added = Listeners::default();
         added.add(listener);
-        let _pinned = self.0.table.guard();
-        let mut roster = self.roster();
-        roster.recipe.listeners = roster.recipe.listeners.with(&added);
-        self.for_each(|breaker| breaker.raw().add_listeners(&added));
+        self.with_roster(|roster| {
+            roster.recipe.listeners = roster.recipe.listeners.with(&added);
+            self.for_each(|breaker| breaker.raw().add_listeners(&added));
+        });
     }
 
     /// Reads the config file again, and applies it to the live breakers, which keep their state.
@@ -174,11 +175,9 @@ impl Registry {
     pub fn reload(&self) -> Result<(), RegistryError> {
         let no_file = || SettingError::conflict("file", "this registry was not made from a file");
         let file = self.file().ok_or_else(no_file)?;
-        let base = self.roster().recipe.settings.clone();
+        let (turn, base) = self.with_roster(Roster::start_reload);
         let config = Config::read_over(file, &base)?;
-        let _pinned = self.0.table.guard();
-        let mut roster = self.roster();
-        Ok(roster.reconfigure(&self.0.table, file, config)?)
+        Ok(self.with_roster(|roster| roster.reconfigure(&self.0.table, turn, file, config))?)
     }
 
     /// Whether the two are clones of one registry.

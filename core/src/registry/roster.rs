@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::path::Path;
 
-use super::entry::{Entry, Sweep};
+use super::entry::{Entry, Loss};
 use super::{RegistryError, Table};
 use crate::breaker::{Breaker, Parts, Recipe};
 use crate::clock::Clock;
 use crate::config::{Config, ConfigError};
 use crate::limits::Limits;
 use crate::name::Name;
+use crate::settings::Settings;
 
 pub(super) struct Roster {
     pub recipe: Recipe,
@@ -20,12 +21,23 @@ pub(super) struct Roster {
     max_breakers: usize,
     /// Every key, next candidate for eviction first.
     keys: VecDeque<Name>,
+    reloads_started: u64,
+    latest_reload: u64,
 }
 
 impl Roster {
     pub fn new(recipe: Recipe, config: Config, max_breakers: usize) -> Self {
         let (clock, limits, keys) = (recipe.clock(), BTreeMap::new(), VecDeque::new());
-        let mut roster = Self { recipe, clock, config, limits, max_breakers, keys };
+        let mut roster = Self {
+            recipe,
+            clock,
+            config,
+            limits,
+            max_breakers,
+            keys,
+            reloads_started: 0,
+            latest_reload: 0,
+        };
         roster.apply_limits();
         roster
     }
@@ -52,27 +64,45 @@ impl Roster {
 
     fn evict_one(&mut self, table: &Table) -> bool {
         let table = table.pin();
-        for sweep in [Sweep::Idle, Sweep::Closed, Sweep::Lapsed] {
+        // Each round of the keys learns the least loss that the next would have to accept.
+        let mut acceptable = Loss::Idle;
+        while acceptable < Loss::TooGreat {
+            let mut least = Loss::TooGreat;
             for _ in 0..self.keys.len() {
                 let key = &*self.keys[0];
-                if table.get(key).is_none_or(|entry| entry.evict(sweep, &self.clock)) {
-                    table.remove(key);
-                    self.keys.pop_front();
-                    return true;
+                match table.get(key).map_or(Ok(()), |entry| entry.evict(acceptable, &self.clock)) {
+                    Ok(()) => {
+                        table.remove(key);
+                        self.keys.pop_front();
+                        return true;
+                    }
+                    Err(loss) => least = least.min(loss),
                 }
                 self.keys.rotate_left(1);
             }
+            acceptable = least.max(acceptable.next());
         }
         false
+    }
+
+    /// Gives a reload its turn, and the settings that the file stands over.
+    pub fn start_reload(&mut self) -> (u64, Settings) {
+        self.reloads_started += 1;
+        (self.reloads_started, self.recipe.settings.clone())
     }
 
     /// Applies the whole of `config`, or nothing.
     pub fn reconfigure(
         &mut self,
         table: &Table,
+        turn: u64,
         file: &Path,
         config: Config,
     ) -> Result<(), ConfigError> {
+        // Files are read outside the lock, and an older reading must not undo a newer one.
+        if turn < self.latest_reload {
+            return Ok(());
+        }
         let table = table.pin();
         for name in table.keys() {
             let (old, new) = (self.config.breaker(name), config.breaker(name));
@@ -84,7 +114,7 @@ impl Roster {
                 return Err(ConfigError::new(file, message).about(key));
             }
         }
-        self.config = config;
+        (self.config, self.latest_reload) = (config, turn);
         self.apply_limits();
         for (name, entry) in &table {
             let (new, breaker) = (self.config.breaker(name), &entry.breaker);

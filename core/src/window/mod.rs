@@ -6,7 +6,8 @@
 //! Once the window holds `min_calls` and does not trip, only a failure or the passing of a tick
 //! can raise the rate. A thread that has seen as much is *settled*, and its successes only count.
 //! Until then each outcome is added, fenced, and then reads all others, so of two that race at
-//! least one sees both.
+//! least one sees both. So a window that is left meeting a rule has tripped; but successes that
+//! race may together step past a rate that held only at exactly `min_calls`.
 
 mod by_calls;
 mod by_time;
@@ -101,6 +102,7 @@ impl Window {
             Failures::ByTime(time) => {
                 let tick = time.add_failure(setting.clock);
                 fence(Ordering::SeqCst);
+                let tick = tick.or_later(setting.clock, time.length);
                 let failures = time.failures(tick);
                 let calls = failures + time.known_successes(tick);
                 match rules::assess(setting.policy, calls, true, |count| failures >= count) {
@@ -122,6 +124,7 @@ impl Window {
         fence(Ordering::SeqCst);
         match &self.failures {
             Failures::ByTime(time) => {
+                let tick = tick.or_later(setting.clock, time.length);
                 let failures = time.failures(tick);
                 let successes = successes::sum(setting.lanes, self.id, tick.window());
                 time.remember_successes(tick, successes);

@@ -26,6 +26,11 @@ impl Tick {
         }
     }
 
+    /// This tick, unless it is over: a thread that was held up must see what came since.
+    pub fn or_later(self, clock: &Clock, length: Millis) -> Self {
+        if clock.is_before(self.end(length)) { self } else { Self::now(clock, length) }
+    }
+
     /// The first millisecond of a later tick.
     pub fn end(self, length: Millis) -> Millis {
         ((self.0 + 1) * length).div_ceil(TICKS_PER_WINDOW)
