@@ -80,28 +80,30 @@ impl Row<'_> {
     /// Times `call`, which is given a number that rises, from a different start in each thread.
     pub fn run(self, who: &str, call: impl Fn(usize) + Sync) -> Self {
         let threads = self.threads;
-        self.custom(who, |calls| {
-            let each = calls.div_ceil(threads as u64) as usize;
+        // An iteration is long enough for the threads to overlap, and for their start not to count.
+        let batch = if threads == 1 { 1 } else { 50_000 };
+        self.in_batches(who, batch * threads, |iterations| {
             let spans = together(threads, |first| {
                 let start = Instant::now();
-                for number in first..first + each {
-                    call(number);
-                }
+                repeat(&call, first..first + batch * iterations as usize);
                 (start, Instant::now())
             });
             let start = spans.iter().map(|span| span.0).min().expect("a thread");
-            let end = spans.iter().map(|span| span.1).max().expect("a thread");
-            (end - start).mul_f64(calls as f64 / (each * threads) as f64)
+            spans.iter().map(|span| span.1).max().expect("a thread") - start
         })
+    }
+
+    fn in_batches(self, who: &str, calls: usize, time: impl FnMut(u64) -> Duration) -> Self {
+        if self.bench.wants(&self.path) {
+            let nanos = self.bench.measure(time) / calls as f64;
+            self.print(who, nanos);
+        }
+        self
     }
 
     /// Times a contender that runs and times a given number of calls itself.
     pub fn custom(self, who: &str, time: impl FnMut(u64) -> Duration) -> Self {
-        if self.bench.wants(&self.path) {
-            let nanos = self.bench.measure(time);
-            self.print(who, nanos);
-        }
-        self
+        self.in_batches(who, 1, time)
     }
 
     /// Times every call alone, and reports the 99.9th percentile. Two clock reads are in it.
@@ -148,4 +150,12 @@ fn together<T: Send>(threads: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T>
         let running: Vec<_> = (0..threads).map(spawn).collect();
         running.into_iter().map(|thread| thread.join().expect("no panic")).collect()
     })
+}
+
+/// A function of its own, so that one thread and many run the same machine code.
+#[inline(never)]
+fn repeat(call: &impl Fn(usize), numbers: std::ops::Range<usize>) {
+    for number in numbers {
+        call(number);
+    }
 }
