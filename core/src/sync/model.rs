@@ -1,27 +1,32 @@
 //! Stand-ins for library types whose own atomics loom cannot see.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use loom::sync::Mutex;
+use super::{AtomicUsize, Ordering};
 
-pub(crate) struct Swap<T>(Mutex<Arc<T>>);
+/// Loom sees only the index, so a load neither blocks nor orders other loads, as a lock would.
+pub(crate) struct Swap<T> {
+    current: AtomicUsize,
+    values: Mutex<Vec<Arc<T>>>,
+}
 
 impl<T> Swap<T> {
     pub fn new(value: T) -> Self {
-        Self(Mutex::new(Arc::new(value)))
+        Self { current: AtomicUsize::new(0), values: Mutex::new(vec![Arc::new(value)]) }
     }
 
     pub fn load(&self) -> Arc<T> {
-        self.0.lock().unwrap().clone()
+        let current = self.current.load(Ordering::Acquire);
+        self.values.lock().unwrap()[current].clone()
     }
 
     pub fn replace(&self, seen: &Arc<T>, new: Arc<T>) -> bool {
-        let mut current = self.0.lock().unwrap();
-        let unchanged = Arc::ptr_eq(&current, seen);
-        if unchanged {
-            *current = new;
-        }
-        unchanged
+        let mut values = self.values.lock().unwrap();
+        let seen = values.iter().position(|value| Arc::ptr_eq(value, seen)).unwrap();
+        let next = values.len();
+        values.push(new);
+        drop(values);
+        self.current.compare_exchange(seen, next, Ordering::AcqRel, Ordering::Acquire).is_ok()
     }
 }
 
@@ -38,14 +43,14 @@ impl<T> Default for OnceBox<T> {
 
 impl<T> OnceBox<T> {
     pub fn get(&self) -> Option<&T> {
-        let published = self.published.load(super::Ordering::Acquire);
+        let published = self.published.load(Ordering::Acquire);
         self.value.get().filter(|_| published).map(Box::as_ref)
     }
 
     pub fn get_or_init(&self, make: impl FnOnce() -> Box<T>) -> &T {
         self.get().unwrap_or_else(|| {
             let made = make();
-            self.published.swap(true, super::Ordering::AcqRel);
+            self.published.swap(true, Ordering::AcqRel);
             self.value.get_or_init(|| made)
         })
     }

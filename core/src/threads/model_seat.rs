@@ -3,17 +3,20 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-std::thread_local!(static NEXT: Cell<usize> = const { Cell::new(0) });
-loom::thread_local!(static SEAT: AtomicUsize = AtomicUsize::new(usize::MAX));
+const NONE: usize = usize::MAX;
+
+// It starts afresh in each execution, since loom replays a schedule and needs the same steps.
+loom::lazy_static!(static ref NEXT: AtomicUsize = AtomicUsize::new(0););
+loom::thread_local!(static SEAT: Cell<usize> = Cell::new(NONE));
 
 pub(super) fn current() -> usize {
-    SEAT.with(|seat| seat.load(Ordering::Relaxed))
+    SEAT.with(Cell::get)
 }
 
 pub(super) fn with<R>(work: impl FnOnce(usize) -> R) -> R {
-    if current() == usize::MAX {
-        let seat = NEXT.replace((NEXT.get() + 1) % super::WIDTH);
-        SEAT.with(|mine| mine.store(seat, Ordering::Relaxed));
+    if current() == NONE {
+        let seat = NEXT.fetch_add(1, Ordering::Relaxed);
+        SEAT.with(|mine| mine.set(seat));
     }
     work(current())
 }
