@@ -4,11 +4,12 @@ use std::sync::atomic::AtomicU64 as UnmodelledU64;
 
 use crossbeam_utils::CachePadded;
 
+use super::Usage;
 use super::builder::{Key, Settings};
 use super::gate::{Gate, Peak, RETRY, SLOT, UNLIMITED, Word};
 use super::queue::Queues;
-use super::{Lock, Usage};
 use crate::clock::millis;
+use crate::lock::Lock;
 use crate::rejection::Resource;
 use crate::setting::Value;
 use crate::sync::{AtomicU64, Ordering};

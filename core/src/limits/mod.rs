@@ -8,20 +8,17 @@ mod queue;
 mod slot;
 
 use std::fmt;
-use std::sync::{Arc, PoisonError};
-#[cfg(not(loom))]
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Arc;
 
 pub use builder::LimitsBuilder;
 use builder::{Key, Settings};
 use lane::{Claim, Lane};
-#[cfg(loom)]
-use loom::sync::{Mutex, MutexGuard};
 pub use queue::Waiter;
 pub use slot::{OwnedSlot, Slot};
 
 use crate::attempt::{Attempt, Priority};
 use crate::clock::Clock;
+use crate::lock::Lock;
 use crate::name::Name;
 use crate::rejection::Resource;
 use crate::setting::{SettingError, Value};
@@ -114,7 +111,7 @@ impl Limits {
 
     fn configure(&self, given: [Settings; 2], apply: fn(&mut Settings, Settings)) {
         let mut settings = self.0.settings.lock();
-        for ((lane, settings), given) in self.0.lanes.iter().zip(&mut *settings).zip(given) {
+        for ((lane, settings), given) in self.0.lanes.iter().zip(settings.iter_mut()).zip(given) {
             apply(settings, given);
             lane.configure(settings);
         }
@@ -213,15 +210,5 @@ impl fmt::Debug for Limits {
             limits.field(priority.as_str(), &map);
         }
         limits.finish()
-    }
-}
-
-/// A mutex that ignores poison: no user code runs under it.
-#[derive(Default)]
-struct Lock<T>(Mutex<T>);
-
-impl<T> Lock<T> {
-    fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -14,7 +14,7 @@ use super::gate::{QUEUED, SLOT, Word};
 use super::lane::{Claim, Lane};
 use super::line::{Line, Ticket};
 use crate::attempt::{Attempt, Priority};
-use crate::clock::{Millis, millis};
+use crate::clock::{Clock, Millis, millis};
 use crate::rejection::Resource;
 use crate::sync::Ordering;
 use crate::wait::{Progress, Wait};
@@ -42,8 +42,9 @@ impl Queues {
 struct Desk<'a> {
     lane: &'a Lane,
     queues: &'a mut Queues,
-    now: Millis,
-    to_wake: Vec<Waker>,
+    clock: &'a Clock,
+    /// Most releases wake one waiter, which should not allocate.
+    to_wake: (Option<Waker>, Vec<Waker>),
 }
 
 impl Desk<'_> {
@@ -51,7 +52,8 @@ impl Desk<'_> {
     fn serve(&mut self, resource: Resource) {
         let gate = self.lane.gate(resource);
         while let Some(ticket) = self.queues.line(resource).first() {
-            let verdict = if self.queues.line(resource).get(ticket).deadline <= self.now {
+            let deadline = self.queues.line(resource).get(ticket).deadline;
+            let verdict = if !self.clock.is_before(deadline) {
                 Err(self.lane.overflow(resource))
             } else if gate.load().slots() < gate.ceiling() {
                 gate.add();
@@ -60,7 +62,11 @@ impl Desk<'_> {
                 return;
             };
             self.decide(resource, ticket, verdict);
-            self.to_wake.extend(self.queues.line(resource).get(ticket).waker.take());
+            let waker = self.queues.line(resource).get(ticket).waker.take();
+            match &mut self.to_wake {
+                (first @ None, _) => *first = waker,
+                (_, others) => others.extend(waker),
+            }
         }
     }
 
@@ -115,13 +121,13 @@ impl Desk<'_> {
 
 impl Limits {
     fn at_desk<T>(&self, priority: Priority, work: impl FnOnce(&mut Desk<'_>) -> T) -> T {
-        let (lane, now) = (self.lane(priority), self.0.clock.now());
+        let (lane, clock) = (self.lane(priority), &self.0.clock);
         let mut queues = lane.queues.lock();
-        let mut desk = Desk { lane, queues: &mut queues, now, to_wake: Vec::new() };
+        let mut desk = Desk { lane, queues: &mut queues, clock, to_wake: Default::default() };
         let result = work(&mut desk);
-        let to_wake = desk.to_wake;
+        let (first, others) = desk.to_wake;
         drop(queues);
-        to_wake.into_iter().for_each(Waker::wake);
+        first.into_iter().chain(others).for_each(Waker::wake);
         result
     }
 
@@ -154,7 +160,8 @@ impl Limits {
         {
             return Err(lane.overflow(lacking));
         }
-        let ticket = self.at_desk(priority, |desk| desk.join(claim, desk.now + patience));
+        let deadline = self.0.clock.now() + patience;
+        let ticket = self.at_desk(priority, |desk| desk.join(claim, deadline));
         let waiter =
             |ticket| Waiter { limits: self.clone(), priority, claim, ticket: Some(ticket) };
         Ok(ticket.map_err(|resource| lane.overflow(resource))?.map(waiter))
@@ -183,10 +190,11 @@ impl Wait for Waiter {
         let mut waker = Some(waker.clone());
         let (progress, _left_place) = self.limits.at_desk(self.priority, |desk| {
             let place = desk.queues.line(resource).get(ticket);
-            if place.verdict.is_none() && desk.now < place.deadline {
+            if place.verdict.is_none()
+                && let left @ 1.. = place.deadline.saturating_sub(desk.clock.now())
+            {
                 std::mem::swap(&mut place.waker, &mut waker);
-                let left = Duration::from_millis(place.deadline - desk.now);
-                return (Progress::Pending(self.limits.0.clock.nap(left)), None);
+                return (Progress::Pending(desk.clock.nap(Duration::from_millis(left))), None);
             }
             let verdict = place.verdict.unwrap_or_else(|| Err(desk.lane.overflow(resource)));
             self.ticket = None;
