@@ -161,7 +161,7 @@ where
         let stage = match breaker.raw().enter(attempt, Patience::Full, &native_task) {
             Entry::Admitted(ticket) => Stage::start(breaker, ticket, &mut self.inner, request),
             Entry::Refused(refusal) => Stage::rejected(breaker, refusal),
-            Entry::Waiting(waiting) => Stage::queued(breaker, waiting, &mut self.inner, request),
+            Entry::Waiting(waiting) => Stage::queued(breaker, *waiting, &mut self.inner, request),
         };
         ResponseFuture { stage, classifier: classifier.clone() }
     }
@@ -215,13 +215,13 @@ impl<F, S: Service<Request, Future = F>, Request> Stage<F, S, Request> {
     }
 
     #[cold]
-    fn queued(breaker: &Breaker, waiting: Box<Waiting>, ready: &mut S, request: Request) -> Self
+    fn queued(breaker: &Breaker, waiting: Waiting, ready: &mut S, request: Request) -> Self
     where
         S: Clone,
     {
         // A clone is not ready, so the request takes the original with it.
         let service = std::mem::replace(ready, ready.clone());
-        let (admission, breaker) = (Box::pin(awaited(*waiting)), breaker.clone());
+        let (admission, breaker) = (Box::pin(awaited(waiting)), breaker.clone());
         Self::Queued { call: Some(Box::new(QueuedCall { admission, breaker, service, request })) }
     }
 

@@ -29,6 +29,8 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 type Line = Vec<(f64, f64)>;
 type Legend<'a> = [(&'a str, RGBAColor)];
+type Panel<'a> = (&'a str, fn(&Run) -> Line, &'a Legend<'a>);
+type Layer = (RGBColor, fn(States) -> u16);
 
 pub fn svg(scenario: &Scenario, Comparison { run, unprotected }: &Comparison) -> Result<String> {
     let mut picture = String::new();
@@ -44,7 +46,7 @@ pub fn svg(scenario: &Scenario, Comparison { run, unprotected }: &Comparison) ->
     let troubles = troubles.join(", ");
     legend.extend(scenario.trouble().map(|_| (troubles.as_str(), TROUBLE)));
 
-    let panels: [(_, fn(&Run) -> Line, &Legend); 3] = [
+    let panels: [Panel; 3] = [
         ("Backlog", |run| levels(&run.backlog), &legend),
         ("Useful completions a second", |run| rates(&run.completed), &[]),
         ("Rejections a second", |run| rates(&run.rejected), &[]),
@@ -155,7 +157,7 @@ fn states(area: &Area, scenario: &Scenario, run: &Run) -> Result<()> {
         if replicas == 1 { "Breaker" } else { "Breakers, one for each replica" },
         &legend,
     )?;
-    let layers: [(_, fn(States) -> u16); 3] = [
+    let layers: [Layer; 3] = [
         (CLOSED, |states| states.closed + states.open + states.half_open),
         (HALF_OPEN, |states| states.open + states.half_open),
         (OPEN, |states| states.open),

@@ -140,11 +140,13 @@ impl Lane {
         }
     }
 
+    /// Stays away for long enough that the winner can also release without losing the cache line.
     #[cold]
     fn take_contended(&self, claim: Claim) -> Result<(), Resource> {
-        let backoff = crossbeam_utils::Backoff::new();
+        let mut spins = 8;
         loop {
-            backoff.spin();
+            (0..spins).for_each(|_| std::hint::spin_loop());
+            spins = (spins * 2).min(64);
             if let Some(taken) = self.take_once(claim) {
                 return taken;
             }
