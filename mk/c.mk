@@ -83,3 +83,20 @@ header: $(CBINDGEN)
 
 lint-c: $(CBINDGEN)
 	$(c_generate) | diff -u include/tripword.h - || { echo 'Run `make header`.' >&2; exit 1; }
+
+C_WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Werror
+C_COMPILE := $(CC) -std=c11 -D_GNU_SOURCE -Iinclude $(C_WARNINGS)
+CPP_COMPILE := $(CXX) -std=c++17 -Iinclude $(C_WARNINGS) -Wconversion
+C_SANITIZE := -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+C_TEST_SOURCES := $(wildcard ffi/tests/c/*.c)
+C_TEST_OBJECTS := $(patsubst ffi/%.c,$(C_OUT)/%.o,ffi/tests/check.c $(C_TEST_SOURCES))
+
+$(C_OUT)/tests/%.o: ffi/tests/%.c include/tripword.h $(wildcard ffi/tests/*.h ffi/tests/c/*.h)
+	@mkdir -p $(@D)
+	$(C_COMPILE) $(C_SANITIZE) -c $< -o $@
+
+$(C_OUT)/tests/test-c: $(C_TEST_OBJECTS) | c-library
+	$(CC) $(C_SANITIZE) $^ -o $@ $(C_LINK)
+
+$(C_OUT)/tests/test-cpp-%: ffi/tests/cpp/interface.cpp $(C_OUT)/tests/check.o $(C_HEADERS) | c-library
+	$(CPP_COMPILE) -f$* $(C_SANITIZE) $(filter %.cpp %.o,$^) -o $@ $(C_LINK)

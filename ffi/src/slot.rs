@@ -3,7 +3,8 @@
 use std::mem::{MaybeUninit, forget};
 use std::ptr::{self, null};
 
-use tripword::{Priority, Resource};
+use tripword::raw::{Refusal, block};
+use tripword::{Attempt, Limits, Priority, Resource};
 
 use crate::boundary::{given, guard};
 use crate::enums::{Numbered, TRIPWORD_RESOURCE_REQUEST, tripword_priority, tripword_resource};
@@ -31,23 +32,31 @@ fn take(
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
     waits: bool,
 ) -> tripword_status {
-    guard(|| {
+    guard(move || {
         let tripword_attempt { priority, retry, .. } = attempt.copied().unwrap_or_default();
         let retry = retry && resource == TRIPWORD_RESOURCE_REQUEST;
         let slot =
             given(slot, "slot")?.write(tripword_slot { limits: null(), resource, priority, retry });
         let handle @ tripword_limits(limits) = given(limits, "limits")?;
-        let (resource, attempt) =
-            (Resource::from_c(resource, "resource")?, attempt_from_c(attempt)?);
+        let resource = Resource::from_c(resource, "resource")?;
         let taken = if waits {
-            limits.acquire(resource, attempt)
+            let turn = limits.begin(resource, attempt_from_c(attempt)?);
+            turn.and_then(|waiter| waiter.map_or(Ok(()), block))
+        } else if retry {
+            take_with_retry(limits, attempt_from_c(attempt)?)
         } else {
-            limits.try_acquire(resource, attempt)
+            limits.take(resource, Priority::from_c(priority, "priority")?)
         };
-        forget(taken.map_err(|full| reject(rejection, limits.name(), full.refusal()))?);
+        taken.map_err(|full| reject(rejection, limits.name(), Refusal::overloaded(full)))?;
         slot.limits = handle;
         Ok(())
     })
+}
+
+#[inline(never)]
+fn take_with_retry(limits: &Limits, attempt: Attempt) -> Result<(), Resource> {
+    let taken = limits.try_acquire(Resource::Request, attempt).map(forget);
+    taken.map_err(|full| full.resource().unwrap_or(Resource::Request))
 }
 
 /// Takes a slot (`TRIPWORD_OK`), or not (`TRIPWORD_REJECTED`). For a request or connection slot the

@@ -1,0 +1,111 @@
+// Times loops side by side, and prints one JSON row for each. It is both C and C++.
+#ifndef HARNESS_H
+#define HARNESS_H
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <tripword.h>
+
+enum { MAX_THREADS = 64, MAX_CONTENDERS = 4, ROUNDS = 7, SCRIPT_LENGTH = 1 << 20 };
+static const double ROUND_NS = 40e6;
+
+// Makes `calls` calls on `subject`. `offset` differs between threads.
+typedef void (*loop_fn)(void *subject, size_t offset, size_t calls);
+
+typedef struct {
+    const char *who;
+    loop_fn loop;
+    void *subject;
+} contender;
+
+typedef struct {
+    const contender *timed;
+    size_t offset, calls;
+    pthread_barrier_t *start;
+    double began, ended;
+} worker;
+
+// If set, only rows whose path holds this text are run.
+static const char *row_filter;
+
+static inline void must(tripword_status status) {
+    if (status != TRIPWORD_OK) {
+        fprintf(stderr, "status %d: %s\n", status, tripword_last_error());
+        exit(1);
+    }
+}
+
+static inline double now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+static inline void *work(void *argument) {
+    worker *self = (worker *)argument;
+    pthread_barrier_wait(self->start);
+    self->began = now_ns();
+    self->timed->loop(self->timed->subject, self->offset, self->calls);
+    self->ended = now_ns();
+    return NULL;
+}
+
+// Wall time over all calls. Even one thread is a new thread: in a process that has never had a
+// second, glibc's mutexes skip their atomic instructions.
+static inline double ns_per_call(const contender *timed, size_t threads, size_t calls) {
+    pthread_t ids[MAX_THREADS];
+    worker workers[MAX_THREADS];
+    pthread_barrier_t start;
+    pthread_barrier_init(&start, NULL, (unsigned)threads);
+    calls = calls / threads + 1;
+    for (size_t i = 0; i < threads; i++) {
+        worker each = {timed, i * (SCRIPT_LENGTH / threads), calls, &start, 0, 0};
+        workers[i] = each;
+        if (pthread_create(&ids[i], NULL, work, &workers[i]) != 0) abort();
+    }
+    double began = 1e300, ended = 0;
+    for (size_t i = 0; i < threads; i++) {
+        pthread_join(ids[i], NULL);
+        if (workers[i].began < began) began = workers[i].began;
+        if (workers[i].ended > ended) ended = workers[i].ended;
+    }
+    pthread_barrier_destroy(&start);
+    return (ended - began) / (double)(calls * threads);
+}
+
+static inline int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+// The contenders take turns, and each one's median round counts. The first is tripword, and a
+// `target` of 0 is none.
+static inline void row(const char *interface, const char *what, size_t threads, double target,
+                       const contender *contenders, size_t count) {
+    char path[128];
+    snprintf(path, sizeof path, "%s, %zu thread%s", what, threads, threads == 1 ? "" : "s");
+    if (row_filter && !strstr(path, row_filter)) return;
+    size_t calls[MAX_CONTENDERS];
+    double rounds[MAX_CONTENDERS][ROUNDS];
+    for (size_t i = 0; i < count; i++) {
+        size_t trial = (size_t)(ROUND_NS / 4 / ns_per_call(&contenders[i], 1, 1000));
+        calls[i] = (size_t)(ROUND_NS / ns_per_call(&contenders[i], threads, trial));
+    }
+    for (size_t round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < count; i++) {
+            rounds[i][round] = ns_per_call(&contenders[i], threads, calls[i]);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        qsort(rounds[i], ROUNDS, sizeof(double), ascending);
+        printf("{\"interface\": \"%s\", \"path\": \"%s\", \"who\": \"%s\", \"ns\": %.2f", interface,
+               path, contenders[i].who, rounds[i][ROUNDS / 2]);
+        if (i == 0 && target > 0) printf(", \"target\": %g", target);
+        puts("}");
+    }
+    fflush(stdout);
+}
+
+#endif

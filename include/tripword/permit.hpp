@@ -1,0 +1,119 @@
+// The right to make one call, and the duty to say how it ended. Include <tripword.hpp>.
+#ifndef TRIPWORD_PERMIT_HPP
+#define TRIPWORD_PERMIT_HPP
+
+#include <exception>
+#include <functional>
+
+#include "limits.hpp"
+
+namespace tripword {
+namespace detail {
+
+// What a permit keeps of its breaker: nothing, or a handle.
+struct Borrowed {};
+using BreakerHandle = Owned<tripword_breaker, tripword_breaker_free>;
+
+}  // namespace detail
+
+// An admitted call; or, if it is false from the start, a rejection. Destroying it unreported
+// abandons the call, and fails it if an exception is in flight.
+template <class Keeps>
+class [[nodiscard]] BasicPermit : public detail::Answer {
+public:
+    BasicPermit(BasicPermit&& other) noexcept
+        : Answer(other), raw_(other.raw_), kept_(std::move(other.kept_)) {
+        other.raw_.breaker = nullptr;
+    }
+
+    BasicPermit& operator=(BasicPermit&& other) noexcept {
+        if (this != &other) {
+            abandon();
+            Answer::operator=(other);
+            raw_ = std::exchange(other.raw_, {});
+            kept_ = std::move(other.kept_);
+        }
+        return *this;
+    }
+
+    ~BasicPermit() {
+        if (*this) record(std::uncaught_exceptions() > 0 ? Outcome::failure : Outcome::abandoned);
+    }
+
+    // Whether the call was admitted, and is not yet reported.
+    explicit operator bool() const noexcept { return raw_.breaker != nullptr; }
+
+    // Each ends the call. A second report changes nothing.
+    void success() noexcept { record(Outcome::success); }
+    void failure() noexcept { record(Outcome::failure); }
+    void failure(std::optional<Duration> retry_after) noexcept {
+        record({Outcome::failure, retry_after});
+    }
+    void ignore() noexcept { record(Outcome::ignored); }
+    void abandon() noexcept { record(Outcome::abandoned); }
+
+    void record(Outcome outcome) noexcept {
+        if (*this) tripword_record(raw_.breaker, &raw_, detail::raw(outcome));
+    }
+
+    void record(const Verdict& verdict) noexcept {
+        if (!verdict.retry_after || !*this) return record(verdict.outcome);
+        tripword_record_retry_after(raw_.breaker, &raw_, detail::raw(verdict.outcome),
+                                    verdict.retry_after->count());
+    }
+
+    // Whether the call is a half-open probe.
+    bool is_probe() const noexcept { return raw_.is_probe; }
+
+    // The name of the breaker that admitted the call, until it is reported.
+    std::string_view name() const noexcept {
+        return *this ? detail::view(tripword_breaker_name(raw_.breaker)) : std::string_view();
+    }
+
+    // What is left of call_timeout, if one is set. Pass it to the client that makes the call.
+    std::optional<Duration> time_left() const noexcept {
+        std::int64_t ms = TRIPWORD_NONE;
+        if (*this) tripword_time_left(raw_.breaker, &raw_, &ms);
+        return detail::unless_none<Duration>(ms);
+    }
+
+    // Runs the call's own code, which may take this permit as its argument. If the call is a probe,
+    // calls that `work` makes to the same breaker ride on it.
+    template <class Work>
+    decltype(auto) run(Work&& work) {
+        const auto probe = is_probe() ? enter_probe() : nullptr;
+        if constexpr (std::is_invocable_v<Work>) {
+            return std::invoke(std::forward<Work>(work));
+        } else {
+            return std::invoke(std::forward<Work>(work), *this);
+        }
+    }
+
+private:
+    friend class Breaker;
+    friend class Registry;
+
+    template <class Ask>
+    BasicPermit(Keeps kept, Ask question) : kept_(std::move(kept)) {
+        ask([&](tripword_rejection* why) { return question(&raw_, why); });
+    }
+
+    detail::Owned<tripword_probe, tripword_probe_leave> enter_probe() const noexcept {
+        tripword_probe* probe = nullptr;
+        tripword_probe_enter(raw_.breaker, &raw_, &probe);
+        return detail::Owned<tripword_probe, tripword_probe_leave>(probe);
+    }
+
+    tripword_permit raw_;
+    Keeps kept_;
+};
+
+// It must not outlive the last copy of its Breaker.
+using Permit = BasicPermit<detail::Borrowed>;
+
+// A permit that keeps its breaker alive.
+using OwnedPermit = BasicPermit<detail::BreakerHandle>;
+
+}  // namespace tripword
+
+#endif
