@@ -49,66 +49,92 @@ pub struct Rejection {
 }
 
 /// A [`Rejection`] before it is given its name: small, and free to make or drop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Two whole words, which stay in registers. As bytes it is written and read back in different
+// widths, which stalls the processor for longer than the rest of a rejection takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Refusal {
+    /// Milliseconds since the Unix epoch.
     not_before: u64,
-    retry_after: u32,
-    reason: Reason,
-    resource: Option<Resource>,
-    hinted: bool,
+    /// The reason in the lowest byte, then the resource, then a flag and `retry_after`.
+    packed: u64,
 }
 
 impl Refusal {
+    const RESOURCE_SHIFT: u32 = 8;
+    const HINTED: u64 = 1 << 16;
+    const RETRY_AFTER_SHIFT: u32 = 17;
+
+    #[inline]
+    fn of(reason: Reason, resource: Option<Resource>) -> Self {
+        let resource = resource.map_or(u8::MAX, |resource| resource as u8);
+        Self { not_before: 0, packed: reason as u64 | u64::from(resource) << Self::RESOURCE_SHIFT }
+    }
+
     #[inline]
     pub(crate) fn new(reason: Reason) -> Self {
-        Self { not_before: 0, retry_after: 0, reason, resource: None, hinted: false }
+        Self::of(reason, None)
     }
 
     /// A refusal for want of `resource`.
     #[inline]
     pub fn overloaded(resource: Resource) -> Self {
-        Self { resource: Some(resource), ..Self::new(Reason::Overloaded) }
+        Self::of(Reason::Overloaded, Some(resource))
     }
 
-    /// Adds the hint to come back `wait` after `at`.
+    /// Gives a refusal that has no hint the one to come back `wait` after `at`.
     #[inline]
     pub(crate) fn hint(self, wait: Millis, at: Reading) -> Self {
-        let retry_after = wait.try_into().unwrap_or(u32::MAX);
-        Self { not_before: at.wall.saturating_add(wait), retry_after, hinted: true, ..self }
+        let retry_after = wait.min(u64::MAX >> Self::RETRY_AFTER_SHIFT);
+        let packed = self.packed | Self::HINTED | retry_after << Self::RETRY_AFTER_SHIFT;
+        Self { not_before: at.wall.saturating_add(wait), packed }
     }
 
     pub(crate) fn with_reason(self, reason: Reason) -> Self {
-        Self { reason, resource: None, ..self }
+        Self { packed: self.packed & !(Self::HINTED - 1) | Self::new(reason).packed, ..self }
+    }
+
+    #[inline]
+    fn hinted(&self, millis: u64) -> Option<Duration> {
+        (self.packed & Self::HINTED != 0).then(|| Duration::from_millis(millis))
     }
 
     /// See [`Rejection::reason`].
     #[inline]
     pub fn reason(&self) -> Reason {
-        self.reason
+        Reason::ALL[usize::from(self.packed as u8)]
     }
 
     /// See [`Rejection::resource`].
     #[inline]
     pub fn resource(&self) -> Option<Resource> {
-        self.resource
+        Resource::ALL.get(usize::from((self.packed >> Self::RESOURCE_SHIFT) as u8)).copied()
     }
 
     /// See [`Rejection::retry_after`].
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
-        self.hinted.then(|| Duration::from_millis(self.retry_after.into()))
+        self.hinted(self.packed >> Self::RETRY_AFTER_SHIFT)
     }
 
     /// See [`Rejection::not_before`].
     #[inline]
     pub fn not_before(&self) -> Option<SystemTime> {
-        let since_epoch = self.hinted.then(|| Duration::from_millis(self.not_before))?;
-        SystemTime::UNIX_EPOCH.checked_add(since_epoch)
+        SystemTime::UNIX_EPOCH.checked_add(self.hinted(self.not_before)?)
     }
 
     /// The rejection of the breaker called `name`.
     pub fn named(self, name: &str) -> Rejection {
         Rejection::of(&name.into(), self)
+    }
+}
+
+impl fmt::Debug for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refusal")
+            .field("reason", &self.reason())
+            .field("resource", &self.resource())
+            .field("retry_after", &self.retry_after())
+            .finish_non_exhaustive()
     }
 }
 
@@ -126,7 +152,7 @@ impl Rejection {
         resource: Option<Resource>,
         hint: Option<(Duration, SystemTime)>,
     ) -> Self {
-        let mut refusal = Refusal { resource, ..Refusal::new(reason) };
+        let mut refusal = Refusal::of(reason, resource);
         if let Some((retry_after, not_before)) = hint {
             let since_epoch = not_before.duration_since(SystemTime::UNIX_EPOCH);
             refusal = refusal.hint(millis(retry_after), Reading { now: 0, wall: 0 });

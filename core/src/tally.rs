@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crossbeam_utils::CachePadded;
+
 use crate::rejection::Reason;
 use crate::sync::OnceBox;
 use crate::threads::PerThread;
@@ -38,8 +40,9 @@ impl Tally {
 
 /// What one thread has counted for one breaker.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct Lane {
-    pub window: OnceBox<Successes>,
+    pub window: OnceBox<CachePadded<Successes>>,
     tallies: [AtomicU64; TALLIES],
 }
 

@@ -6,6 +6,9 @@
 #[cfg_attr(loom, path = "model_seat.rs")]
 mod seat;
 
+use std::hint::cold_path;
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use crossbeam_utils::CachePadded;
 
 use crate::sync::OnceBox;
@@ -14,14 +17,19 @@ const WIDTH: usize = if cfg!(loom) { 5 } else { 32 };
 
 /// A trie indexed by seat. A value has one writer at a time, and passes with its seat from a
 /// thread that has ended to a new one.
+#[repr(C)]
 pub(crate) struct PerThread<T> {
     here: [OnceBox<CachePadded<T>>; WIDTH],
     below: OnceBox<[OnceBox<Self>; WIDTH]>,
+    /// A bit for each entry of `here`, and of `below`, that exists: a walk skips the rest.
+    filled_here: AtomicU32,
+    filled_below: AtomicU32,
 }
 
 impl<T> Default for PerThread<T> {
     fn default() -> Self {
-        Self { here: Default::default(), below: OnceBox::default() }
+        let (here, below, filled_here, filled_below) = Default::default();
+        Self { here, below, filled_here, filled_below }
     }
 }
 
@@ -32,7 +40,10 @@ impl<T: Default> PerThread<T> {
         let seat = seat::current();
         let cell = match self.here.get(seat) {
             Some(cell) => cell,
-            None => &self.below.get()?.get(seat / WIDTH - 1)?.get()?.here[seat % WIDTH],
+            None => {
+                cold_path();
+                &self.below.get()?.get(seat / WIDTH - 1)?.get()?.here[seat % WIDTH]
+            }
         };
         cell.get().map(|padded| &**padded)
     }
@@ -52,20 +63,39 @@ impl<T: Default> PerThread<T> {
         seat::with(|seat| {
             let (mut node, mut path) = (self, seat / WIDTH);
             while path > 0 {
-                let below = node.below.get_or_init(Box::default);
-                node = below[(path - 1) % WIDTH].get_or_init(Box::default);
+                node = fill(
+                    node.below.get_or_init(Box::default),
+                    &node.filled_below,
+                    (path - 1) % WIDTH,
+                );
                 path = (path - 1) / WIDTH;
             }
-            work(node.here[seat % WIDTH].get_or_init(Box::default))
+            work(fill::<CachePadded<T>>(&node.here, &node.filled_here, seat % WIDTH))
         })
     }
 
     pub fn for_each(&self, visit: &mut impl FnMut(&T)) {
-        for value in self.here.iter().filter_map(OnceBox::get) {
+        for value in filled(&self.here, &self.filled_here) {
             visit(value);
         }
-        for node in self.below.get().into_iter().flatten().filter_map(OnceBox::get) {
-            node.for_each(visit);
+        if let Some(below) = self.below.get() {
+            filled(below, &self.filled_below).for_each(|node| node.for_each(visit));
         }
     }
+}
+
+// Relaxed, both: the cells publish their own contents.
+fn fill<'a, T: Default>(cells: &'a [OnceBox<T>; WIDTH], bits: &AtomicU32, index: usize) -> &'a T {
+    bits.fetch_or(1 << index, Ordering::Relaxed);
+    cells[index].get_or_init(Box::default)
+}
+
+fn filled<'a, T>(cells: &'a [OnceBox<T>; WIDTH], bits: &AtomicU32) -> impl Iterator<Item = &'a T> {
+    let mut left = bits.load(Ordering::Relaxed);
+    let lowest = move || {
+        let cell = cells.get(left.trailing_zeros() as usize)?;
+        left &= left - 1;
+        Some(cell)
+    };
+    std::iter::from_fn(lowest).filter_map(OnceBox::get)
 }

@@ -18,6 +18,7 @@ fn label(window: u32, tick: Tick) -> u64 {
 
 /// Written by its own thread only, so a success writes no shared memory.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct Successes {
     /// While this stamp holds, and until `settled_until`, no success can trip the breaker.
     settled: AtomicU64,
