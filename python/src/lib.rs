@@ -1,1 +1,76 @@
-//! The Python extension.
+//! `tripword._native`: the core, translated for Python. `_native.pyi` documents it.
+
+mod breaker;
+mod clock;
+mod convert;
+mod cpython;
+mod errors;
+mod events;
+mod guard;
+mod hooks;
+mod limits;
+mod metrics;
+mod package;
+mod permit;
+mod registry;
+mod reports;
+mod waiting;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::breaker::Breaker;
+    #[pymodule_export]
+    use crate::clock::ManualClock;
+    #[pymodule_export]
+    use crate::convert::{outcome_of_http_status, parse_retry_after};
+    use crate::cpython::{FastMethod, Resumable};
+    #[pymodule_export]
+    use crate::errors::describe_rejection;
+    #[pymodule_export]
+    use crate::events::{open_mailbox, replace_mailbox, run_mail};
+    #[pymodule_export]
+    use crate::guard::{guard, kind_of};
+    #[pymodule_export]
+    use crate::limits::{Limits, Slot};
+    #[pymodule_export]
+    use crate::metrics::{MetricFamily, collect_metrics, prometheus_text};
+    #[pymodule_export]
+    use crate::permit::Permit;
+    #[pymodule_export]
+    use crate::registry::Registry;
+    #[pymodule_export]
+    use crate::reports::{Snapshot, Transition, Usage};
+    #[pymodule_export]
+    use crate::run_command;
+    #[pymodule_export]
+    use crate::waiting::{Acquiring, Wait};
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let py = module.py();
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        module.add("PROMETHEUS_CONTENT_TYPE", tripword::metrics::PROMETHEUS_CONTENT_TYPE)?;
+        crate::events::bridge_logging();
+        <Breaker as FastMethod>::install(py)?;
+        Acquiring::install(py);
+        crate::waiting::Done::install(py);
+        crate::guard::install(py)
+    }
+}
+
+/// Runs the `tripword` command, and returns its exit status.
+#[pyfunction]
+fn run_command(py: Python<'_>, args: Vec<std::ffi::OsString>) -> PyResult<u8> {
+    #[cfg(feature = "command")]
+    return Ok(py.detach(|| tripword_cli::run(args)));
+    #[cfg(not(feature = "command"))]
+    {
+        let _ = (py, args);
+        Err(pyo3::exceptions::PyRuntimeError::new_err("this build of tripword lacks the command"))
+    }
+}

@@ -1,0 +1,54 @@
+# The Python package.
+
+.PHONY: python-dev test-python lint-python bench-python
+test: test-python
+lint: lint-python
+bench: bench-python
+
+# The wheel's features by default. For a quicker build: PYTHON_FEATURES="--no-default-features -F valkey".
+PYTHON_FEATURES ?=
+# The oldest and the free-threaded interpreter, each with its conda-forge package.
+OTHER_PYTHONS := python3.10 python3.14t
+CONDA_python3.10 := python=3.10
+CONDA_python3.14t := python-freethreading=3.14
+
+PYTHON_TOOLS := $(VENV)/python-tools.stamp
+# Builds the native module in python/tripword/, and points the venv $(1) there.
+develop = VIRTUAL_ENV=$(1) CONDA_PREFIX= $(VENV)/bin/maturin develop --release --locked $(2)
+PYTEST := -m pytest -q --ignore python/tests/ecosystem
+
+$(PYTHON_TOOLS): python/requirements-dev.txt python/requirements-test.txt | $(VENV)/bin/python
+	$(VENV)/bin/pip install -q -r $<
+	touch $@
+
+python-dev: $(PYTHON_TOOLS)
+	$(call develop,$(VENV),$(PYTHON_FEATURES))
+
+$(TOOLS)/venv-%/ready: python/requirements-test.txt
+	if $* -c '' 2>/dev/null; then $* -m venv $(@D); else \
+		micromamba create -q -y -p $(TOOLS)/$* -c conda-forge $(CONDA_$*) && \
+		$(TOOLS)/$*/bin/$* -m venv $(@D); fi
+	$(@D)/bin/pip install -q -r $<
+	touch $@
+
+.PHONY: $(OTHER_PYTHONS:%=%-dev) $(OTHER_PYTHONS:%=test-%)
+$(OTHER_PYTHONS:%=%-dev): %-dev: $(TOOLS)/venv-%/ready $(PYTHON_TOOLS)
+	$(call develop,$(TOOLS)/venv-$*,--no-default-features)
+
+# These builds have no fleet store and no command, and these venvs no gevent and no mypy.
+$(OTHER_PYTHONS:%=test-%): test-%: %-dev
+	$(TOOLS)/venv-$*/bin/python $(PYTEST) --ignore python/tests/full
+
+test-python: $(OTHER_PYTHONS:%=test-%) python-dev servers
+	scripts/with-servers $(VENV)/bin/python $(PYTEST)
+
+lint-python: python-dev
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/python -m mypy.stubtest tripword._native
+
+bench-python: python3.14t-dev python-dev servers | $(BENCH_OUT)
+	scripts/with-servers $(VENV)/bin/python benches/python/calls.py > $(BENCH_OUT)/python.jsonl
+	$(TOOLS)/venv-python3.14t/bin/pip install -q -r benches/python/requirements.txt
+	$(TOOLS)/venv-python3.14t/bin/python benches/python/threads.py > $(BENCH_OUT)/python-threads.jsonl

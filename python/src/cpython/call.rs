@@ -1,0 +1,233 @@
+//! Taking and passing on arguments without a tuple or a dict.
+
+use std::ffi::CStr;
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::pyclass::boolean_struct::True;
+use pyo3::types::PyTuple;
+use pyo3::{PyClass, PyTraverseError, PyVisit, ffi};
+
+use super::raised::slot;
+use super::{Flow, Object, Raised, outliving_exit};
+
+type Raw = *mut ffi::PyObject;
+type Vectorcall = unsafe extern "C-unwind" fn(Raw, *const Raw, usize, Raw) -> Raw;
+
+/// The arguments of a vectorcall, borrowed for `'a`.
+#[derive(Clone, Copy)]
+pub struct Arguments<'a> {
+    /// The positional arguments, and then a value for each keyword.
+    values: *const Raw,
+    /// How many are positional, and CPython's flag for a spare slot before them.
+    count: usize,
+    /// A tuple of names, or null.
+    keywords: Raw,
+    borrowed: PhantomData<&'a ()>,
+}
+
+/// The entry for an object without one. It is opaque, or the compiler would assume that it never
+/// unwinds.
+#[inline(never)]
+fn any_callable() -> ffi::vectorcallfunc {
+    std::hint::black_box(ffi::PyObject_Vectorcall)
+}
+
+/// Calls `function` with positional arguments.
+#[inline]
+pub fn call<'py, const N: usize>(function: &Object<'py>, args: [&Object<'py>; N]) -> Flow<'py> {
+    let values = args.map(Bound::as_ptr);
+    Arguments { values: values.as_ptr(), count: N, keywords: null_mut(), borrowed: PhantomData }
+        .pass_to(function)
+}
+
+impl<'a> Arguments<'a> {
+    /// Positional arguments.
+    pub(super) fn of(values: &'a [Object<'_>]) -> Self {
+        // A `Bound` is a transparent pointer.
+        let (count, values) = (values.len(), values.as_ptr().cast());
+        Self { values, count, keywords: null_mut(), borrowed: PhantomData }
+    }
+
+    /// Calls `function` with them.
+    #[inline(always)]
+    pub fn pass_to<'py>(self, function: &Object<'py>) -> Flow<'py> {
+        let Self { values, count, keywords, .. } = self;
+        let target = function.as_ptr();
+        // SAFETY: the arguments are live and laid out as vectorcall asks. A type with the flag keeps
+        // a nullable function pointer at its offset. "C" and "C-unwind" pass arguments alike.
+        unsafe {
+            let class = ffi::Py_TYPE(target);
+            let direct = (ffi::PyType_HasFeature(class, ffi::Py_TPFLAGS_HAVE_VECTORCALL) != 0)
+                .then(|| *target.byte_offset((*class).tp_vectorcall_offset).cast())
+                .flatten();
+            let entry: ffi::vectorcallfunc = direct.unwrap_or_else(any_callable);
+            let entry = std::mem::transmute::<ffi::vectorcallfunc, Vectorcall>(entry);
+            Raised::check(function.py(), outliving_exit(|| entry(target, values, count, keywords)))
+        }
+    }
+
+    /// Calls `function` with `first`, and then them.
+    pub fn pass_after<'py>(self, first: &Object<'py>, function: &Object<'py>) -> Flow<'py> {
+        let rest = self.all(first.py());
+        let (mut few, many);
+        let values = if rest.len() < 8 {
+            few = [first.as_ptr(); 8];
+            few[1..=rest.len()].copy_from_slice(rest);
+            few.as_ptr()
+        } else {
+            many = [&[first.as_ptr()], rest].concat();
+            many.as_ptr()
+        };
+        Arguments { values, count: self.positional() + 1, ..self }.pass_to(function)
+    }
+
+    /// The first positional argument, and the others.
+    #[inline(always)]
+    pub fn split_first<'py>(self, py: Python<'py>) -> Option<(Borrowed<'a, 'py, PyAny>, Self)> {
+        let count = self.positional().checked_sub(1)?;
+        // SAFETY: there is a first, and it is borrowed for `'a`.
+        unsafe {
+            let rest = Self { values: self.values.add(1), count, ..self };
+            Some((Borrowed::from_ptr(py, *self.values), rest))
+        }
+    }
+
+    /// Keeps them for a later call.
+    pub fn save(self, py: Python<'_>) -> SavedArguments {
+        // SAFETY: each pointer is a live object.
+        let own = |value: &Raw| unsafe { Bound::from_borrowed_ptr(py, *value) }.unbind();
+        SavedArguments {
+            values: self.all(py).iter().map(own).collect(),
+            count: self.positional(),
+            keywords: (!self.keywords.is_null()).then(|| own(&self.keywords)),
+        }
+    }
+
+    #[inline(always)]
+    fn positional(self) -> usize {
+        self.count & !ffi::PY_VECTORCALL_ARGUMENTS_OFFSET
+    }
+
+    fn all(self, py: Python<'_>) -> &'a [Raw] {
+        // SAFETY: the keywords are null or a tuple, and `values` has one entry for each argument.
+        unsafe {
+            let keywords = Borrowed::from_ptr_or_opt(py, self.keywords);
+            match self.positional() + keywords.map_or(0, |k| k.cast_unchecked::<PyTuple>().len()) {
+                0 => &[],
+                length => std::slice::from_raw_parts(self.values, length),
+            }
+        }
+    }
+}
+
+/// Arguments that outlive their call.
+pub struct SavedArguments {
+    values: Box<[Py<PyAny>]>,
+    count: usize,
+    keywords: Option<Py<PyAny>>,
+}
+
+impl SavedArguments {
+    pub fn borrow(&self) -> Arguments<'_> {
+        Arguments {
+            // A `Py` is a transparent pointer.
+            values: self.values.as_ptr().cast(),
+            count: self.count,
+            keywords: self.keywords.as_ref().map_or(null_mut(), Py::as_ptr),
+            borrowed: PhantomData,
+        }
+    }
+
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.values.iter().try_for_each(|value| visit.call(value))
+    }
+}
+
+/// A class whose instances are called by vectorcall, and bind as functions do.
+pub trait Callable: PyClass<Frozen = True> + Sync {
+    fn slot(&self) -> &VectorcallSlot;
+
+    fn call<'py>(&self, py: Python<'py>, args: Arguments<'_>) -> Flow<'py>;
+
+    /// Prepares the class, before any other instance exists. It must define `__call__`.
+    fn install(sample: &Bound<'_, Self>) {
+        let offset = std::ptr::from_ref(sample.get().slot()).addr() - sample.as_ptr().addr();
+        // SAFETY: nothing else uses the class yet. It has no subclass, so every instance has its
+        // slot at this offset.
+        unsafe {
+            let class = ffi::Py_TYPE(sample.as_ptr());
+            (*class).tp_vectorcall_offset = offset.cast_signed();
+            (*class).tp_call = Some(ffi::PyVectorcall_Call);
+            let flags = ffi::Py_TPFLAGS_HAVE_VECTORCALL | ffi::Py_TPFLAGS_METHOD_DESCRIPTOR;
+            *(&raw mut (*class).tp_flags).cast::<std::ffi::c_ulong>() |= flags;
+            ffi::PyType_Modified(class);
+        }
+    }
+}
+
+/// The field through which CPython calls a [`Callable`].
+#[repr(transparent)]
+pub struct VectorcallSlot(ffi::vectorcallfunc);
+
+impl VectorcallSlot {
+    pub fn of<T: Callable>() -> Self {
+        unsafe extern "C" fn entry<T: Callable>(
+            this: Raw,
+            values: *const Raw,
+            count: usize,
+            keywords: Raw,
+        ) -> Raw {
+            let args = Arguments { values, count, keywords, borrowed: PhantomData };
+            // SAFETY: CPython calls it attached, with the instance that holds the slot.
+            unsafe {
+                slot(|py| Bound::ref_from_ptr(py, &this).cast_unchecked::<T>().get().call(py, args))
+            }
+            .map_or(null_mut(), Bound::into_ptr)
+        }
+        Self(entry::<T>)
+    }
+}
+
+/// A method that passes on whatever follows its first argument.
+pub trait FastMethod: PyClass {
+    const NAME: &CStr;
+    const DOC: &CStr;
+
+    fn call<'py>(this: &Bound<'py, Self>, first: &Object<'py>, rest: Arguments<'_>) -> Flow<'py>;
+
+    /// Adds the method to the class.
+    fn install(py: Python<'_>) -> PyResult<()> {
+        unsafe extern "C" fn entry<T: FastMethod>(
+            this: Raw,
+            values: *const Raw,
+            count: ffi::Py_ssize_t,
+            keywords: Raw,
+        ) -> Raw {
+            let count = count.cast_unsigned();
+            let args = Arguments { values, count, keywords, borrowed: PhantomData };
+            // SAFETY: CPython calls it attached, and the descriptor has checked the class of `this`.
+            unsafe {
+                slot(|py| {
+                    let missing = || PyTypeError::new_err("the function to call is missing");
+                    let (first, rest) = args.split_first(py).ok_or_else(missing)?;
+                    T::call(Bound::ref_from_ptr(py, &this).cast_unchecked(), &first, rest)
+                })
+            }
+            .map_or(null_mut(), Bound::into_ptr)
+        }
+        let definition = Box::leak(Box::new(ffi::PyMethodDef {
+            ml_name: <Self as FastMethod>::NAME.as_ptr(),
+            ml_meth: ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: entry::<Self> },
+            ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
+            ml_doc: <Self as FastMethod>::DOC.as_ptr(),
+        }));
+        let class = py.get_type::<Self>();
+        // SAFETY: the definition lives for good, and its flags describe `entry`.
+        let method =
+            unsafe { Raised::check(py, ffi::PyDescr_NewMethod(class.as_type_ptr(), definition)) }?;
+        class.setattr(<Self as FastMethod>::NAME.to_string_lossy(), method)
+    }
+}

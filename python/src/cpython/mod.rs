@@ -1,0 +1,47 @@
+//! The parts of CPython's C API that PyO3 does not offer: vectorcall and `am_send`.
+//!
+//! PyO3 does not know that the thread is attached inside these slots, so there it would put off
+//! dropping a `Py` or a `PyErr`. Code that they reach holds `Bound` and [`Raised`] instead.
+
+mod call;
+mod cell;
+mod code;
+mod raised;
+mod resume;
+
+pub use call::{Arguments, Callable, FastMethod, SavedArguments, VectorcallSlot, call};
+pub use cell::{Exclusive, Latch};
+pub use code::{function_flags, share_between_threads};
+use pyo3::prelude::*;
+pub use raised::{Flow, Raised, attached, from_any_python_thread};
+pub(crate) use resume::resumable_methods;
+pub use resume::{Input, Resumable, Step, advance, is_native_coroutine, next_item};
+
+/// Any Python object.
+pub type Object<'py> = Bound<'py, PyAny>;
+
+/// `None`.
+#[inline(always)]
+pub fn none(py: Python<'_>) -> Object<'_> {
+    pyo3::types::PyNone::get(py).to_owned().into_any()
+}
+
+/// Runs Python code, during which the interpreter may exit.
+///
+/// Before 3.14, CPython then ends a daemon thread by unwinding its stack, which would abort the
+/// process at the first Rust frame that catches panics. The thread sleeps instead, as in 3.14.
+#[inline(always)]
+fn outliving_exit<R>(python_code: impl FnOnce() -> R) -> R {
+    struct SleepForever;
+    impl Drop for SleepForever {
+        fn drop(&mut self) {
+            loop {
+                std::thread::park();
+            }
+        }
+    }
+    let unwinding = SleepForever;
+    let result = python_code();
+    std::mem::forget(unwinding);
+    result
+}

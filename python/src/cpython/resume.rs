@@ -1,0 +1,215 @@
+//! The protocol that generators and coroutines share, with no `StopIteration` where CPython allows.
+
+use std::ptr::null_mut;
+
+use pyo3::exceptions::PyStopIteration;
+use pyo3::prelude::*;
+use pyo3::pyclass::boolean_struct::True;
+use pyo3::types::PyTuple;
+use pyo3::{PyClass, ffi, intern};
+
+use super::raised::slot;
+use super::{Flow, Object, Raised, call, none, outliving_exit};
+
+type Raw = *mut ffi::PyObject;
+type Send = unsafe extern "C" fn(Raw, Raw, *mut Raw) -> ffi::PySendResult;
+type UnwindingSend = unsafe extern "C-unwind" fn(Raw, Raw, *mut Raw) -> ffi::PySendResult;
+
+/// What a generator or coroutine is resumed with.
+#[derive(Clone, Copy)]
+pub enum Input<'a, 'py> {
+    Send(&'a Object<'py>),
+    /// The arguments of `throw`.
+    Throw(&'a Bound<'py, PyTuple>),
+    Close,
+}
+
+/// How it stopped, if not by raising.
+pub enum Step<'py> {
+    Yield(Object<'py>),
+    Return(Object<'py>),
+}
+
+impl<'py> Step<'py> {
+    /// The step as `send` and `throw` report it.
+    pub fn yielded(self) -> PyResult<Object<'py>> {
+        match self {
+            Self::Yield(value) => Ok(value),
+            Self::Return(value) => Err(stop_iteration(&value).into()),
+        }
+    }
+
+    pub fn value(self) -> Object<'py> {
+        let (Self::Yield(value) | Self::Return(value)) = self;
+        value
+    }
+}
+
+fn stop_iteration<'py>(value: &Object<'py>) -> Raised<'py> {
+    let class = value.py().get_type::<PyStopIteration>();
+    call(&class, [value]).map_or_else(|error| error, Raised::of)
+}
+
+/// Whether an `async def` made `value`.
+#[inline(always)]
+pub fn is_native_coroutine(value: &Object<'_>) -> bool {
+    // SAFETY: it is a live object.
+    unsafe { ffi::PyCoro_CheckExact(value.as_ptr()) != 0 }
+}
+
+/// `items.__anext__()`.
+#[inline]
+pub fn next_item<'py>(items: &Object<'py>) -> Flow<'py> {
+    // SAFETY: a type's table of async slots is null or valid, and `am_anext` gives a new reference,
+    // or null with an exception set.
+    unsafe {
+        match (*items.get_type_ptr()).tp_as_async.as_ref().and_then(|slots| slots.am_anext) {
+            Some(anext) => Raised::check(items.py(), anext(items.as_ptr())),
+            None => Ok(items.call_method0("__anext__")?),
+        }
+    }
+}
+
+/// Resumes `target`.
+#[inline(always)]
+pub fn advance<'py>(target: &Object<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
+    // SAFETY: a type's table of async slots is null or valid.
+    let send = unsafe { (*target.get_type_ptr()).tp_as_async.as_ref() }.and_then(|a| a.am_send);
+    let (Some(send), Input::Send(value)) = (send, input) else {
+        return advance_by_method(target, input);
+    };
+    let mut result = null_mut();
+    // SAFETY: `am_send` leaves a new reference, or null with an exception set. "C" and "C-unwind"
+    // pass arguments alike.
+    unsafe {
+        let send = std::mem::transmute::<Send, UnwindingSend>(send);
+        let how = outliving_exit(|| send(target.as_ptr(), value.as_ptr(), &mut result));
+        let value = Raised::check(target.py(), result)?;
+        Ok(if how == ffi::PySendResult::PYGEN_NEXT {
+            Step::Yield(value)
+        } else {
+            Step::Return(value)
+        })
+    }
+}
+
+#[inline(never)]
+fn advance_by_method<'py>(target: &Object<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
+    type Next = unsafe extern "C-unwind" fn(Raw) -> Raw;
+    let py = target.py();
+    // SAFETY: it is a live type.
+    let next = unsafe { (*target.get_type_ptr()).tp_iternext };
+    let yielded = match (input, next) {
+        // SAFETY: `tp_iternext` gives a new reference, or null with or without an exception.
+        (Input::Send(value), Some(next)) if value.is_none() => unsafe {
+            let next = std::mem::transmute::<ffi::iternextfunc, Next>(next);
+            match Bound::from_owned_ptr_or_opt(py, outliving_exit(|| next(target.as_ptr()))) {
+                Some(value) => Ok(value),
+                None => match Raised::take(py) {
+                    Some(error) => Err(error),
+                    None => return Ok(Step::Return(none(py))),
+                },
+            }
+        },
+        (Input::Send(value), _) => call(&target.getattr(intern!(py, "send"))?, [value]),
+        (Input::Throw(args), _) => {
+            super::Arguments::of(args.as_slice()).pass_to(&target.getattr(intern!(py, "throw"))?)
+        }
+        (Input::Close, _) => {
+            return call(&target.getattr(intern!(py, "close"))?, []).map(Step::Return);
+        }
+    };
+    match yielded {
+        Ok(value) => Ok(Step::Yield(value)),
+        Err(stop) if stop.is::<PyStopIteration>() => {
+            // SAFETY: it has just been checked to be a `StopIteration`.
+            let value = unsafe {
+                let stop = stop.value().as_ptr().cast::<ffi::PyStopIterationObject>();
+                Bound::from_borrowed_ptr_or_opt(py, (*stop).value)
+            };
+            Ok(Step::Return(value.unwrap_or_else(|| none(py))))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// A class that is a generator or a coroutine. It gets its methods from [`resumable_methods`].
+pub trait Resumable: PyClass<Frozen = True> + Sync {
+    fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>>;
+
+    /// Prepares the class, before any instance exists.
+    fn install(py: Python<'_>) {
+        // SAFETY: nothing else uses the class yet, and a heap type has a table of async slots.
+        unsafe {
+            let class = py.get_type::<Self>().as_type_ptr();
+            (*(*class).tp_as_async).am_send = Some(send::<Self>);
+            (*class).tp_iternext = Some(next::<Self>);
+            ffi::PyType_Modified(class);
+        }
+    }
+}
+
+unsafe extern "C" fn send<T: Resumable>(this: Raw, value: Raw, out: *mut Raw) -> ffi::PySendResult {
+    // SAFETY: CPython calls it attached, with an instance, a live value and a place for the result.
+    unsafe {
+        let step = slot(|py| {
+            let this = Bound::ref_from_ptr(py, &this).cast_unchecked::<T>();
+            this.get().resume(py, Input::Send(Bound::ref_from_ptr(py, &value)))
+        });
+        let (how, result) = match step {
+            Some(Step::Yield(value)) => (ffi::PySendResult::PYGEN_NEXT, value.into_ptr()),
+            Some(Step::Return(value)) => (ffi::PySendResult::PYGEN_RETURN, value.into_ptr()),
+            None => (ffi::PySendResult::PYGEN_ERROR, null_mut()),
+        };
+        out.write(result);
+        how
+    }
+}
+
+unsafe extern "C" fn next<T: Resumable>(this: Raw) -> Raw {
+    // SAFETY: CPython calls it attached, with an instance. Null alone means a return of `None`.
+    unsafe {
+        slot(|py| {
+            let this = Bound::ref_from_ptr(py, &this).cast_unchecked::<T>();
+            match this.get().resume(py, Input::Send(&pyo3::types::PyNone::get(py)))? {
+                Step::Yield(value) => Ok(value.into_ptr()),
+                Step::Return(value) if value.is_none() => Ok(null_mut()),
+                Step::Return(value) => Err(stop_iteration(&value)),
+            }
+        })
+    }
+    .unwrap_or(null_mut())
+}
+
+/// The `#[pymethods]` of a [`Resumable`]: the protocol, and then its own.
+macro_rules! resumable_methods {
+    (impl $class:ident { $($own:tt)* }) => {
+        #[pymethods]
+        impl $class {
+            fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+                this
+            }
+
+            fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+                self.send(&$crate::cpython::none(py))
+            }
+
+            fn send<'py>(&self, value: &Object<'py>) -> PyResult<Object<'py>> {
+                self.resume(value.py(), Input::Send(value))?.yielded()
+            }
+
+            #[pyo3(signature = (*error))]
+            fn throw<'py>(&self, error: &Bound<'py, pyo3::types::PyTuple>) -> PyResult<Object<'py>> {
+                self.resume(error.py(), Input::Throw(error))?.yielded()
+            }
+
+            fn close<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+                Ok(self.resume(py, Input::Close)?.value())
+            }
+
+            $($own)*
+        }
+    };
+}
+
+pub(crate) use resumable_methods;

@@ -1,0 +1,131 @@
+//! What the decorator returns.
+
+use pyo3::exceptions::PyAttributeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+use tripword::Attempt;
+
+use super::{Fallback, Guard, Kind};
+use crate::breaker::Breaker;
+use crate::convert;
+use crate::cpython::{
+    Arguments, Callable, Flow, Object, VectorcallSlot, none, share_between_threads,
+};
+use crate::package::{FUNCTION, METHOD};
+
+/// A guarded function. To `inspect` and to frameworks it is a function like the one that it wraps.
+#[pyclass(frozen, dict, weakref, immutable_type, module = "tripword._native")]
+pub struct Guarded {
+    slot: VectorcallSlot,
+    pub(super) kind: Kind,
+    function: Py<PyAny>,
+    breaker: Py<Breaker>,
+    attempt: Attempt,
+    fallback: Option<Py<PyAny>>,
+    fallback_on_failure: bool,
+    /// A Python function of the same kind, which lends its `__code__` and the like.
+    face: Py<PyAny>,
+}
+
+/// Guards `function`. The caller gives the result its name and its docs.
+#[pyfunction]
+pub fn guard<'py>(
+    breaker: Bound<'py, Breaker>,
+    function: Object<'py>,
+    face: Py<PyAny>,
+    fallback: Option<Py<PyAny>>,
+    fallback_on_failure: bool,
+    priority: Option<&Object<'py>>,
+) -> PyResult<Object<'py>> {
+    let py = breaker.py();
+    let guarded = Guarded {
+        slot: VectorcallSlot::of::<Guarded>(),
+        kind: Kind::of(&function)?,
+        function: function.unbind(),
+        breaker: breaker.unbind(),
+        attempt: convert::attempt(priority, false, None)?,
+        fallback,
+        fallback_on_failure,
+        face,
+    };
+    Ok(Bound::new(py, guarded)?.into_any()).inspect(share_between_threads)
+}
+
+pub fn install(py: Python<'_>) -> PyResult<()> {
+    let class = py.get_type::<Breaker>();
+    let (breaker, function) = (class.call1(("",))?.cast_into()?, class.into_any());
+    let sample = guard(breaker, function, none(py).unbind(), None, false, None)?;
+    Guarded::install(sample.cast()?);
+    Ok(())
+}
+
+impl Callable for Guarded {
+    fn slot(&self) -> &VectorcallSlot {
+        &self.slot
+    }
+
+    #[inline(always)]
+    fn call<'py>(&self, py: Python<'py>, args: Arguments<'_>) -> Flow<'py> {
+        let fallback = (self.fallback.as_ref())
+            .map(|it| Fallback { function: it.bind(py), on_failure: self.fallback_on_failure });
+        let guard = Guard { breaker: self.breaker.bind(py), attempt: self.attempt, fallback };
+        guard.call(self.kind, self.function.bind(py), args)
+    }
+}
+
+#[pymethods]
+impl Guarded {
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__<'py>(
+        this: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Object<'py>> {
+        this.as_any().call(args, kwargs)
+    }
+
+    fn __get__<'py>(
+        this: Bound<'py, Self>,
+        instance: Option<&Object<'py>>,
+        _owner: Option<&Object<'py>>,
+    ) -> PyResult<Object<'py>> {
+        match instance {
+            Some(instance) => Ok(METHOD.call(this.py(), [&this, instance])?),
+            None => Ok(this.into_any()),
+        }
+    }
+
+    #[getter(__class__)]
+    fn class<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        Ok(FUNCTION.get(py)?.clone())
+    }
+
+    fn __getattr__<'py>(&self, name: &Bound<'py, PyString>) -> PyResult<Object<'py>> {
+        match name.to_str()? {
+            "__code__" | "__defaults__" | "__kwdefaults__" | "__globals__" | "__closure__"
+            | "__builtins__" | "__annotations__" | "__annotate__" | "__type_params__"
+            | "__name__" | "__qualname__" => self.face.bind(name.py()).getattr(name),
+            _ => Err(PyAttributeError::new_err(format!(
+                "'function' object has no attribute {name:?}"
+            ))),
+        }
+    }
+
+    /// Pickles by name, as a function does.
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        this.getattr("__qualname__")
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        let breaker = this.get().breaker.get().name.bind(this.py());
+        Ok(format!("<function {} guarded by {breaker:?}>", this.getattr("__qualname__")?))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.function)?;
+        visit.call(&self.breaker)?;
+        visit.call(&self.fallback)?;
+        visit.call(&self.face)
+    }
+}

@@ -1,0 +1,162 @@
+//! A guarded async generator. The whole of it is one call.
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple, PyType};
+use pyo3::{PyTraverseError, PyVisit, intern};
+use tripword::Outcome;
+
+use super::Plan;
+use super::run::{Coroutine, Role, Run, Stage};
+use crate::cpython::{Exclusive, Flow, Input, Object, advance, next_item, none};
+use crate::package::AS_ASYNC_GENERATOR;
+
+struct Progress {
+    /// `None` while a step has it.
+    stage: Option<Stage>,
+    /// The fallback's items, once they have taken the body's place.
+    substitute: Option<Py<PyAny>>,
+}
+
+/// A guarded async generator.
+#[pyclass(frozen, weakref, immutable_type, module = "tripword._native")]
+pub struct AsyncGenerator {
+    pub(super) plan: Plan,
+    body: Py<PyAny>,
+    progress: Exclusive<Progress>,
+}
+
+#[cold]
+fn already_running() -> PyErr {
+    PyRuntimeError::new_err("asynchronous generator is already running")
+}
+
+impl AsyncGenerator {
+    pub(super) fn of_call(plan: Plan, body: Object<'_>) -> Flow<'_> {
+        let (py, body) = (body.py(), body.unbind());
+        let progress = Exclusive::new(Progress { stage: Some(Stage::Fresh), substitute: None });
+        Ok(Bound::new(py, Self { plan, body, progress })?.into_any())
+    }
+
+    /// Runs `work`, which calls no Python code, so the wait for another thread is a short one.
+    #[inline]
+    fn with<R>(&self, py: Python<'_>, work: impl FnOnce(&mut Progress) -> R) -> R {
+        loop {
+            match self.progress.enter(py) {
+                Some(mut progress) => return work(&mut progress),
+                None => std::thread::yield_now(),
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn lend(&self, py: Python<'_>) -> PyResult<Stage> {
+        self.with(py, |now| now.stage.take()).ok_or_else(already_running)
+    }
+
+    #[inline]
+    pub(super) fn give_back(&self, py: Python<'_>, stage: Stage) {
+        self.with(py, |now| now.stage = Some(stage));
+    }
+
+    /// Closes the body, which has not started and so cannot await.
+    pub(super) fn discard<'py>(&self, py: Python<'py>) -> Flow<'py, ()> {
+        let closing = self.body.bind(py).call_method0(intern!(py, "aclose"))?;
+        advance(&closing, Input::Send(&none(py))).map(drop)
+    }
+
+    /// Goes on with `items`, and returns the awaitable of their first.
+    pub(super) fn replace<'py>(&self, items: &Object<'py>) -> Flow<'py> {
+        let substitute = AS_ASYNC_GENERATOR.call(items.py(), [items])?;
+        drop(self.with(items.py(), |now| now.substitute.replace(substitute.clone().unbind())));
+        next_item(&substitute)
+    }
+
+    #[inline]
+    fn source<'py>(&self, py: Python<'py>) -> Object<'py> {
+        self.with(py, |now| now.substitute.as_ref().unwrap_or(&self.body).bind(py).clone())
+    }
+
+    fn is_fresh(&self, py: Python<'_>) -> bool {
+        self.with(py, |now| matches!(now.stage, Some(Stage::Fresh)))
+    }
+
+    /// An `athrow` or `aclose` ends a body that has not started, with no call to admit.
+    fn forgo_admission(&self, py: Python<'_>) {
+        self.with(py, |now| {
+            if let Some(stage @ Stage::Fresh) = &mut now.stage {
+                *stage = Stage::Over;
+            }
+        });
+    }
+}
+
+#[inline]
+fn step(role: Role, awaitable: Object<'_>) -> PyResult<Object<'_>> {
+    Ok(Bound::new(awaitable.py(), Coroutine(Run::new(role, awaitable, Stage::Fresh)))?.into_any())
+}
+
+#[pymethods]
+impl AsyncGenerator {
+    fn __aiter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    fn __anext__(this: Bound<'_, Self>) -> PyResult<Object<'_>> {
+        let awaitable = next_item(&this.get().source(this.py()))?;
+        step(Role::Item(this.unbind()), awaitable)
+    }
+
+    fn asend<'py>(this: Bound<'py, Self>, value: &Object<'py>) -> PyResult<Object<'py>> {
+        let py = this.py();
+        let awaitable = this.get().source(py).call_method1(intern!(py, "asend"), (value,))?;
+        if !value.is_none() && this.get().is_fresh(py) {
+            // The body's own `TypeError`, which does not start it.
+            return Ok(awaitable);
+        }
+        step(Role::Item(this.unbind()), awaitable)
+    }
+
+    #[pyo3(signature = (*error))]
+    fn athrow<'py>(this: Bound<'py, Self>, error: &Bound<'py, PyTuple>) -> PyResult<Object<'py>> {
+        let py = this.py();
+        let awaitable = this.get().source(py).call_method1(intern!(py, "athrow"), error)?;
+        this.get().forgo_admission(py);
+        step(Role::Item(this.unbind()), awaitable)
+    }
+
+    fn aclose(this: Bound<'_, Self>) -> PyResult<Object<'_>> {
+        let py = this.py();
+        let awaitable = this.get().source(py).call_method0(intern!(py, "aclose"))?;
+        this.get().forgo_admission(py);
+        step(Role::Closing(this.unbind()), awaitable)
+    }
+
+    #[getter(__class__)]
+    fn class<'py>(&self, py: Python<'py>) -> Bound<'py, PyType> {
+        self.body.bind(py).get_type()
+    }
+
+    fn __getattr__<'py>(&self, name: &Bound<'py, PyString>) -> PyResult<Object<'py>> {
+        self.source(name.py()).getattr(name)
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> String {
+        format!("<guarded {:?}>", self.body.bind(py))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.plan.traverse(&visit)?;
+        visit.call(&self.body)?;
+        self.progress.traverse(&visit, |now| visit.call(&now.substitute))
+    }
+}
+
+impl Drop for AsyncGenerator {
+    fn drop(&mut self) {
+        // It is between items, so it has yielded.
+        if let Some(Stage::Admitted(ticket)) = self.progress.get_mut().stage {
+            self.plan.breaker.get().raw().finish(ticket, Outcome::Success);
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! `Limits` and `Slot`.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyMapping, PyString};
+use tripword::raw::Refusal;
+use tripword::{Attempt, LimitsBuilder, Priority, Resource};
+
+use crate::clock::ManualClock;
+use crate::convert::{self, Named, wrong_type};
+use crate::cpython::{Flow, Latch, Object, Raised};
+use crate::errors::{OrRaise, rejected};
+use crate::reports::Usage;
+use crate::waiting::{Acquiring, Begun, Done, Request, Wait};
+
+/// Hard ceilings on requests, waiting callers, connections, pools and retries.
+#[pyclass(frozen, weakref, module = "tripword")]
+pub struct Limits {
+    pub core: tripword::Limits,
+    #[pyo3(get)]
+    name: Py<PyString>,
+}
+
+/// What a caller asks of [`Limits`].
+#[derive(Clone, Copy)]
+pub struct Claim {
+    resource: Resource,
+    priority: Priority,
+    retry: bool,
+    attempt: Attempt,
+}
+
+impl Claim {
+    #[inline]
+    fn parse(
+        resource: Option<&Object<'_>>,
+        priority: Option<&Object<'_>>,
+        retry: bool,
+        timeout: Option<&Object<'_>>,
+    ) -> PyResult<Self> {
+        let resource = resource.map_or(Ok(Resource::Request), |it| Named::parse("resource", it))?;
+        let priority = convert::priority(priority)?;
+        let attempt = convert::attempt(None, retry, timeout)?.priority(priority);
+        Ok(Self { resource, priority, retry: retry && resource == Resource::Request, attempt })
+    }
+}
+
+fn keys(high: Option<&Object<'_>>, keys: Option<&Bound<'_, PyDict>>) -> PyResult<LimitsBuilder> {
+    let mut builder = tripword::Limits::builder();
+    let mut set = |priority, key: Object<'_>, given: Object<'_>| {
+        convert::set_key(key.extract()?, &given, |key, value| builder.set(priority, key, value))
+    };
+    for (key, given) in keys.into_iter().flatten() {
+        set(Priority::Default, key, given)?;
+    }
+    if let Some(high) = high {
+        let high = high.cast::<PyMapping>().map_err(|_| wrong_type("high", high, "a dict"))?;
+        for item in high.items()? {
+            let (key, given) = item.extract()?;
+            set(Priority::High, key, given)?;
+        }
+    }
+    Ok(builder)
+}
+
+impl Limits {
+    pub fn wrap(py: Python<'_>, core: tripword::Limits) -> Self {
+        Self { name: PyString::new(py, core.name()).unbind(), core }
+    }
+
+    fn overloaded<'py>(&self, py: Python<'py>, full: Resource) -> Raised<'py> {
+        rejected(self.name.bind(py), Refusal::overloaded(full))
+    }
+
+    /// Starts to acquire a slot.
+    #[inline]
+    pub fn begin<'py>(this: &Bound<'py, Self>, claim: Claim) -> Flow<'py, Begun<'py>> {
+        match this.get().core.begin(claim.resource, claim.attempt) {
+            Ok(None) => Self::answer(this, claim, Ok(())).map(Begun::Done),
+            Err(full) => Err(this.get().overloaded(this.py(), full)),
+            Ok(Some(waiter)) => {
+                let limits = this.clone().unbind();
+                let wait = Wait::new(this.py(), waiter, move |py, taken| {
+                    Self::answer(limits.bind(py), claim, taken)
+                });
+                Ok(Begun::Waiting(wait?))
+            }
+        }
+    }
+
+    #[inline]
+    fn answer<'py>(
+        this: &Bound<'py, Self>,
+        claim: Claim,
+        taken: Result<(), Resource>,
+    ) -> Flow<'py> {
+        taken.map_err(|full| this.get().overloaded(this.py(), full))?;
+        let slot = Slot { limits: this.clone().unbind(), claim, released: Latch::default() };
+        Ok(Bound::new(this.py(), slot)?.into_any())
+    }
+}
+
+#[pymethods]
+impl Limits {
+    #[new]
+    #[pyo3(signature = (*, name=None, high=None, clock=None, **limits))]
+    fn new(
+        py: Python<'_>,
+        name: Option<&str>,
+        high: Option<&Object<'_>>,
+        clock: Option<&ManualClock>,
+        limits: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Self> {
+        let mut builder = name.into_iter().fold(keys(high, limits)?, LimitsBuilder::name);
+        if let Some(clock) = clock {
+            builder = builder.clock(clock.0.clone());
+        }
+        Ok(Self::wrap(py, builder.build().or_raise(py)?))
+    }
+
+    /// A slot, for which the thread may wait its turn. Raises `Rejected`.
+    #[pyo3(signature = (resource=None, *, priority=None, retry=false, timeout=None))]
+    fn acquire<'py>(
+        this: &Bound<'py, Self>,
+        resource: Option<&Object<'py>>,
+        priority: Option<&Object<'py>>,
+        retry: bool,
+        timeout: Option<&Object<'py>>,
+    ) -> PyResult<Object<'py>> {
+        Ok(Self::begin(this, Claim::parse(resource, priority, retry, timeout)?)?.block()?)
+    }
+
+    /// A slot, or None. It never waits.
+    #[pyo3(signature = (resource=None, *, priority=None, retry=false))]
+    fn try_acquire<'py>(
+        this: &Bound<'py, Self>,
+        resource: Option<&Object<'py>>,
+        priority: Option<&Object<'py>>,
+        retry: bool,
+    ) -> PyResult<Option<Object<'py>>> {
+        let claim = Claim::parse(resource, priority, retry, None)?;
+        let Ok(slot) = this.get().core.try_acquire(claim.resource, claim.attempt) else {
+            return Ok(None);
+        };
+        // The Python slot gives it back.
+        std::mem::forget(slot);
+        Ok(Some(Self::answer(this, claim, Ok(()))?))
+    }
+
+    /// `acquire` for `await` and `async with`.
+    #[pyo3(signature = (resource=None, *, priority=None, retry=false, timeout=None))]
+    fn acquire_async<'py>(
+        this: Bound<'py, Self>,
+        resource: Option<&Object<'py>>,
+        priority: Option<&Object<'py>>,
+        retry: bool,
+        timeout: Option<&Object<'py>>,
+    ) -> PyResult<Acquiring> {
+        let claim = Claim::parse(resource, priority, retry, timeout)?;
+        Ok(Acquiring::new(Request::Slot(this.unbind(), claim)))
+    }
+
+    /// The counts of one resource.
+    #[pyo3(signature = (resource=None, *, priority=None))]
+    fn usage(
+        &self,
+        resource: Option<&Object<'_>>,
+        priority: Option<&Object<'_>>,
+    ) -> PyResult<Usage> {
+        let Claim { resource, priority, .. } = Claim::parse(resource, priority, false, None)?;
+        Ok(Usage(self.core.usage(resource, priority)))
+    }
+
+    /// Every key of one priority, with the value in effect.
+    #[pyo3(signature = (*, priority=None))]
+    fn settings<'py>(
+        &self,
+        py: Python<'py>,
+        priority: Option<&Object<'py>>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        convert::entries(py, self.core.entries(convert::priority(priority)?))
+    }
+
+    /// Changes the keys that are given, and keeps the others and every count.
+    #[pyo3(signature = (*, high=None, **limits))]
+    fn update(
+        &self,
+        py: Python<'_>,
+        high: Option<&Object<'_>>,
+        limits: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<()> {
+        self.core.update(keys(high, limits)?).or_raise(py)
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.core.ptr_eq(&other.core)
+    }
+
+    fn __hash__(&self, py: Python<'_>) -> PyResult<isize> {
+        self.name.bind(py).hash()
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> String {
+        let in_use = |resource| {
+            Priority::ALL.iter().map(|&each| self.core.usage(resource, each).in_use).sum::<u64>()
+        };
+        let (requests, pending) = (in_use(Resource::Request), in_use(Resource::Pending));
+        format!("<Limits {:?}: {requests} in flight, {pending} pending>", self.name.bind(py))
+    }
+}
+
+/// One slot of `Limits`. It is given back by `release`, by its `with` block, or when it is dropped.
+#[pyclass(frozen, module = "tripword")]
+pub struct Slot {
+    limits: Py<Limits>,
+    claim: Claim,
+    released: Latch,
+}
+
+impl Slot {
+    #[inline]
+    fn give_back(&self) {
+        let (limits, Claim { resource, priority, retry, .. }) =
+            (&self.limits.get().core, self.claim);
+        if retry {
+            limits.release(Resource::Retry, priority);
+        }
+        limits.release(resource, priority);
+    }
+}
+
+#[pymethods]
+impl Slot {
+    /// Gives the slot back. A second call changes nothing.
+    pub fn release(&self, py: Python<'_>) {
+        if self.released.close(py) {
+            self.give_back();
+        }
+    }
+
+    fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    #[pyo3(signature = (_kind, error, _traceback, /))]
+    fn __exit__(&self, _kind: &Object<'_>, error: &Object<'_>, _traceback: &Object<'_>) {
+        self.release(error.py());
+    }
+
+    fn __aenter__(this: Bound<'_, Self>) -> Acquiring {
+        Acquiring::ready(this.into_any())
+    }
+
+    #[pyo3(signature = (_kind, error, _traceback, /))]
+    fn __aexit__<'py>(
+        &self,
+        _kind: &Object<'py>,
+        error: &Object<'py>,
+        _traceback: &Object<'py>,
+    ) -> PyResult<Object<'py>> {
+        self.release(error.py());
+        Done::get(error.py())
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> String {
+        let stage = if self.released.is_closed() { "released" } else { "held" };
+        format!("<Slot of {:?}: {} {stage}>", self.limits.get().name.bind(py), self.claim.resource)
+    }
+}
+
+impl Drop for Slot {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.released.is_closed() {
+            self.give_back();
+        }
+    }
+}

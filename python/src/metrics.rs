@@ -1,0 +1,97 @@
+//! Scrapes, as text or as samples.
+
+use std::collections::HashMap;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+use tripword::metrics::{FAMILIES, Family, Kind, Scrape};
+
+use crate::breaker::Breaker;
+use crate::convert::wrong_type;
+use crate::limits::Limits;
+use crate::registry::Registry;
+
+fn scrape(sources: &Bound<'_, PyTuple>) -> PyResult<Scrape> {
+    sources.iter().try_fold(Scrape::new(), |scrape, source| {
+        if let Ok(breaker) = source.cast::<Breaker>() {
+            Ok(scrape.breaker(&breaker.get().core))
+        } else if let Ok(registry) = source.cast::<Registry>() {
+            Ok(scrape.registry(&registry.get().core))
+        } else if let Ok(limits) = source.cast::<Limits>() {
+            Ok(scrape.limits(&limits.get().core))
+        } else {
+            Err(wrong_type("a source", &source, "a Breaker, a Registry or Limits"))
+        }
+    })
+}
+
+/// The metrics of breakers, registries and limits, in Prometheus's text format.
+#[pyfunction]
+#[pyo3(signature = (*sources))]
+pub fn prometheus_text(sources: &Bound<'_, PyTuple>) -> PyResult<String> {
+    let scrape = scrape(sources)?;
+    Ok(sources.py().detach(|| scrape.prometheus()))
+}
+
+/// Every family of metrics, with the samples that these breakers, registries and limits have.
+#[pyfunction]
+#[pyo3(signature = (*sources))]
+pub fn collect_metrics(sources: &Bound<'_, PyTuple>) -> PyResult<Vec<MetricFamily>> {
+    let (py, scrape) = (sources.py(), scrape(sources)?);
+    let mut texts = HashMap::<String, Bound<'_, PyString>>::new();
+    let mut shared = |text: &&str| match texts.get(*text) {
+        Some(known) => known.clone(),
+        None => texts.entry((*text).into()).or_insert(PyString::new(py, text)).clone(),
+    };
+    let read = |family| {
+        let (samples, mut added) = (PyList::empty(py), Ok(()));
+        scrape.samples(family, |labels, value| {
+            if added.is_ok() {
+                added = PyTuple::new(py, labels.iter().map(&mut shared))
+                    .and_then(|labels| samples.append((labels, value)));
+            }
+        });
+        added.map(|()| MetricFamily { family, samples: samples.unbind() })
+    };
+    FAMILIES.iter().map(read).collect()
+}
+
+/// One metric, with its samples.
+#[pyclass(frozen, module = "tripword")]
+pub struct MetricFamily {
+    family: &'static Family,
+    #[pyo3(get)]
+    samples: Py<PyList>,
+}
+
+#[pymethods]
+impl MetricFamily {
+    #[getter]
+    fn name(&self) -> &str {
+        self.family.name
+    }
+
+    #[getter]
+    fn help(&self) -> &str {
+        self.family.help
+    }
+
+    #[getter]
+    fn kind(&self) -> &str {
+        if self.family.kind == Kind::Counter { "counter" } else { "gauge" }
+    }
+
+    #[getter]
+    fn labels<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.family.labels)
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> String {
+        format!("<MetricFamily {}: {} samples>", self.family.name, self.samples.bind(py).len())
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.samples)
+    }
+}

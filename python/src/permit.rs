@@ -1,0 +1,152 @@
+//! `Permit`.
+
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use pyo3::{PyTraverseError, PyVisit};
+use tripword::Outcome;
+use tripword::raw::Ticket;
+
+use crate::breaker::Breaker;
+use crate::convert::{self, Named};
+use crate::cpython::{Flow, Latch, Object};
+use crate::waiting::{Acquiring, Done};
+
+/// An admitted call. The first report ends it; dropping it without one abandons it.
+#[pyclass(frozen, module = "tripword")]
+pub struct Permit {
+    #[pyo3(get)]
+    breaker: Py<Breaker>,
+    ticket: Ticket,
+    ended: Latch,
+}
+
+impl Permit {
+    #[inline]
+    pub fn new<'py>(breaker: &Bound<'py, Breaker>, ticket: Ticket) -> PyResult<Bound<'py, Self>> {
+        let permit = Self { breaker: breaker.clone().unbind(), ticket, ended: Latch::default() };
+        Bound::new(breaker.py(), permit)
+    }
+
+    /// Takes over the call of a permit that nobody else has seen.
+    pub fn redeem<'py>(permit: &Object<'py>) -> Flow<'py, Ticket> {
+        let this = permit.cast::<Self>().map_err(PyErr::from)?.get();
+        assert!(this.ended.close(permit.py()));
+        Ok(this.ticket)
+    }
+
+    #[inline(always)]
+    fn end(&self, py: Python<'_>, outcome: impl FnOnce(&Breaker) -> Outcome) {
+        if self.ended.close(py) {
+            let breaker = self.breaker.get();
+            breaker.raw().finish(self.ticket, outcome(breaker));
+        }
+    }
+
+    /// Ends a `with` block, which raised `error` unless that is `None`.
+    #[inline(always)]
+    pub fn leave(&self, error: &Object<'_>) {
+        self.end(error.py(), |breaker| match error.is_none() {
+            true => Outcome::Success,
+            false => breaker.outcome_of_error(error),
+        });
+    }
+
+    fn report(
+        &self,
+        py: Python<'_>,
+        outcome: Outcome,
+        retry_after: Option<&Object<'_>>,
+    ) -> PyResult<()> {
+        let wait = retry_after.map(convert::retry_after).transpose()?.flatten();
+        self.end(py, |_| outcome.with_retry_after(wait));
+        Ok(())
+    }
+}
+
+#[pymethods]
+impl Permit {
+    /// The dependency answered.
+    fn success(&self, py: Python<'_>) {
+        self.end(py, |_| Outcome::Success);
+    }
+
+    /// The dependency timed out, could not be reached, or failed.
+    #[pyo3(signature = (retry_after=None))]
+    fn failure(&self, py: Python<'_>, retry_after: Option<&Object<'_>>) -> PyResult<()> {
+        self.report(py, Outcome::Failure, retry_after)
+    }
+
+    /// The call says nothing about the dependency.
+    fn ignore(&self, py: Python<'_>) {
+        self.end(py, |_| Outcome::Ignored);
+    }
+
+    /// The call was given up without a verdict.
+    fn abandon(&self, py: Python<'_>) {
+        self.end(py, |_| Outcome::Abandoned);
+    }
+
+    /// Ends the call with `outcome`.
+    #[pyo3(signature = (outcome, retry_after=None))]
+    fn record(&self, outcome: &Object<'_>, retry_after: Option<&Object<'_>>) -> PyResult<()> {
+        self.report(outcome.py(), Outcome::parse("outcome", outcome)?, retry_after)
+    }
+
+    #[getter]
+    fn name(&self) -> &Py<PyString> {
+        &self.breaker.get().name
+    }
+
+    #[getter]
+    fn is_probe(&self) -> bool {
+        self.ticket.is_probe()
+    }
+
+    #[getter]
+    fn time_left(&self) -> Option<f64> {
+        self.breaker.get().raw().time_left(self.ticket).map(|left| left.as_secs_f64())
+    }
+
+    fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    #[pyo3(signature = (_kind, error, _traceback, /))]
+    fn __exit__(&self, _kind: &Object<'_>, error: &Object<'_>, _traceback: &Object<'_>) {
+        self.leave(error);
+    }
+
+    fn __aenter__(this: Bound<'_, Self>) -> Acquiring {
+        Acquiring::ready(this.into_any())
+    }
+
+    #[pyo3(signature = (_kind, error, _traceback, /))]
+    fn __aexit__<'py>(
+        &self,
+        _kind: &Object<'py>,
+        error: &Object<'py>,
+        _traceback: &Object<'py>,
+    ) -> PyResult<Object<'py>> {
+        self.leave(error);
+        Done::get(error.py())
+    }
+
+    fn __repr__(&self, py: Python<'_>) -> String {
+        let role = if self.ticket.is_probe() { "probe" } else { "call" };
+        let stage = if self.ended.is_closed() { "ended" } else { "in flight" };
+        format!("<Permit of {:?}: {role} {stage}>", self.name().bind(py))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.breaker)
+    }
+}
+
+impl Drop for Permit {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.ended.is_closed() {
+            self.breaker.get().raw().finish(self.ticket, Outcome::Abandoned);
+        }
+    }
+}

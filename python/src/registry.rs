@@ -1,0 +1,209 @@
+//! `Registry`.
+
+use std::path::{Path, PathBuf};
+use std::task::Waker;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyIterator, PyList, PyString};
+use pyo3::{PyTraverseError, PyVisit};
+use tripword::raw::{Progress, Ticket};
+use tripword::{Attempt, RegistryError, Value};
+
+use crate::breaker::Breaker;
+use crate::clock::ManualClock;
+use crate::convert::{self, wrong_type};
+use crate::cpython::{Flow, Object, attached};
+use crate::errors::OrRaise;
+use crate::events;
+use crate::hooks::{Given, Hooks, Listener};
+use crate::limits::Limits;
+use crate::permit::Permit;
+use crate::reports::Snapshot;
+use crate::waiting::{Acquiring, Begun, Request, Wait, current_task};
+
+/// One breaker per key, made on first use, in bounded memory.
+#[pyclass(frozen, weakref, mapping, module = "tripword")]
+pub struct Registry {
+    pub core: tripword::Registry,
+    hooks: Py<Hooks>,
+}
+
+type Chosen = Result<(tripword::Breaker, Ticket), RegistryError>;
+
+impl Registry {
+    /// Starts to acquire a permit from the first of `keys` that gives one.
+    pub fn begin<'py>(
+        &self,
+        py: Python<'py>,
+        keys: Vec<String>,
+        attempt: Attempt,
+    ) -> Flow<'py, Begun<'py>> {
+        let mut choosing = self.core.begin_any(keys, attempt);
+        let mut poll = move |py: Python<'_>, waker: &Waker| {
+            events::after(py, || choosing.poll_as(waker, &|| current_task(py)))
+        };
+        if let Progress::Done(chosen) = poll(py, Waker::noop()) {
+            return Ok(Begun::Done(Self::permit(py, chosen, &self.hooks)?));
+        }
+        events::need_relay(py)?;
+        let hooks = self.hooks.clone_ref(py);
+        let wait = Wait::polling(py, poll, move |py, chosen| Self::permit(py, chosen, &hooks));
+        Ok(Begun::Waiting(wait?))
+    }
+
+    fn permit<'py>(py: Python<'py>, chosen: Chosen, hooks: &Py<Hooks>) -> Flow<'py> {
+        let (core, ticket) = attached(py, |py| chosen.or_raise(py))?;
+        let name = PyString::new(py, core.name());
+        let breaker = Breaker::of_registry(core.clone(), name, hooks)
+            .inspect_err(|_| core.raw().finish(ticket, tripword::Outcome::Ignored))?;
+        Ok(Permit::new(&breaker, ticket)?.into_any())
+    }
+}
+
+fn key_list(keys: &Object<'_>) -> PyResult<Vec<String>> {
+    if keys.is_instance_of::<PyString>() {
+        return Err(wrong_type("keys", keys, "several keys"));
+    }
+    keys.try_iter()?.map(|key| key?.extract()).collect()
+}
+
+#[pymethods]
+impl Registry {
+    #[new]
+    #[pyo3(signature = (
+        *, file=None, max_breakers=None, fail_on=None, succeed_on=None, ignore=None, classify=None,
+        retry_after=None, clock=None, limits=None, **settings
+    ))]
+    #[expect(clippy::too_many_arguments)]
+    fn new<'py>(
+        py: Python<'py>,
+        file: Option<PathBuf>,
+        max_breakers: Option<&Object<'py>>,
+        fail_on: Option<&Object<'py>>,
+        succeed_on: Option<&Object<'py>>,
+        ignore: Option<&Object<'py>>,
+        classify: Option<&Object<'py>>,
+        retry_after: Option<&Object<'py>>,
+        clock: Option<&ManualClock>,
+        limits: Option<&Limits>,
+        settings: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Self> {
+        let hooks = Hooks::new(py, Given { fail_on, succeed_on, ignore, classify, retry_after })?;
+        let most = max_breakers.map_or(Ok(Value::Off), |it| convert::value("max_breakers", it))?;
+        let mut builder =
+            tripword::Registry::builder().settings(convert::settings(settings)?).max_breakers(most);
+        if let Some(file) = file {
+            builder = builder.file(file);
+        }
+        if let Some(clock) = clock {
+            builder = builder.clock(clock.0.clone());
+        }
+        if let Some(limits) = limits {
+            builder = builder.limits(limits.core.clone());
+        }
+        Ok(Self { core: py.detach(|| builder.build()).or_raise(py)?, hooks })
+    }
+
+    /// A registry whose policies come from a TOML file.
+    #[staticmethod]
+    #[pyo3(signature = (file, **options))]
+    fn from_file<'py>(
+        file: Object<'py>,
+        options: Option<Bound<'py, PyDict>>,
+    ) -> PyResult<Object<'py>> {
+        let py = file.py();
+        let options = options.unwrap_or_else(|| PyDict::new(py));
+        options.set_item("file", file.extract::<PathBuf>()?.as_os_str())?;
+        py.get_type::<Self>().call((), Some(&options))
+    }
+
+    fn __getitem__<'py>(&self, key: Bound<'py, PyString>) -> PyResult<Bound<'py, Breaker>> {
+        let (py, text) = (key.py(), key.to_str()?);
+        let core = match self.core.find(text) {
+            Some(core) => core,
+            None => events::after(py, || self.core.get(text)).or_raise(py)?,
+        };
+        Breaker::of_registry(core, key, &self.hooks)
+    }
+
+    fn __contains__(&self, key: &Object<'_>) -> bool {
+        key.extract().is_ok_and(|key| self.core.find(key).is_some())
+    }
+
+    fn __len__(&self) -> usize {
+        self.core.len()
+    }
+
+    /// True even when empty, so that `given or Registry()` keeps the one that was given.
+    fn __bool__(&self) -> bool {
+        true
+    }
+
+    fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyIterator>> {
+        PyList::new(py, self.core.names())?.try_iter()
+    }
+
+    /// A permit from the first of `keys` that admits the call. Raises `Rejected`.
+    #[pyo3(signature = (keys, *, priority=None, retry=false, timeout=None))]
+    fn acquire_any<'py>(
+        &self,
+        keys: &Object<'py>,
+        priority: Option<&Object<'py>>,
+        retry: bool,
+        timeout: Option<&Object<'py>>,
+    ) -> PyResult<Object<'py>> {
+        let attempt = convert::attempt(priority, retry, timeout)?;
+        Ok(self.begin(keys.py(), key_list(keys)?, attempt)?.block()?)
+    }
+
+    /// `acquire_any` for `await` and `async with`.
+    #[pyo3(signature = (keys, *, priority=None, retry=false, timeout=None))]
+    fn acquire_any_async<'py>(
+        this: Bound<'py, Self>,
+        keys: &Object<'py>,
+        priority: Option<&Object<'py>>,
+        retry: bool,
+        timeout: Option<&Object<'py>>,
+    ) -> PyResult<Acquiring> {
+        let attempt = convert::attempt(priority, retry, timeout)?;
+        Ok(Acquiring::new(Request::Any(this.unbind(), key_list(keys)?, attempt)))
+    }
+
+    /// A snapshot of each breaker, in no order.
+    fn snapshots(&self) -> Vec<Snapshot> {
+        self.core.snapshots().into_iter().map(Snapshot).collect()
+    }
+
+    /// The limits of the config file's `[limits."name"]` table, or None.
+    #[pyo3(signature = (name, /))]
+    fn limits(&self, py: Python<'_>, name: &str) -> Option<Limits> {
+        self.core.limits(name).map(|limits| Limits::wrap(py, limits))
+    }
+
+    #[getter]
+    fn file(&self) -> Option<&Path> {
+        self.core.file()
+    }
+
+    /// Adds `listener` to every breaker, present and future, and returns it.
+    #[pyo3(signature = (listener, /))]
+    fn on_transition<'py>(&self, listener: Object<'py>) -> PyResult<Object<'py>> {
+        let kept = Listener::kept(self.hooks.bind(listener.py()), &listener)?;
+        listener.py().detach(|| self.core.on_transition(kept.into_callback()));
+        Ok(listener)
+    }
+
+    /// Reads the config file again. Live breakers keep their state, and a bad file changes nothing.
+    fn reload(&self, py: Python<'_>) -> PyResult<()> {
+        events::after(py, || py.detach(|| self.core.reload())).or_raise(py)
+    }
+
+    fn __repr__(&self) -> String {
+        let file = self.core.file().map(|file| format!(" from {}", file.display()));
+        format!("<Registry{}: {} breakers>", file.unwrap_or_default(), self.core.len())
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.hooks)
+    }
+}

@@ -1,0 +1,292 @@
+//! Waiting for a slot or for a fleet's store.
+//!
+//! The sleeping is done in `_waiting.py`, by whatever the caller runs on: a thread, a greenlet,
+//! asyncio or trio. So a waiter answers Ctrl-C and cancellation as any other does.
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyFloat;
+use pyo3::{PyTraverseError, PyVisit};
+use tripword::Attempt;
+use tripword::raw::{self, Progress};
+
+use crate::breaker::Breaker;
+use crate::cpython::{
+    Exclusive, Flow, Input, Object, Raised, Resumable, Step, advance, call, none, resumable_methods,
+};
+use crate::events;
+use crate::limits::{Claim, Limits, Slot};
+use crate::package::{AWAIT_TURN, BLOCK, CURRENT_TASK};
+use crate::permit::Permit;
+use crate::registry::Registry;
+
+/// Tells this thread's tasks and greenlets apart.
+#[cold]
+pub fn current_task(py: Python<'_>) -> u64 {
+    let task = CURRENT_TASK.call(py, []).and_then(|task| Ok(task.extract::<i64>()?));
+    task.map_err(Raised::set_aside).unwrap_or_default().cast_unsigned()
+}
+
+struct Wakeup(Py<PyAny>);
+
+impl Wake for Wakeup {
+    fn wake(self: Arc<Self>) {
+        events::deliver(move |py| call(self.0.bind(py), []).map_or_else(Raised::set_aside, drop));
+    }
+}
+
+type Poll = Box<dyn for<'py> FnMut(Python<'py>, &Waker) -> Progress<Flow<'py>> + Send>;
+
+/// A wait for a permit or a slot.
+#[pyclass(frozen, module = "tripword._native")]
+pub struct Wait(Exclusive<Option<Poll>>);
+
+impl Wait {
+    /// `wait`, whose end `answer` turns into a permit, a slot or a rejection.
+    pub fn new<W: raw::Wait + Send + 'static>(
+        py: Python<'_>,
+        mut wait: W,
+        answer: impl for<'py> Fn(Python<'py>, W::Output) -> Flow<'py> + Send + 'static,
+    ) -> PyResult<Bound<'_, Self>> {
+        Self::polling(py, move |_, waker| wait.poll(waker), answer)
+    }
+
+    pub fn polling<T>(
+        py: Python<'_>,
+        mut poll: impl FnMut(Python<'_>, &Waker) -> Progress<T> + Send + 'static,
+        answer: impl for<'py> Fn(Python<'py>, T) -> Flow<'py> + Send + 'static,
+    ) -> PyResult<Bound<'_, Self>> {
+        let poll: Poll = Box::new(move |py, waker| match poll(py, waker) {
+            Progress::Done(end) => Progress::Done(answer(py, end)),
+            Progress::Pending(at_most) => Progress::Pending(at_most),
+        });
+        Bound::new(py, Self(Exclusive::new(Some(poll))))
+    }
+
+    #[cold]
+    pub fn for_permit<'py>(
+        breaker: &Bound<'py, Breaker>,
+        waiting: Box<raw::Waiting>,
+    ) -> PyResult<Bound<'py, Self>> {
+        let (py, breaker) = (breaker.py(), breaker.clone().unbind());
+        Self::new(py, waiting, move |py, decision| match decision {
+            Ok(ticket) => Ok(Permit::new(breaker.bind(py), ticket)?.into_any()),
+            Err(refusal) => Err(breaker.get().rejected(py, refusal)),
+        })
+    }
+}
+
+#[pymethods]
+impl Wait {
+    /// The permit or slot, or else the most seconds to sleep unless `wake` is called.
+    fn poll<'py>(&self, wake: Object<'py>) -> PyResult<Object<'py>> {
+        let py = wake.py();
+        let over = || PyRuntimeError::new_err("the wait is over");
+        let mut wait = self.0.enter(py).ok_or_else(over)?;
+        match wait.as_mut().ok_or_else(over)?(py, &Arc::new(Wakeup(wake.unbind())).into()) {
+            Progress::Pending(at_most) => Ok(PyFloat::new(py, at_most.as_secs_f64()).into_any()),
+            Progress::Done(answer) => {
+                *wait = None;
+                Ok(answer?)
+            }
+        }
+    }
+
+    /// Leaves the queue, and passes on a slot that had just been given.
+    fn cancel(&self, py: Python<'_>) {
+        drop(self.0.enter(py).and_then(|mut wait| wait.take()));
+    }
+}
+
+/// Blocks the thread, or the greenlet, until `wait` is over.
+#[cold]
+pub fn block(wait: Bound<'_, Wait>) -> Flow<'_> {
+    BLOCK.call(wait.py(), [&wait])
+}
+
+/// A coroutine that ends when `wait` is over.
+#[cold]
+pub fn await_turn(wait: Bound<'_, Wait>) -> Flow<'_> {
+    AWAIT_TURN.call(wait.py(), [&wait])
+}
+
+/// The start of acquiring a permit or a slot.
+pub enum Begun<'py> {
+    Done(Object<'py>),
+    Waiting(Bound<'py, Wait>),
+}
+
+impl<'py> Begun<'py> {
+    #[inline]
+    pub fn block(self) -> Flow<'py> {
+        match self {
+            Self::Done(granted) => Ok(granted),
+            Self::Waiting(wait) => block(wait),
+        }
+    }
+}
+
+/// What an [`Acquiring`] will ask for when it is first awaited.
+pub enum Request {
+    Permit(Py<Breaker>, Attempt),
+    Slot(Py<Limits>, Claim),
+    Any(Py<Registry>, Vec<String>, Attempt),
+    Granted(Py<PyAny>),
+}
+
+#[derive(Default)]
+struct Acquisition {
+    begun: bool,
+    /// The coroutine that waits, if there was need of one.
+    waiting: Option<Py<PyAny>>,
+    /// Whether `async with` has it, and must be able to end what it was granted.
+    in_block: bool,
+    granted: Option<Py<PyAny>>,
+}
+
+/// A permit or a slot to come. Await it, or use it in `async with`.
+#[pyclass(frozen, generic, module = "tripword")]
+pub struct Acquiring {
+    request: Request,
+    progress: Exclusive<Acquisition>,
+}
+
+impl Acquiring {
+    #[inline]
+    pub fn new(request: Request) -> Self {
+        Self { request, progress: Exclusive::new(Acquisition::default()) }
+    }
+
+    pub fn ready(granted: Object<'_>) -> Self {
+        Self::new(Request::Granted(granted.unbind()))
+    }
+
+    #[inline]
+    fn begin<'py>(&self, py: Python<'py>) -> Flow<'py, Begun<'py>> {
+        match &self.request {
+            Request::Permit(breaker, attempt) => Breaker::begin(breaker.bind(py), *attempt),
+            Request::Slot(limits, claim) => Limits::begin(limits.bind(py), *claim),
+            Request::Any(registry, keys, attempt) => {
+                registry.get().begin(py, keys.clone(), *attempt)
+            }
+            Request::Granted(granted) => Ok(Begun::Done(granted.bind(py).clone())),
+        }
+    }
+}
+
+#[cold]
+fn awaited_twice() -> PyErr {
+    PyRuntimeError::new_err("this has been awaited already: acquire again for another call")
+}
+
+/// What `throw` and `close` do to an awaitable that is not running.
+#[cold]
+fn interrupt<'py>(py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
+    let unstarted = crate::package::AS_GENERATOR.call(py, [&pyo3::types::PyTuple::empty(py)])?;
+    advance(&unstarted, input)
+}
+
+impl Resumable for Acquiring {
+    #[inline]
+    fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
+        let mut progress = self.progress.enter(py).ok_or_else(awaited_twice)?;
+        let step = match (&progress.waiting, input) {
+            (Some(waiting), _) => advance(waiting.bind(py), input)?,
+            (None, Input::Throw(_) | Input::Close) => return interrupt(py, input),
+            (None, _) if progress.begun => return Err(awaited_twice().into()),
+            (None, _) => {
+                progress.begun = true;
+                match self.begin(py)? {
+                    Begun::Done(granted) => Step::Return(granted),
+                    Begun::Waiting(wait) => advance(
+                        progress.waiting.insert(await_turn(wait)?.unbind()).bind(py),
+                        input,
+                    )?,
+                }
+            }
+        };
+        if let (Step::Return(granted), true) = (&step, progress.in_block) {
+            progress.granted.get_or_insert_with(|| granted.clone().unbind());
+        }
+        Ok(step)
+    }
+}
+
+resumable_methods! {
+    impl Acquiring {
+        fn __await__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+            this
+        }
+
+        fn __aenter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+            this.get().progress.enter(this.py()).ok_or_else(awaited_twice)?.in_block = true;
+            Ok(this)
+        }
+
+        #[pyo3(signature = (_kind, error, _traceback, /))]
+        fn __aexit__<'py>(
+            &self,
+            _kind: &Object<'py>,
+            error: &Object<'py>,
+            _traceback: &Object<'py>,
+        ) -> PyResult<Object<'py>> {
+            let py = error.py();
+            if let Some(granted) = self.progress.enter(py).and_then(|mut it| it.granted.take()) {
+                let granted = granted.into_bound(py);
+                if let Ok(permit) = granted.cast_exact::<Permit>() {
+                    permit.get().leave(error);
+                } else if let Ok(slot) = granted.cast_exact::<Slot>() {
+                    slot.get().release(py);
+                }
+            }
+            Done::get(py)
+        }
+
+        fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+            match &self.request {
+                Request::Permit(breaker, _) => visit.call(breaker),
+                Request::Slot(limits, _) => visit.call(limits),
+                Request::Any(registry, ..) => visit.call(registry),
+                Request::Granted(granted) => visit.call(granted),
+            }?;
+            self.progress.traverse(&visit, |progress| {
+                visit.call(&progress.waiting)?;
+                visit.call(&progress.granted)
+            })
+        }
+    }
+}
+
+/// An awaitable that gives `None` at once, however often it is awaited.
+#[pyclass(frozen, module = "tripword._native")]
+pub struct Done;
+
+impl Done {
+    #[inline]
+    pub fn get(py: Python<'_>) -> PyResult<Object<'_>> {
+        static DONE: PyOnceLock<Py<Done>> = PyOnceLock::new();
+        Ok(DONE.get_or_try_init(py, || Py::new(py, Self))?.bind(py).clone().into_any())
+    }
+}
+
+impl Resumable for Done {
+    #[inline]
+    fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
+        match input {
+            Input::Send(_) => Ok(Step::Return(none(py))),
+            _ => interrupt(py, input),
+        }
+    }
+}
+
+resumable_methods! {
+    impl Done {
+        fn __await__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+            this
+        }
+    }
+}

@@ -1,0 +1,53 @@
+"""A lock-free circuit breaker, for one process, one host or a fleet."""
+
+from ._enums import Cause, Outcome, PolicySource, Priority, Reason, Resource, Scope, State
+from ._errors import ConfigError, RegistryFull, Rejected, ScopeError
+from ._native import (
+    PROMETHEUS_CONTENT_TYPE,
+    Acquiring,
+    Breaker,
+    Limits,
+    ManualClock,
+    MetricFamily,
+    Permit,
+    Registry,
+    Slot,
+    Snapshot,
+    Transition,
+    Usage,
+    __version__,
+    collect_metrics,
+    parse_retry_after,
+    prometheus_text,
+)
+
+__all__ = [
+    "PROMETHEUS_CONTENT_TYPE",
+    "Acquiring",
+    "Breaker",
+    "Cause",
+    "ConfigError",
+    "Limits",
+    "ManualClock",
+    "MetricFamily",
+    "Outcome",
+    "Permit",
+    "PolicySource",
+    "Priority",
+    "Reason",
+    "Registry",
+    "RegistryFull",
+    "Rejected",
+    "Resource",
+    "Scope",
+    "ScopeError",
+    "Slot",
+    "Snapshot",
+    "State",
+    "Transition",
+    "Usage",
+    "__version__",
+    "collect_metrics",
+    "parse_retry_after",
+    "prometheus_text",
+]

@@ -1,0 +1,643 @@
+from collections.abc import (
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Iterator,
+)
+from datetime import datetime, timedelta
+from os import PathLike
+from pathlib import Path
+from socket import socket
+from types import GenericAlias, TracebackType
+from typing import (
+    Any,
+    Final,
+    Literal,
+    ParamSpec,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    final,
+    overload,
+    type_check_only,
+)
+
+from typing_extensions import Self, Unpack
+
+from ._enums import Cause, Outcome, PolicySource, Priority, Reason, Resource, Scope, State
+from ._errors import Rejected
+
+__all__ = [
+    "PROMETHEUS_CONTENT_TYPE",
+    "Acquiring",
+    "Breaker",
+    "Limits",
+    "ManualClock",
+    "MetricFamily",
+    "Permit",
+    "Registry",
+    "Slot",
+    "Snapshot",
+    "Transition",
+    "Usage",
+    "Wait",
+    "__version__",
+    "collect_metrics",
+    "describe_rejection",
+    "guard",
+    "kind_of",
+    "open_mailbox",
+    "outcome_of_http_status",
+    "parse_retry_after",
+    "prometheus_text",
+    "replace_mailbox",
+    "run_command",
+    "run_mail",
+]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_Granted = TypeVar("_Granted", covariant=True)
+_Listener = TypeVar("_Listener", bound=Callable[[Transition], object])
+
+# Seconds, a timedelta, or text such as "250ms" and "PT5S".
+_Duration: TypeAlias = float | timedelta | str
+_Errors: TypeAlias = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object]
+_Outcome: TypeAlias = Outcome | Literal["success", "failure", "ignored", "abandoned"]
+_Priority: TypeAlias = Priority | Literal["default", "high"]
+_Resource: TypeAlias = (
+    Resource | Literal["request", "pending", "connection", "connection_pool", "retry"]
+)
+
+__version__: Final[str]
+PROMETHEUS_CONTENT_TYPE: Final[str]
+"""The Content-Type of ``prometheus_text``."""
+
+@type_check_only
+class _Policy(TypedDict, total=False):
+    consecutive_failures: int | None
+    """Opens on this many failures in a row. Default: 5, if no other rule is named."""
+    failure_count: int | None
+    """Opens on this many failures in the window, whatever succeeded."""
+    failure_rate: float | None
+    """Opens when this fraction of the window's calls failed, and it holds ``min_calls``."""
+    min_calls: int | None
+    """The calls that ``failure_rate`` needs. Default: 20."""
+    window: _Duration | None
+    """A sliding time window. Default: 60 s."""
+    window_calls: int | None
+    """A window of the last calls, in place of a time window."""
+    slow_call: _Duration | None
+    """A success that took this long counts as a failure."""
+    call_timeout: _Duration | None
+    """A call that takes this long counts as a failure, and a guarded async one is cancelled."""
+    cool_down: _Duration | None
+    """How long the breaker stays open. Default: 5 s."""
+    max_cool_down: _Duration | None
+    """If larger than ``cool_down``, each failed round doubles the cool-down up to this."""
+    jitter: float | None
+    """Up to this fraction is added to each cool-down. Default: 0."""
+    max_retry_after: _Duration | None
+    """The longest Retry-After that is honoured. Default: 10 min."""
+    probes: int | None
+    """Probes in flight at once. Default: 2."""
+    close_after: int | None
+    """Successful probes that close the breaker. Default: ``probes``."""
+    probe_lease: _Duration | None
+    """How long a probe holds its slot. Default: 30 s, or ``call_timeout`` if longer."""
+    stall_after: _Duration | None
+    """How long calls may be cancelled, with no success, before they count. Default: 3 s."""
+    dry_run: bool | None
+    """Lets through, and tallies as rejected, what ``open`` or ``probing`` would reject."""
+
+@type_check_only
+class _Settings(_Policy, total=False):
+    scope: Scope | Literal["process", "host", "fleet"] | None
+    """Who shares the circuit. Default: this process."""
+    store: str | PathLike[str] | None
+    """Host scope: a directory. Fleet scope: a valkey, redis, rediss or dynamodb URL."""
+    max_staleness: _Duration | None
+    """Fleet scope: how old the state that admits a call may be. Default: 1 s."""
+    store_retry_delay: _Duration | None
+    """Fleet scope: how long a store that failed is left alone. Default: 1 s."""
+    store_timeout: _Duration | None
+    """Fleet scope: the longest wait for the store. Default: 500 ms."""
+
+@type_check_only
+class _RegistryOptions(_Settings, total=False):
+    max_breakers: int | None
+    fail_on: _Errors | None
+    succeed_on: _Errors | None
+    ignore: _Errors | None
+    classify: Callable[[Any], _Outcome] | None
+    retry_after: Callable[[Any], _Duration | None] | None
+    clock: ManualClock | None
+    limits: Limits | None
+
+@type_check_only
+class _Limits(TypedDict, total=False):
+    max_requests: int | None
+    """Calls in flight. Default: unlimited."""
+    max_pending_requests: int | None
+    """Callers that may wait for a request or connection slot. Default: 0."""
+    pending_timeout: _Duration | None
+    """The longest that a caller waits. Default: 1 s."""
+    max_connections: int | None
+    """Open connections. Default: unlimited."""
+    max_connection_pools: int | None
+    """Connection pools. Default: unlimited."""
+    max_retries: int | None
+    """Retries in flight. Default: unlimited."""
+    retry_budget_percent: float | None
+    """Limits retries to this percentage of requests and pending callers."""
+    min_retry_concurrency: int | None
+    """The retries that the budget allows however thin the traffic is. Default: 3."""
+
+@final
+class Breaker:
+    """A circuit breaker for one dependency, and a decorator for the functions that call it.
+
+    ``fail_on``, ``succeed_on`` and ``ignore`` each take an exception class, a tuple of them or a
+    predicate. ``ignore`` wins over ``succeed_on``, and that over ``fail_on``, whose default is
+    ``Exception``. ``classify`` turns a return value into an outcome. ``retry_after`` reads the
+    dependency's Retry-After from a failing exception or return value.
+    """
+
+    def __new__(
+        cls,
+        name: str,
+        *,
+        fail_on: _Errors | None = None,
+        succeed_on: _Errors | None = None,
+        ignore: _Errors | None = None,
+        classify: Callable[[Any], _Outcome] | None = None,
+        retry_after: Callable[[Any], _Duration | None] | None = None,
+        clock: ManualClock | None = None,
+        limits: Limits | None = None,
+        **settings: Unpack[_Settings],
+    ) -> Self: ...
+    @overload
+    def __call__(
+        self,
+        function: Callable[_P, _R],
+        /,
+        *,
+        fallback: Callable[..., object] | None = None,
+        fallback_on_failure: bool = False,
+        priority: _Priority | None = None,
+    ) -> Callable[_P, _R]:
+        """Guards a function, a coroutine function, or a generator function of either kind.
+
+        ``fallback(error, *args, **kwargs)`` answers in place of a call that this breaker rejects,
+        and with ``fallback_on_failure`` of one that fails.
+        """
+
+    @overload
+    def __call__(
+        self,
+        /,
+        *,
+        fallback: Callable[..., object] | None = None,
+        fallback_on_failure: bool = False,
+        priority: _Priority | None = None,
+    ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
+    def call(self, function: Callable[_P, _R], /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        """Guards one call of ``function``, which may be of any kind that the decorator takes."""
+
+    def acquire(
+        self,
+        *,
+        priority: _Priority | None = None,
+        retry: bool = False,
+        timeout: _Duration | None = None,
+    ) -> Permit:
+        """A permit for one call. Raises ``Rejected``.
+
+        It waits only for its turn in the limits' queue or for a fleet's store, and for no longer
+        than ``timeout``. A call marked as a ``retry`` takes a retry slot too.
+        """
+
+    def try_acquire(
+        self, *, priority: _Priority | None = None, retry: bool = False
+    ) -> Permit | None:
+        """A permit for one call, or None. It never waits."""
+
+    def acquire_async(
+        self,
+        *,
+        priority: _Priority | None = None,
+        retry: bool = False,
+        timeout: _Duration | None = None,
+    ) -> Acquiring[Permit]:
+        """``acquire`` for ``await`` and ``async with``. It never blocks the event loop."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def state(self) -> State:
+        """What the next caller will meet. It reads half-open as soon as the cool-down is over."""
+
+    @property
+    def scope(self) -> Scope: ...
+    @property
+    def policy(self) -> dict[str, Any]:
+        """Every policy key with the value in effect. Durations are seconds."""
+
+    @property
+    def policy_source(self) -> PolicySource: ...
+    @property
+    def limits(self) -> Limits | None: ...
+    def snapshot(self) -> Snapshot:
+        """The state and the tallies."""
+
+    def on_transition(self, listener: _Listener, /) -> _Listener:
+        """Calls ``listener`` after each change of state. An error in it is logged."""
+
+    def update(self, **policy: Unpack[_Policy]) -> None:
+        """Merges keys into the policy, and keeps the state. On an error nothing changes."""
+
+    def force_open(self) -> None:
+        """Rejects every call until ``reset`` or ``force_closed``.
+
+        Like those two, it raises ``ScopeError`` if a fleet's store did not take it.
+        """
+
+    def force_closed(self) -> None:
+        """Admits and tallies every call, and never trips, until ``reset`` or ``force_open``."""
+
+    def reset(self) -> None:
+        """Closes the breaker, and clears everything but the tallies."""
+
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class Permit:
+    """An admitted call. The first report ends it, and a second changes nothing.
+
+    A ``with`` block that made no report succeeds on a clean exit, and has its exception
+    classified. A permit that is dropped without a report is abandoned.
+    """
+
+    def success(self) -> None:
+        """The dependency answered, even if the answer was "no"."""
+
+    def failure(self, retry_after: _Duration | None = None) -> None:
+        """The dependency failed. ``retry_after`` is seconds, or its Retry-After header."""
+
+    def ignore(self) -> None:
+        """The call says nothing about the dependency."""
+
+    def abandon(self) -> None:
+        """The call was given up without a verdict."""
+
+    def record(self, outcome: _Outcome, retry_after: _Duration | None = None) -> None:
+        """Ends the call with ``outcome``. Only a failure heeds ``retry_after``."""
+
+    @property
+    def name(self) -> str:
+        """The name of the breaker that admitted the call."""
+
+    @property
+    def breaker(self) -> Breaker: ...
+    @property
+    def is_probe(self) -> bool: ...
+    @property
+    def time_left(self) -> float | None:
+        """The seconds left of ``call_timeout``, to pass to the client that makes the call."""
+
+    def __enter__(self) -> Self: ...
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        /,
+    ) -> None: ...
+    async def __aenter__(self) -> Self: ...
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        /,
+    ) -> None: ...
+
+@final
+class Acquiring(Coroutine[Any, Any, _Granted]):
+    """A permit or a slot to come. Await it, or use it in ``async with``, once."""
+
+    def __await__(self) -> Generator[Any, None, _Granted]: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...
+    def send(self, value: Any) -> Any: ...
+    def throw(self, *error: Any) -> Any: ...
+    def close(self) -> None: ...
+    async def __aenter__(self) -> _Granted: ...
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        /,
+    ) -> None: ...
+    @classmethod
+    def __class_getitem__(cls, key: Any) -> GenericAlias: ...
+
+@final
+class Snapshot:
+    """A breaker's state and tallies, read at one time. Tallies are this process's.
+
+    Once the calls have ended, ``admitted + let_through`` equals
+    ``successes + failures + ignored + abandoned``.
+    """
+
+    name: Final[str]
+    state: Final[State]
+    scope: Final[Scope]
+    policy_source: Final[PolicySource]
+    consecutive_failures: Final[int]
+    """The present streak; 0 unless closed."""
+    admitted: Final[int]
+    rejected: Final[int]
+    let_through: Final[int]
+    """Of the rejected calls, those that ``dry_run`` let through."""
+    successes: Final[int]
+    failures: Final[int]
+    ignored: Final[int]
+    abandoned: Final[int]
+    failed_rounds: Final[int]
+    """Rounds of probes that have failed in this outage, at most 15."""
+    probes_in_flight: Final[int]
+    probes_succeeded: Final[int]
+    window_calls: Final[int]
+    """Calls in the window. Successes are among them only if a rule needs them."""
+    window_failures: Final[int]
+    time_left: Final[float | None]
+    """The seconds left of the cool-down, while open."""
+    snapshot_age: Final[float | None]
+    """Fleet scope: the age in seconds of the state last read from the store."""
+    store_errors: Final[int]
+    """Fleet scope: requests to the store that failed."""
+
+    def rejected_for(self, reason: Reason | str) -> int:
+        """Calls rejected for ``reason``."""
+
+    def transitions(self, old: State | str, new: State | str) -> int:
+        """Events from ``old`` to ``new`` that this process has fired."""
+
+    def __eq__(self, other: object, /) -> bool: ...
+
+@final
+class Transition:
+    """One change of state. Its ``str`` is the line that is logged."""
+
+    name: Final[str]
+    old: Final[State]
+    new: Final[State]
+    cause: Final[Cause]
+    at: Final[datetime]
+    failed_rounds: Final[int]
+    """Rounds of probes that have failed in this outage: 0 on first opening, at most 15."""
+
+    def __eq__(self, other: object, /) -> bool: ...
+
+@final
+class ManualClock:
+    """A clock for tests, which moves only when told to. ``seed`` decides jitter and hints."""
+
+    def __new__(cls, *, seed: int = 0) -> Self: ...
+    def advance(self, by: _Duration, /) -> None: ...
+    @property
+    def elapsed(self) -> float:
+        """The seconds that it has been advanced."""
+
+    @property
+    def wall_time(self) -> datetime:
+        """The time that events and hints carry."""
+
+@final
+class Limits:
+    """Hard ceilings on requests, waiting callers, connections, pools and retries, per process.
+
+    Use them alone, or give them to one or several breakers. ``high`` holds the keys of the high
+    priority, which inherits none from the default one.
+    """
+
+    def __new__(
+        cls,
+        *,
+        name: str | None = None,
+        high: _Limits | None = None,
+        clock: ManualClock | None = None,
+        **limits: Unpack[_Limits],
+    ) -> Self: ...
+    def acquire(
+        self,
+        resource: _Resource | None = None,
+        *,
+        priority: _Priority | None = None,
+        retry: bool = False,
+        timeout: _Duration | None = None,
+    ) -> Slot:
+        """A slot of ``resource``, by default a request. Raises ``Rejected``.
+
+        For a request or a connection the thread waits its turn, if the queue has a place for it.
+        """
+
+    def try_acquire(
+        self,
+        resource: _Resource | None = None,
+        *,
+        priority: _Priority | None = None,
+        retry: bool = False,
+    ) -> Slot | None:
+        """A slot, or None. It never waits."""
+
+    def acquire_async(
+        self,
+        resource: _Resource | None = None,
+        *,
+        priority: _Priority | None = None,
+        retry: bool = False,
+        timeout: _Duration | None = None,
+    ) -> Acquiring[Slot]:
+        """``acquire`` for ``await`` and ``async with``. A cancelled waiter loses no slot."""
+
+    def usage(
+        self, resource: _Resource | None = None, *, priority: _Priority | None = None
+    ) -> Usage: ...
+    def settings(self, *, priority: _Priority | None = None) -> dict[str, Any]:
+        """Every key of one priority, with the value in effect."""
+
+    def update(self, *, high: _Limits | None = None, **limits: Unpack[_Limits]) -> None:
+        """Changes the keys that are given, and keeps the others and every count."""
+
+    @property
+    def name(self) -> str:
+        """The name in these limits' own rejections and metrics."""
+
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class Slot:
+    """One slot of ``Limits``. It is given back by ``release``, by its block, or when dropped."""
+
+    def release(self) -> None:
+        """Gives the slot back. A second call changes nothing."""
+
+    def __enter__(self) -> Self: ...
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        /,
+    ) -> None: ...
+    async def __aenter__(self) -> Self: ...
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        /,
+    ) -> None: ...
+
+@final
+class Usage:
+    """How much of one resource is used, at one priority."""
+
+    in_use: Final[int]
+    limit: Final[int | None]
+    """The limit, if there is one. A retry budget's moves with the traffic."""
+    remaining: Final[int | None]
+    peak: Final[int]
+    overflows: Final[int]
+    """Rejections that named this resource."""
+
+    def __eq__(self, other: object, /) -> bool: ...
+
+@final
+class Registry:
+    """One breaker per key, made on first use. It takes what ``Breaker`` takes, for all of them.
+
+    At ``max_breakers``, 10,000 by default, a new key evicts a closed breaker. One that is cooling
+    down, forced or held by the program stays.
+    """
+
+    def __new__(
+        cls,
+        *,
+        file: str | PathLike[str] | None = None,
+        max_breakers: int | None = None,
+        fail_on: _Errors | None = None,
+        succeed_on: _Errors | None = None,
+        ignore: _Errors | None = None,
+        classify: Callable[[Any], _Outcome] | None = None,
+        retry_after: Callable[[Any], _Duration | None] | None = None,
+        clock: ManualClock | None = None,
+        limits: Limits | None = None,
+        **settings: Unpack[_Settings],
+    ) -> Self: ...
+    @staticmethod
+    def from_file(file: str | PathLike[str], **options: Unpack[_RegistryOptions]) -> Registry:
+        """A registry whose policies come from a TOML file, over any keys given here.
+
+        Raises ``ConfigError``.
+        """
+
+    def __getitem__(self, key: str, /) -> Breaker:
+        """The breaker for ``key``. Raises ``RegistryFull`` if none can make way for a new one."""
+
+    def __contains__(self, key: object, /) -> bool: ...
+    def __len__(self) -> int: ...
+    def __bool__(self) -> bool:
+        """True even when it is empty."""
+
+    def __iter__(self) -> Iterator[str]:
+        """The keys that have a breaker, in no order."""
+
+    def acquire_any(
+        self,
+        keys: Iterable[str],
+        *,
+        priority: _Priority | None = None,
+        retry: bool = False,
+        timeout: _Duration | None = None,
+    ) -> Permit:
+        """A permit from the first of ``keys`` that admits the call; its ``name`` says which.
+
+        If all refuse, the rejection is ``no_endpoint``, with the name and hint of the candidate
+        that is due back first.
+        """
+
+    def acquire_any_async(
+        self,
+        keys: Iterable[str],
+        *,
+        priority: _Priority | None = None,
+        retry: bool = False,
+        timeout: _Duration | None = None,
+    ) -> Acquiring[Permit]:
+        """``acquire_any`` for ``await`` and ``async with``."""
+
+    def snapshots(self) -> list[Snapshot]:
+        """A snapshot of each breaker, in no order."""
+
+    def limits(self, name: str, /) -> Limits | None:
+        """The limits of the config file's ``[limits."name"]`` table."""
+
+    @property
+    def file(self) -> Path | None: ...
+    def on_transition(self, listener: _Listener, /) -> _Listener:
+        """Adds ``listener`` to every breaker, present and future."""
+
+    def reload(self) -> None:
+        """Reads the file again. Live breakers keep their state, and a bad file changes nothing."""
+
+@final
+class MetricFamily:
+    """One metric, with its samples."""
+
+    name: Final[str]
+    """Its Prometheus name. A counter's ends in ``_total``."""
+    help: Final[str]
+    kind: Final[Literal["counter", "gauge"]]
+    labels: Final[tuple[str, ...]]
+    """The names of its labels."""
+    samples: Final[list[tuple[tuple[str, ...], float]]]
+    """For each sample, a value for each label, and the number."""
+
+def collect_metrics(*sources: Breaker | Registry | Limits) -> list[MetricFamily]:
+    """Every family of metrics, with the samples that ``sources`` have, which may be none."""
+
+def prometheus_text(*sources: Breaker | Registry | Limits) -> str:
+    """The metrics of ``sources``, in Prometheus's text format."""
+
+def parse_retry_after(header: str | None, now: datetime | None = None) -> float | None:
+    """The seconds that a Retry-After header asks for, as a number or as a date, or else None."""
+
+# The rest is for the package's own modules.
+
+@final
+class Wait:
+    def poll(self, wake: Callable[[], None]) -> float | Permit | Slot: ...
+    def cancel(self) -> None: ...
+
+def guard(
+    breaker: Breaker,
+    function: Callable[..., object],
+    face: object,
+    fallback: Callable[..., object] | None,
+    fallback_on_failure: bool,
+    priority: Priority,
+) -> Any: ...
+def kind_of(function: Callable[..., object]) -> str: ...
+def describe_rejection(error: Rejected) -> str: ...
+def outcome_of_http_status(status: int, /) -> Outcome: ...
+def open_mailbox(bell: socket) -> None: ...
+def replace_mailbox() -> None: ...
+def run_mail() -> None: ...
+def run_command(args: list[str]) -> int: ...
