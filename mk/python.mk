@@ -14,7 +14,7 @@ CONDA_python3.14t := python-freethreading=3.14
 
 PYTHON_TOOLS := $(VENV)/python-tools.stamp
 # Builds the native module in python/tripword/, and points the venv $(1) there.
-develop = VIRTUAL_ENV=$(1) CONDA_PREFIX= $(VENV)/bin/maturin develop --release --locked $(2)
+develop = env -u CONDA_PREFIX VIRTUAL_ENV=$(1) $(VENV)/bin/maturin develop --release --locked $(2)
 PYTEST := -m pytest -q --ignore python/tests/ecosystem
 
 $(PYTHON_TOOLS): python/requirements-dev.txt python/requirements-test.txt | $(VENV)/bin/python
