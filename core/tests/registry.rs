@@ -170,3 +170,27 @@ fn a_scrape_counts_each_call_once_under_a_valid_label() {
         assert_eq!(page.lines().filter(|line| *line == expected).count(), 1, "{expected}\n{page}");
     }
 }
+
+#[test]
+fn a_thread_that_is_ending_can_still_look_up_and_make_breakers() {
+    struct TripsWhenDropped(Registry);
+    impl Drop for TripsWhenDropped {
+        fn drop(&mut self) {
+            trip(&self.0, "old");
+            trip(&self.0, "new");
+        }
+    }
+    thread_local!(static LAST_WORDS: std::cell::OnceCell<TripsWhenDropped> = Default::default());
+
+    let (hosts, _) = registry(10);
+    let shared = hosts.clone();
+    let thread = std::thread::spawn(move || {
+        LAST_WORDS.with(|words| _ = words.set(TripsWhenDropped(shared.clone())));
+        shared.get("old").unwrap();
+    });
+    thread.join().unwrap();
+    assert_eq!(
+        hosts.snapshots().iter().map(|breaker| breaker.state).collect::<Vec<_>>(),
+        [Open; 2]
+    );
+}

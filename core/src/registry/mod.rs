@@ -4,6 +4,7 @@ mod any;
 mod builder;
 mod entry;
 mod roster;
+mod table;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -11,22 +12,19 @@ use std::sync::Arc;
 
 pub use any::AcquireAny;
 pub use builder::RegistryBuilder;
-use entry::Entry;
 use roster::Roster;
+use table::{Pinned, Table};
 
 use crate::breaker::{Breaker, BuildError};
 use crate::config::{Config, ConfigError};
 use crate::limits::Limits;
 use crate::listeners::Listeners;
 use crate::lock::Lock;
-use crate::name::Name;
 use crate::rejection::Rejection;
 use crate::scope::ScopeError;
 use crate::setting::SettingError;
 use crate::snapshot::Snapshot;
 use crate::state::Transition;
-
-type Table = papaya::HashMap<Name, Entry, foldhash::fast::RandomState>;
 
 /// Why a registry gave no breaker or permit, or could not be made or reloaded.
 #[derive(Debug, thiserror::Error)]
@@ -96,11 +94,9 @@ impl Registry {
         Self::builder().file(file).build()
     }
 
-    fn with_roster<T>(&self, work: impl FnOnce(&mut Roster) -> T) -> T {
-        // Outlives the lock, so that no evicted breaker is dropped under it.
-        let _pinned = self.0.table.guard();
-        let mut roster = self.0.roster.lock();
-        work(&mut roster)
+    fn with_roster<T: Send>(&self, work: impl FnOnce(&mut Roster, &Pinned<'_>) -> T + Send) -> T {
+        // Pinned, so that no evicted breaker is dropped under it.
+        self.0.table.pinned(|table| work(&mut self.0.roster.lock(), table))
     }
 
     /// The breaker for `key`. Lock-free if it exists; making one takes a lock.
@@ -112,12 +108,12 @@ impl Registry {
     /// The breaker for `key`, if it exists. Lock-free.
     #[inline]
     pub fn find(&self, key: &str) -> Option<Breaker> {
-        self.0.table.get(key, &self.0.table.guard())?.hold()
+        self.0.table.pinned(|table| table.get(key)?.hold())
     }
 
     #[cold]
     fn add(&self, key: &str) -> Result<Breaker, RegistryError> {
-        self.with_roster(|roster| self.find(key).map_or_else(|| roster.add(&self.0.table, key), Ok))
+        self.with_roster(|roster, table| roster.get(table, key))
     }
 
     /// How many breakers it has.
@@ -127,30 +123,36 @@ impl Registry {
 
     /// Whether it has no breaker.
     pub fn is_empty(&self) -> bool {
-        self.0.table.is_empty()
+        self.len() == 0
     }
 
     /// The keys that have a breaker, in no order.
     pub fn names(&self) -> Vec<String> {
-        self.0.table.pin().keys().map(|name| name.to_string()).collect()
+        self.collect(|breaker| breaker.name().to_owned())
     }
 
     /// A snapshot of each breaker, in no order. It keeps none from being evicted.
     pub fn snapshots(&self) -> Vec<Snapshot> {
-        self.0.table.pin().values().map(|entry| entry.breaker.snapshot()).collect()
+        self.collect(Breaker::snapshot)
     }
 
-    pub(crate) fn for_each(&self, visit: impl FnMut(&Breaker)) {
-        self.0.table.pin().values().map(|entry| &entry.breaker).for_each(visit);
+    fn collect<T: Send>(&self, read: fn(&Breaker) -> T) -> Vec<T> {
+        let mut all = Vec::with_capacity(self.len());
+        self.for_each(|breaker| all.push(read(breaker)));
+        all
+    }
+
+    pub(crate) fn for_each(&self, visit: impl FnMut(&Breaker) + Send) {
+        self.0.table.pinned(|table| table.values().map(|entry| &entry.breaker).for_each(visit));
     }
 
     /// The limits of the config file's `[limits."name"]` table.
     pub fn limits(&self, name: &str) -> Option<Limits> {
-        self.with_roster(|roster| roster.limits.get(name).cloned())
+        self.with_roster(|roster, _| roster.limits.get(name).cloned())
     }
 
     pub(crate) fn all_limits(&self) -> Vec<Limits> {
-        self.with_roster(|roster| {
+        self.with_roster(|roster, _| {
             roster.recipe.limits.iter().chain(roster.limits.values()).cloned().collect()
         })
     }
@@ -164,9 +166,9 @@ impl Registry {
     pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
         let mut added = Listeners::default();
         added.add(listener);
-        self.with_roster(|roster| {
+        self.with_roster(|roster, table| {
             roster.recipe.listeners = roster.recipe.listeners.with(&added);
-            self.for_each(|breaker| breaker.raw().add_listeners(&added));
+            table.values().for_each(|entry| entry.breaker.raw().add_listeners(&added));
         });
     }
 
@@ -175,9 +177,9 @@ impl Registry {
     pub fn reload(&self) -> Result<(), RegistryError> {
         let no_file = || SettingError::conflict("file", "this registry was not made from a file");
         let file = self.file().ok_or_else(no_file)?;
-        let (turn, base) = self.with_roster(Roster::start_reload);
+        let (turn, base) = self.with_roster(|roster, _| roster.start_reload());
         let config = Config::read_over(file, &base)?;
-        Ok(self.with_roster(|roster| roster.reconfigure(&self.0.table, turn, file, config))?)
+        Ok(self.with_roster(|roster, table| roster.reconfigure(table, turn, file, config))?)
     }
 
     /// Whether the two are clones of one registry.

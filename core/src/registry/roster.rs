@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::path::Path;
 
 use super::entry::{Entry, Loss};
-use super::{RegistryError, Table};
+use super::{Pinned, RegistryError};
 use crate::breaker::{Breaker, Parts, Recipe};
 use crate::clock::Clock;
 use crate::config::{Config, ConfigError};
@@ -42,7 +42,10 @@ impl Roster {
         roster
     }
 
-    pub fn add(&mut self, table: &Table, key: &str) -> Result<Breaker, RegistryError> {
+    pub fn get(&mut self, table: &Pinned<'_>, key: &str) -> Result<Breaker, RegistryError> {
+        if let Some(breaker) = table.get(key).and_then(Entry::hold) {
+            return Ok(breaker);
+        }
         crate::name::check(key)?;
         if self.keys.len() >= self.max_breakers && !self.evict_one(table) {
             return Err(RegistryError::Full { max_breakers: self.max_breakers });
@@ -57,13 +60,12 @@ impl Roster {
             limits: limits.or(self.recipe.limits.as_ref()).cloned(),
         };
         let breaker = Breaker::open(key, &config.scope, parts)?;
-        table.pin().insert(key.into(), Entry::new(breaker.clone()));
+        table.insert(key.into(), Entry::new(breaker.clone()));
         self.keys.push_back(key.into());
         Ok(breaker)
     }
 
-    fn evict_one(&mut self, table: &Table) -> bool {
-        let table = table.pin();
+    fn evict_one(&mut self, table: &Pinned<'_>) -> bool {
         // Each round of the keys learns the least loss that the next would have to accept.
         let mut acceptable = Loss::Idle;
         while acceptable < Loss::TooGreat {
@@ -94,7 +96,7 @@ impl Roster {
     /// Applies the whole of `config`, or nothing.
     pub fn reconfigure(
         &mut self,
-        table: &Table,
+        table: &Pinned<'_>,
         turn: u64,
         file: &Path,
         config: Config,
@@ -103,8 +105,7 @@ impl Roster {
         if turn < self.latest_reload {
             return Ok(());
         }
-        let table = table.pin();
-        for name in table.keys() {
+        for name in &self.keys {
             let (old, new) = (self.config.breaker(name), config.breaker(name));
             let changed =
                 [("scope", old.scope != new.scope), ("limits", old.limits() != new.limits())];
@@ -116,8 +117,8 @@ impl Roster {
         }
         (self.config, self.latest_reload) = (config, turn);
         self.apply_limits();
-        for (name, entry) in &table {
-            let (new, breaker) = (self.config.breaker(name), &entry.breaker);
+        for Entry { breaker, .. } in table.values() {
+            let new = self.config.breaker(breaker.name());
             if (&breaker.policy(), breaker.policy_source()) != (new.policy(), new.source()) {
                 let policy = |_: &_| Ok::<_, Infallible>(new.policy().clone());
                 let Ok(()) = breaker.raw().change_policy(new.source(), policy);
