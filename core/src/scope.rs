@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::clock::Clock;
 use crate::named::named_enum;
 use crate::setting::{SettingError, Value};
 use crate::sync::AtomicU64;
@@ -30,6 +31,12 @@ impl ScopeError {
     pub(crate) fn new(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self(cause.into())
     }
+
+    /// The store's own error, if a fleet's store is the cause.
+    #[cfg(feature = "fleet")]
+    pub fn as_store_error(&self) -> Option<&crate::fleet::StoreError> {
+        self.0.downcast_ref()
+    }
 }
 
 /// The keys that are fixed at construction.
@@ -37,6 +44,8 @@ impl ScopeError {
 pub(crate) struct ScopeKeys {
     pub scope: Scope,
     pub store: Option<String>,
+    #[cfg(feature = "fleet")]
+    pub custom: Option<crate::fleet::CustomStore>,
     pub max_staleness: Option<Duration>,
     pub store_retry_delay: Option<Duration>,
     pub store_timeout: Option<Duration>,
@@ -99,11 +108,13 @@ pub(crate) enum Home {
     Process,
     #[cfg(feature = "host")]
     Host(crate::host::Mapping),
+    #[cfg(feature = "fleet")]
+    Fleet(crate::fleet::Link),
 }
 
 impl Home {
-    #[cfg_attr(not(feature = "host"), expect(unused_variables))]
-    pub fn open(name: &str, keys: &ScopeKeys) -> Result<Self, ScopeError> {
+    #[cfg_attr(not(feature = "fleet"), expect(unused_variables))]
+    pub fn open(name: &str, keys: &ScopeKeys, clock: &Clock) -> Result<Self, ScopeError> {
         match (keys.scope, &keys.store) {
             (Scope::Process, _) => Ok(Self::Process),
             #[cfg(feature = "host")]
@@ -112,6 +123,10 @@ impl Home {
                 let mapping = crate::host::Mapping::open(directory.as_ref(), name);
                 mapping.map(Self::Host).map_err(ScopeError::new)
             }
+            #[cfg(feature = "fleet")]
+            (Scope::Fleet, _) => crate::fleet::Link::open(name, keys, clock)
+                .map(Self::Fleet)
+                .map_err(ScopeError::new),
             (scope, _) => {
                 Err(ScopeError::new(format!("this build of tripword lacks scope = \"{scope}\"")))
             }
@@ -123,7 +138,15 @@ impl Home {
             Self::Process => Scope::Process,
             #[cfg(feature = "host")]
             Self::Host(_) => Scope::Host,
+            #[cfg(feature = "fleet")]
+            Self::Fleet(_) => Scope::Fleet,
         }
+    }
+
+    #[cfg(feature = "fleet")]
+    #[inline(always)]
+    pub fn link(&self) -> Option<&crate::fleet::Link> {
+        if let Self::Fleet(link) = self { Some(link) } else { None }
     }
 
     /// The circuit's word, and the process that a permit on it belongs to. A forked child has its
@@ -132,6 +155,8 @@ impl Home {
     pub fn word<'a>(&'a self, local: &'a AtomicU64) -> (&'a AtomicU64, u32) {
         match self {
             Self::Process => (local, 0),
+            #[cfg(feature = "fleet")]
+            Self::Fleet(_) => (local, 0),
             #[cfg(feature = "host")]
             Self::Host(mapping) => (mapping.word(), crate::fork::generation()),
         }

@@ -46,13 +46,40 @@ impl From<Result<Ticket, Refusal>> for Entry {
 }
 
 /// An admission that is under way.
-pub struct Waiting {
+pub struct Waiting(WaitingFor);
+
+enum WaitingFor {
+    Slot(Queued),
+    #[cfg(feature = "fleet")]
+    Fleet(super::fleet::FleetWaiting),
+}
+
+impl Waiting {
+    #[cfg(feature = "fleet")]
+    pub(super) fn for_fleet(waiting: super::fleet::FleetWaiting) -> Self {
+        Self(WaitingFor::Fleet(waiting))
+    }
+}
+
+impl Wait for Waiting {
+    type Output = Result<Ticket, Refusal>;
+
+    fn poll(&mut self, waker: &Waker) -> Progress<Self::Output> {
+        match &mut self.0 {
+            WaitingFor::Slot(queued) => queued.poll(waker),
+            #[cfg(feature = "fleet")]
+            WaitingFor::Fleet(waiting) => waiting.poll(waker),
+        }
+    }
+}
+
+struct Queued {
     core: Arc<Core>,
     waiter: Waiter,
     attempt: Attempt,
 }
 
-impl Wait for Waiting {
+impl Wait for Queued {
     type Output = Result<Ticket, Refusal>;
 
     fn poll(&mut self, waker: &Waker) -> Progress<Self::Output> {
@@ -102,6 +129,10 @@ impl Core {
         patience: Patience,
         task: TaskId<'_>,
     ) -> Entry {
+        #[cfg(feature = "fleet")]
+        if let Some(link) = self.hot.home.link() {
+            return self.enter_fleet(link, attempt, patience, task);
+        }
         let circuit = self.circuit();
         if matches!(circuit.phase, Phase::Open { .. } | Phase::HalfOpen(_)) {
             if self.is_inside_probe(task) {
@@ -119,7 +150,7 @@ impl Core {
 
     /// Refuses a call that is well before the deadline, with no policy and the cheap clock.
     #[inline(always)]
-    fn still_cooling(&self, circuit: Circuit) -> Option<Refusal> {
+    pub(super) fn still_cooling(&self, circuit: Circuit) -> Option<Refusal> {
         let recent = self.hot.clock.recent();
         let left = circuit.cool_down_left(recent.now);
         (left > Clock::MAX_LAG && !self.mode().has(Mode::DRY_RUN))
@@ -144,16 +175,18 @@ impl Core {
         };
         match turn {
             Ok(None) => self.decide_holding(attempt).into(),
-            Ok(Some(waiter)) => {
-                Entry::Waiting(Box::new(Waiting { core: self.clone(), waiter, attempt }))
-            }
+            Ok(Some(waiter)) => Entry::Waiting(Box::new(Waiting(WaitingFor::Slot(Queued {
+                core: self.clone(),
+                waiter,
+                attempt,
+            })))),
             Err(full) => self.refuse(Refusal::overloaded(full)).into(),
         }
     }
 
     /// The refusal that `circuit` would give, if any, without taking a probe.
     #[inline]
-    fn foresee_refusal(&self, circuit: Circuit) -> Option<Refusal> {
+    pub(super) fn foresee_refusal(&self, circuit: Circuit) -> Option<Refusal> {
         if matches!(circuit.phase, Phase::Closed { .. }) {
             return None;
         }
@@ -214,7 +247,7 @@ impl Core {
         }
     }
 
-    fn explain(&self, circuit: Circuit, reason: Reason, policy: &Policy) -> Refusal {
+    pub(super) fn explain(&self, circuit: Circuit, reason: Reason, policy: &Policy) -> Refusal {
         let (clock, refusal) = (&self.hot.clock, Refusal::new(reason));
         let recent = clock.recent();
         let wait = machine::hint(circuit, reason, policy, recent.now, || clock.random());
@@ -222,7 +255,7 @@ impl Core {
     }
 
     #[inline(always)]
-    fn refuse(&self, refusal: Refusal) -> Result<Ticket, Refusal> {
+    pub(super) fn refuse(&self, refusal: Refusal) -> Result<Ticket, Refusal> {
         self.tally(Tally::Rejected(refusal.reason()));
         Err(refusal)
     }
@@ -236,6 +269,6 @@ impl Core {
     }
 }
 
-fn lets_through(policy: &Policy, reason: Reason) -> bool {
+pub(super) fn lets_through(policy: &Policy, reason: Reason) -> bool {
     policy.dry_run() && matches!(reason, Reason::Open | Reason::Probing)
 }

@@ -106,6 +106,14 @@ macro_rules! recipe_setters {
             self
         }
 
+        /// Shares the circuit with other replicas, through a store of your own. Breakers that are
+        /// given one `Arc` share a worker.
+        #[cfg(feature = "fleet")]
+        pub fn fleet_store(mut self, store: std::sync::Arc<dyn $crate::fleet::Store>) -> Self {
+            self.recipe.settings.scope.custom = Some($crate::fleet::CustomStore(store));
+            self.fleet($crate::fleet::CustomStore::URL)
+        }
+
         /// Fleet scope: how old the state that admits a call may be. Default: 1 s.
         pub fn max_staleness(mut self, age: std::time::Duration) -> Self {
             self.recipe.set("max_staleness", age);
@@ -146,17 +154,26 @@ impl BreakerBuilder {
         let policy = settings.policy.build()?;
         settings.scope.check()?;
         let source = policy.source_if_given(PolicySource::Override);
-        Breaker::open(
-            &self.name,
-            &settings.scope,
-            Parts { policy, source, listeners, clock, limits },
-        )
+        let parts = Parts { policy, source, listeners, clock, limits };
+        let breaker = Breaker::open(&self.name, &settings.scope, parts)?;
+        // Not so a registry's breakers, which are dropped inside somebody's lookup.
+        #[cfg(feature = "fleet")]
+        if let Some(link) = breaker.0.hot.home.link() {
+            link.wait_on_drop();
+        }
+        Ok(breaker)
     }
 }
 
 impl Breaker {
     pub(crate) fn open(name: &str, scope: &ScopeKeys, parts: Parts) -> Result<Self, BuildError> {
         name::check(name)?;
-        Ok(Self(Arc::new(Core::new(name, Home::open(name, scope)?, parts))))
+        let home = Home::open(name, scope, &parts.clock)?;
+        let core = Arc::new(Core::new(name, home, parts));
+        #[cfg(feature = "fleet")]
+        if let Some(link) = core.hot.home.link() {
+            link.attach(Arc::downgrade(&core));
+        }
+        Ok(Self(core))
     }
 }

@@ -4,6 +4,8 @@ mod acquire;
 mod admit;
 mod builder;
 mod call;
+#[cfg(feature = "fleet")]
+mod fleet;
 mod live;
 mod permit;
 mod record;
@@ -70,7 +72,14 @@ impl Breaker {
     }
 
     /// What the next caller will meet. It reads half-open as soon as the cool-down is over.
+    ///
+    /// In fleet scope it is the state last learnt. Reading it never waits, and counts as use of the
+    /// circuit, so that a reader who polls sees changes.
     pub fn state(&self) -> State {
+        #[cfg(feature = "fleet")]
+        if let Some(link) = self.0.hot.home.link() {
+            link.observe(&self.0.hot.clock);
+        }
         let circuit = self.0.circuit();
         match circuit.phase {
             Phase::Open { .. } => circuit.state(self.0.hot.clock.now()),
@@ -138,6 +147,26 @@ impl Breaker {
         self.0.command(Command::Reset)
     }
 
+    /// Fleet scope: writes what is unwritten and reads the store's state, blocking for at most
+    /// `store_timeout`. In other scopes it does nothing.
+    pub fn flush(&self) -> Result<(), ScopeError> {
+        #[cfg(feature = "fleet")]
+        if let Some(link) = self.0.hot.home.link() {
+            return link.order(None).map_err(ScopeError::new);
+        }
+        Ok(())
+    }
+
+    /// Fleet scope: why the latest request for this circuit failed, until one succeeds. It is what
+    /// lies behind an `unavailable` rejection.
+    pub fn store_error(&self) -> Option<ScopeError> {
+        #[cfg(feature = "fleet")]
+        if let Some(link) = self.0.hot.home.link() {
+            return link.replica().error().map(ScopeError::new);
+        }
+        None
+    }
+
     /// Whether the two are clones of one breaker.
     pub fn ptr_eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
@@ -159,6 +188,9 @@ impl From<Arc<Core>> for Breaker {
 
 impl fmt::Debug for Breaker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Breaker").field("name", &self.name()).field("state", &self.state()).finish()
+        f.debug_struct("Breaker")
+            .field("name", &self.name())
+            .field("state", &self.0.circuit().state(self.0.hot.clock.now()))
+            .finish()
     }
 }

@@ -47,6 +47,12 @@ impl Core {
     /// [`finish`](Self::finish), without its shortcut.
     #[inline(never)]
     pub fn finish_slowly(&self, ticket: Ticket, outcome: Outcome) {
+        #[cfg(feature = "fleet")]
+        if ticket.has(Ticket::FLEET)
+            && let Some(link) = self.hot.home.link()
+        {
+            return self.finish_fleet(link, ticket, outcome);
+        }
         let (atomic, process) = self.word();
         let mut applied = None;
         if !ticket.has(Ticket::RIDER) && ticket.process == process {
@@ -86,7 +92,7 @@ impl Core {
 
     /// Applies the rules that turn one outcome into another: slow calls and stalls.
     #[inline(always)]
-    fn judge(&self, ticket: Ticket, outcome: Outcome) -> (Verdict, Tally) {
+    pub(super) fn judge(&self, ticket: Ticket, outcome: Outcome) -> (Verdict, Tally) {
         let overran =
             || ticket.is_timed() && self.is_too_slow(self.hot.clock.nanos_since(ticket.started));
         match outcome {

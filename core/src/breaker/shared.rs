@@ -15,7 +15,7 @@ use crate::machine::{self, Circuit, Command, Role};
 use crate::name::Name;
 use crate::policy::Policy;
 use crate::rejection::{Reason, Refusal, Rejection};
-use crate::scope::{Home, ScopeError};
+use crate::scope::{Home, Scope, ScopeError};
 use crate::snapshot::{PolicySource, Snapshot, TransitionCounts};
 use crate::state::Transition;
 use crate::sync::{AtomicU64, Ordering, Swap};
@@ -63,7 +63,7 @@ impl Core {
         let live = Live { version: 0, policy, source, listeners, window: None };
         let hot = Hot {
             word: AtomicU64::new(0),
-            mode: AtomicU64::new(live.mode(limits.is_some()).0),
+            mode: AtomicU64::new(live.mode(limits.is_some() || home.scope() == Scope::Fleet).0),
             stall: StallTimer::default(),
             too_slow: AtomicU64::new(live.too_slow()),
             wrapped_probes: UnmodelledU32::new(0),
@@ -124,6 +124,10 @@ impl Core {
         if command == Command::Reset {
             self.hot.stall.clear();
         }
+        #[cfg(feature = "fleet")]
+        if let Some(link) = self.hot.home.link() {
+            return link.order(Some(command)).map_err(ScopeError::new);
+        }
         let (applied, ()) = word::apply(self.word().0, |now| (machine::command(now, command), ()));
         self.drop_old_window();
         self.announce(applied);
@@ -144,7 +148,7 @@ impl Core {
 
     /// Fires the event that a step owes, if any.
     #[inline]
-    pub(super) fn announce(&self, applied: Applied) {
+    pub(crate) fn announce(&self, applied: Applied) {
         if applied.step.cause.is_some() {
             self.fire(applied);
         }
@@ -172,6 +176,15 @@ impl Core {
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
+        let snapshot = self.local_snapshot();
+        #[cfg(feature = "fleet")]
+        if let Some(link) = self.hot.home.link() {
+            return link.replica().describe(snapshot);
+        }
+        snapshot
+    }
+
+    fn local_snapshot(&self) -> Snapshot {
         let live = self.live.load();
         let circuit = self.circuit();
         let now = self.hot.clock.now();

@@ -29,6 +29,8 @@ impl Ticket {
     const HOLDS_SLOT: u32 = 1 << 4;
     const HIGH_PRIORITY: u32 = 1 << 5;
     const RETRY: u32 = 1 << 6;
+    #[cfg(feature = "fleet")]
+    pub(super) const FLEET: u32 = 1 << 7;
 
     #[inline(always)]
     pub(super) fn closed(word: Word, process: u32) -> Self {

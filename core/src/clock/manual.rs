@@ -62,6 +62,11 @@ impl ManualClock {
         SystemTime::UNIX_EPOCH + Duration::from_millis(self.reading().wall)
     }
 
+    #[cfg(feature = "fleet")]
+    pub(super) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     pub(super) fn nanos(&self) -> u64 {
         self.0.nanos.load(Ordering::SeqCst)
     }

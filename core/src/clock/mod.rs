@@ -94,3 +94,28 @@ impl Clock {
         if self.0.is_some() { left.min(Duration::from_millis(5)) } else { left }
     }
 }
+
+/// A fleet orders outcomes more finely than by the millisecond.
+#[cfg(feature = "fleet")]
+impl Clock {
+    pub fn micros(&self) -> u64 {
+        self.0.as_ref().map_or_else(|| nanos(system::monotonic()), ManualClock::nanos) / 1000
+    }
+
+    /// The cheapest reading, which may lag by [`MAX_LAG`](Self::MAX_LAG).
+    #[inline(always)]
+    pub fn coarse(&self) -> Millis {
+        self.0.as_ref().map_or_else(system::coarse, ManualClock::now)
+    }
+
+    pub fn is_manual(&self) -> bool {
+        self.0.is_some()
+    }
+}
+
+#[cfg(feature = "fleet")]
+impl PartialEq for Clock {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_ref().map(ManualClock::identity) == other.0.as_ref().map(ManualClock::identity)
+    }
+}

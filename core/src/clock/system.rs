@@ -23,13 +23,13 @@ static LATEST: CachePadded<Latest> = CachePadded::new(Latest {
 
 /// The same for every process of a host, which a shared deadline relies on.
 #[cfg(unix)]
-fn monotonic() -> Duration {
+pub(super) fn monotonic() -> Duration {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 #[cfg(not(unix))]
-fn monotonic() -> Duration {
+pub(super) fn monotonic() -> Duration {
     static ORIGIN: OnceBox<std::time::Instant> = OnceBox::new();
     ORIGIN.get_or_init(|| Box::new(std::time::Instant::now())).elapsed()
 }

@@ -1,0 +1,242 @@
+//! Admission and recording in fleet scope, where the word only mirrors the store.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use super::live::Mode;
+use super::{Core, Entry, Patience, TaskId, Ticket, Waiting};
+use crate::attempt::Attempt;
+use crate::fleet::{self, Answer, Link};
+use crate::fork;
+use crate::limits;
+use crate::machine::{Circuit, Phase, Role, Verdict};
+use crate::outcome::Outcome;
+use crate::policy::Policy;
+use crate::rejection::{Reason, Refusal};
+use crate::sync::Ordering;
+use crate::tally::Tally;
+use crate::wait::{Progress, Wait};
+use crate::word::Word;
+
+type Decision = Result<Ticket, Refusal>;
+
+/// A caller who waits for its turn in the pending queue, and then, slots in hand, for the store.
+pub(super) struct FleetWaiting {
+    core: Arc<Core>,
+    attempt: Attempt,
+    deadline: Option<Instant>,
+    stage: Stage,
+}
+
+enum Stage {
+    Queue(limits::Waiter),
+    Store(fleet::Waiter),
+    Done,
+}
+
+impl Wait for FleetWaiting {
+    type Output = Decision;
+
+    fn poll(&mut self, waker: &Waker) -> Progress<Decision> {
+        let core = &self.core;
+        let answer = loop {
+            match (&mut self.stage, core.hot.home.link()) {
+                (Stage::Queue(waiter), Some(link)) => match waiter.poll(waker) {
+                    Progress::Pending(at_most) => return Progress::Pending(at_most),
+                    Progress::Done(Err(full)) => {
+                        return Progress::Done(core.refuse(Refusal::overloaded(full)));
+                    }
+                    Progress::Done(Ok(())) => match link.replica().answer(core) {
+                        Answer::Ask(_) => {
+                            self.stage = Stage::Store(link.replica().wait(self.deadline));
+                        }
+                        answer => break answer,
+                    },
+                },
+                (Stage::Store(waiter), _) => match waiter.poll_admission(core, waker) {
+                    Progress::Pending(at_most) => return Progress::Pending(at_most),
+                    Progress::Done(answer) => break answer,
+                },
+                _ => return Progress::Done(Err(Refusal::new(Reason::Unavailable))),
+            }
+        };
+        self.stage = Stage::Done;
+        Progress::Done(core.conclude(answer, self.attempt, None))
+    }
+}
+
+impl Drop for FleetWaiting {
+    fn drop(&mut self) {
+        if matches!(self.stage, Stage::Store(_)) {
+            self.core.release(self.attempt);
+        }
+    }
+}
+
+impl Core {
+    #[inline(never)]
+    pub(super) fn enter_fleet(
+        self: &Arc<Self>,
+        link: &Link,
+        attempt: &Attempt,
+        patience: Patience,
+        task: TaskId<'_>,
+    ) -> Entry {
+        let fresh = link.admits(&self.hot.clock);
+        let word = Word::load(self.word().0);
+        if fresh && word.is_closed() && self.limits.is_none() && !self.mode().has(Mode::TIMED) {
+            self.tally(Tally::Admitted);
+            return Entry::Admitted(Ticket::closed(word, fork::generation()).with(Ticket::FLEET));
+        }
+        self.enter_fleet_slowly(link, fresh.then(|| word.unpack()), *attempt, patience, task)
+    }
+
+    /// Slots come first, as in the other scopes, so that a call refused by a limit uses no lease.
+    #[inline(never)]
+    fn enter_fleet_slowly(
+        self: &Arc<Self>,
+        link: &Link,
+        fresh: Option<Circuit>,
+        attempt: Attempt,
+        patience: Patience,
+        task: TaskId<'_>,
+    ) -> Entry {
+        let probing = matches!(self.circuit().phase, Phase::Open { .. } | Phase::HalfOpen(_));
+        if probing && self.is_inside_probe(task) {
+            return Entry::Admitted(Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER));
+        }
+        let refusal = fresh.filter(|_| !link.has_spare_lease()).and_then(|circuit| {
+            self.still_cooling(circuit).or_else(|| self.foresee_refusal(circuit))
+        });
+        if let Some(refusal) = refusal {
+            return self.refuse(refusal).into();
+        }
+        let deadline = || attempt.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let wait = |stage| {
+            let waiting = FleetWaiting { core: self.clone(), attempt, deadline: deadline(), stage };
+            Entry::Waiting(Box::new(Waiting::for_fleet(waiting)))
+        };
+        let turn = self.limits.as_ref().map_or(Ok(None), |limits| match patience {
+            Patience::Full => limits.begin_call(attempt),
+            _ => limits.take_call(attempt).map(|()| None),
+        });
+        match turn {
+            Ok(None) => {}
+            Ok(Some(waiter)) => return wait(Stage::Queue(waiter)),
+            Err(full) => return self.refuse(Refusal::overloaded(full)).into(),
+        }
+        let answer = match fresh {
+            Some(Circuit { epoch, phase: Phase::Closed { .. } }) => {
+                Answer::Admit(Role::Closed(epoch))
+            }
+            _ => link.replica().answer(self),
+        };
+        match answer {
+            Answer::Ask(_) if patience != Patience::None => {
+                wait(Stage::Store(link.replica().wait(deadline())))
+            }
+            Answer::Ask(half_open) => {
+                let soon = link.replica().ask_in_background(half_open.is_some());
+                self.conclude(answer, attempt, Some(soon)).into()
+            }
+            _ => self.conclude(answer, attempt, None).into(),
+        }
+    }
+
+    /// Tallies the answer to a call that holds its slots. `soon` is when a request that was made
+    /// in the background should be answered.
+    fn conclude(&self, answer: Answer, attempt: Attempt, soon: Option<u64>) -> Decision {
+        let hinted = |reason, wait| Refusal::new(reason).hint(wait, self.hot.clock.recent());
+        let role = match answer {
+            Answer::Admit(role) => {
+                self.tally(Tally::Admitted);
+                Ok(role)
+            }
+            Answer::Unavailable(wait) => Err(hinted(Reason::Unavailable, wait)),
+            Answer::Ask(None) => Err(hinted(Reason::Unavailable, soon.unwrap_or(1))),
+            Answer::Ask(Some(_)) => self.unless_dry_run(Reason::Probing, |policy| {
+                // A caller who stayed away for a whole cool-down would miss its lease.
+                hinted(
+                    Reason::Probing,
+                    soon.unwrap_or(1).min(crate::clock::millis(policy.cool_down())),
+                )
+            }),
+            Answer::Reject(circuit, reason) => {
+                self.unless_dry_run(reason, |policy| self.explain(circuit, reason, policy))
+            }
+        };
+        let mut ticket = match role {
+            Ok(role) => Ticket::new(role, fork::generation()).with(Ticket::FLEET),
+            Err(refusal) => {
+                self.release(attempt);
+                return self.refuse(refusal);
+            }
+        };
+        if self.mode().has(Mode::TIMED) {
+            ticket = Ticket { started: self.hot.clock.stopwatch(), ..ticket.with(Ticket::TIMED) };
+        }
+        Ok(if self.limits.is_some() { ticket.holding(attempt) } else { ticket })
+    }
+
+    fn unless_dry_run(
+        &self,
+        reason: Reason,
+        refusal: impl FnOnce(&Policy) -> Refusal,
+    ) -> Result<Role, Refusal> {
+        let policy = &self.live.load().policy;
+        if !super::admit::lets_through(policy, reason) {
+            return Err(refusal(policy));
+        }
+        self.tally(Tally::Rejected(reason));
+        self.tally(Tally::LetThrough);
+        Ok(Role::Uncounted)
+    }
+
+    #[inline(never)]
+    pub(super) fn finish_fleet(&self, link: &Link, ticket: Ticket, outcome: Outcome) {
+        if outcome == Outcome::Success
+            && ticket.flags == Ticket::FLEET
+            && ticket.process == fork::generation()
+            && self.hot.stall.bits() == 0
+            && self.succeed_quietly(link, ticket)
+        {
+            return self.tally(Tally::Successes);
+        }
+        self.finish_fleet_slowly(link, ticket, outcome);
+    }
+
+    #[inline(always)]
+    fn succeed_quietly(&self, link: &Link, ticket: Ticket) -> bool {
+        Word::load(self.word().0) == ticket.word && link.count_success(&self.hot.clock)
+    }
+
+    #[inline(never)]
+    fn finish_fleet_slowly(&self, link: &Link, ticket: Ticket, outcome: Outcome) {
+        let mut owes_event = false;
+        if ticket.process == fork::generation() {
+            let (verdict, tally) = self.judge(ticket, outcome);
+            self.tally(tally);
+            owes_event = match (ticket.role(), verdict) {
+                (Role::Uncounted, _) | (Role::Closed(_), Verdict::Neutral) => false,
+                (Role::Closed(_), Verdict::Success) if self.succeed_quietly(link, ticket) => false,
+                (role, _) => link.replica().record(role, verdict),
+            };
+        }
+        if let Some(attempt) = ticket.held() {
+            self.release(attempt);
+        }
+        if owes_event {
+            link.replica().announce();
+        }
+    }
+
+    pub(crate) fn fleet_policy(&self) -> Policy {
+        self.live.load().policy.clone()
+    }
+
+    /// Release: as for [`Word::load`].
+    pub(crate) fn mirror(&self, circuit: Circuit) {
+        self.word().0.store(Word::pack(circuit).0, Ordering::Release);
+    }
+}

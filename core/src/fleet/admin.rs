@@ -1,0 +1,188 @@
+//! For operators: looking at a store's circuits and steering them, with no breaker.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use super::ledger::{Ledger, Moment, Wishes};
+use super::record::Record;
+use super::time::{Bounds, Micros};
+use super::{Connection, Found, StoreError, StoreErrorKind};
+use crate::clock::Clock;
+use crate::machine::Command;
+use crate::policy::Policy;
+use crate::state::State;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What a fleet shares of one circuit, at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The name of its breakers.
+    pub name: String,
+    /// The state that the next caller will meet.
+    pub state: State,
+    /// What is left of the cool-down, while open.
+    pub time_left: Option<Duration>,
+    /// The streak; 0 unless closed.
+    pub consecutive_failures: u32,
+    /// The probes that hold a slot.
+    pub probes_in_flight: u8,
+    /// The probes that have succeeded in this round.
+    pub probes_succeeded: u8,
+    /// The rounds of probes that have failed in this outage, at most 15.
+    pub failed_rounds: u8,
+}
+
+impl Status {
+    fn new(name: &str, record: &Record, now: Micros) -> Self {
+        let (circuit, now) = (record.at(now), now / 1000);
+        let (state, round) = (circuit.state(now), circuit.round(now));
+        Self {
+            name: name.to_owned(),
+            state,
+            time_left: (state == State::Open)
+                .then(|| Duration::from_millis(circuit.cool_down_left(now))),
+            consecutive_failures: circuit.streak(),
+            probes_in_flight: round.map_or(0, |round| round.in_flight),
+            probes_succeeded: round.map_or(0, |round| round.succeeded),
+            failed_rounds: circuit.failed_rounds(),
+        }
+    }
+
+    fn of(name: &str, found: Found, now: Micros) -> Result<Option<Self>, StoreError> {
+        let record = found.and_then(|stored| stored.map(|it| Record::decode(&it.body)).transpose());
+        let record = record.map_err(|error| error.of_circuit(name))?;
+        Ok(record.map(|record| Self::new(name, &record, now)))
+    }
+}
+
+/// Every circuit that has a record, by name, or why its record cannot be read.
+///
+/// A circuit that has never failed has no record.
+pub fn list(url: &str) -> Result<Vec<Result<Status, StoreError>>, StoreError> {
+    with_store(url, |store| {
+        let mut names = store.names(TIMEOUT)?;
+        names.sort_unstable();
+        names.dedup();
+        let mut circuits = Vec::new();
+        for names in names.chunks(1000) {
+            let names: Vec<_> = names.iter().map(String::as_str).collect();
+            let (records, now) = read(store, &names)?;
+            let status = |(name, found)| Status::of(name, found, now).transpose();
+            circuits.extend(names.into_iter().zip(records).filter_map(status));
+        }
+        Ok(circuits)
+    })
+}
+
+/// The circuit called `name`, if it has a record. Writes nothing.
+pub fn status(url: &str, name: &str) -> Result<Option<Status>, StoreError> {
+    let (found, now) = with_store(url, |store| read_one(store, name))?;
+    Status::of(name, found, now)
+}
+
+/// Whether the circuit called `name` has a record, readable or not. Writes nothing.
+pub fn exists(url: &str, name: &str) -> Result<bool, StoreError> {
+    Ok(with_store(url, |store| read_one(store, name))?.0?.is_some())
+}
+
+/// Gives the circuit a closed record unless it has one, so that it can be listed and steered
+/// although it has never failed. Says whether it had none.
+pub fn create(url: &str, name: &str) -> Result<bool, StoreError> {
+    with_store(url, |store| {
+        let (found, now) = read_one(store, name)?;
+        if found?.is_some() {
+            return Ok(false);
+        }
+        let record = Record { written_at: now, ..Record::default() };
+        let proposal = super::ledger::Proposal { expected: None, version: random() | 1, record };
+        store.write(&[proposal.to_write(name)], TIMEOUT).pop().unwrap_or(Ok(false))
+    })
+}
+
+/// Has every replica reject calls until further notice. `None` if the circuit has no record: see
+/// [`create`].
+pub fn force_open(url: &str, name: &str) -> Result<Option<Status>, StoreError> {
+    steer(url, name, Command::ForceOpen)
+}
+
+/// Has every replica admit calls until further notice. `None` if the circuit has no record.
+pub fn force_closed(url: &str, name: &str) -> Result<Option<Status>, StoreError> {
+    steer(url, name, Command::ForceClosed)
+}
+
+/// Closes the circuit, lifts a forced state, and replaces a damaged record. `None` if the circuit
+/// has no record.
+pub fn reset(url: &str, name: &str) -> Result<Option<Status>, StoreError> {
+    steer(url, name, Command::Reset)
+}
+
+/// Creates the DynamoDB table unless it exists, waits until it is usable, and says whether it was
+/// missing. Valkey needs nothing, and is only checked to answer.
+pub fn create_table(url: &str) -> Result<bool, StoreError> {
+    with_store(url, |store| {
+        let created = store.prepare(TIMEOUT)?;
+        read_one(store, "").map(|_| created)
+    })
+}
+
+fn steer(url: &str, name: &str, command: Command) -> Result<Option<Status>, StoreError> {
+    with_store(url, |store| {
+        let (mut ledger, policy) = (Ledger::new(random() >> 20), Policy::default());
+        let mut failure = StoreError::new(StoreErrorKind::Throttled, "it changes too often");
+        let started = Instant::now();
+        while started.elapsed() < 2 * TIMEOUT {
+            let (found, now) = read_one(store, name)?;
+            let Some(stored) = found? else { return Ok(None) };
+            let record = Record::decode(&stored.body).or_else(|error| match error.kind() {
+                StoreErrorKind::Damaged => Ok(Record::default()),
+                _ => Err(error.of_circuit(name)),
+            })?;
+            let moment = Moment { policy: &policy, now, random: 0.0 };
+            let landed = ledger.read(record, Some(stored.version), moment).command.is_some();
+            let wishes = Wishes { command: Some((0, command)), ..Wishes::default() };
+            let Some(proposal) = (!landed).then(|| ledger.propose(wishes, moment)).flatten() else {
+                return Ok(Some(Status::new(name, ledger.view(), now)));
+            };
+            match store.write(&[proposal.to_write(name)], TIMEOUT).pop().unwrap_or(Ok(false)) {
+                Ok(true) => return Ok(Some(Status::new(name, &proposal.record, now))),
+                Ok(false) => {}
+                Err(error) if error.kind() == StoreErrorKind::Unreachable => failure = error,
+                Err(error) => return Err(error),
+            }
+            std::thread::sleep(Duration::from_millis(fastrand::u64(..10)));
+        }
+        Err(failure.of_circuit(name))
+    })
+}
+
+fn random() -> u64 {
+    RandomState::new().hash_one((std::process::id(), Instant::now()))
+}
+
+/// On a thread of its own, since a client may start a runtime and the caller may be inside one.
+fn with_store<T: Send>(
+    url: &str,
+    work: impl FnOnce(&mut dyn Connection) -> Result<T, StoreError> + Send,
+) -> Result<T, StoreError> {
+    let store = super::open(url)?;
+    let done = std::thread::scope(|scope| scope.spawn(|| work(&mut *store.connect()?)).join());
+    done.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The records, and the fleet's time.
+fn read(store: &mut dyn Connection, names: &[&str]) -> Result<(Vec<Found>, Micros), StoreError> {
+    let clock = Clock::default();
+    let sent = clock.micros();
+    let reading = store.read(names, TIMEOUT)?;
+    let offset = Bounds::default().narrow(&reading, sent, &clock);
+    Ok((reading.records, offset.fleet(clock.micros())))
+}
+
+fn read_one(store: &mut dyn Connection, name: &str) -> Result<(Found, Micros), StoreError> {
+    crate::name::check(name).map_err(|error| StoreError::new(StoreErrorKind::Invalid, error))?;
+    let (mut records, now) = read(store, &[name])?;
+    let missing = || Err(StoreError::new(StoreErrorKind::Other, "the store gave no answer"));
+    Ok((records.pop().unwrap_or_else(missing), now))
+}

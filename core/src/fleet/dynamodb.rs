@@ -1,0 +1,427 @@
+//! DynamoDB. A circuit is one item: `name`, `version`, `record`, and `expires` while it is closed.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use aws_config::{BehaviorVersion, SdkConfig};
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::config::interceptors::BeforeDeserializationInterceptorContextRef;
+use aws_sdk_dynamodb::config::retry::RetryConfig;
+use aws_sdk_dynamodb::config::{
+    ConfigBag, IdentityCache, Intercept, ProvideCredentials, Region, RuntimeComponents,
+};
+use aws_sdk_dynamodb::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::operation::describe_table::DescribeTableOutput;
+use aws_sdk_dynamodb::types::{
+    AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType, KeysAndAttributes,
+    ScalarAttributeType, TableStatus,
+};
+use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use tokio::runtime::Runtime;
+use tokio::task::JoinSet;
+use url::Url;
+
+use super::address::{invalid, parameters};
+use super::{
+    Connection, Found, Reading, Store, StoreError, StoreErrorKind, Stored, Write, Written,
+};
+
+/// DynamoDB's limit for one `BatchGetItem`.
+const MAX_KEYS: usize = 100;
+const MAX_WRITES_AT_ONCE: usize = 32;
+/// Credentials get longer than a request: one that is always cut short would never end.
+const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(10);
+const RENEW_AHEAD: Duration = Duration::from_secs(240);
+const RENEW_PAUSE: Duration = Duration::from_secs(30);
+const TABLE_CREATION: Duration = Duration::from_secs(120);
+
+type Item = HashMap<String, AttributeValue>;
+
+#[derive(Clone)]
+pub(super) struct Table {
+    name: String,
+    prefix: String,
+    region: Option<String>,
+    endpoint: Option<String>,
+}
+
+impl Table {
+    pub fn at(url: &Url) -> Result<Self, StoreError> {
+        let has_secret = |url: &Url| !url.username().is_empty() || url.password().is_some();
+        if has_secret(url) {
+            return Err(invalid("DynamoDB takes its credentials from the AWS configuration"));
+        }
+        let name = url.host_str().unwrap_or_default();
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        let bare = url.port().is_none() && matches!(url.path(), "" | "/");
+        if !(bare && (3..=255).contains(&name.len()) && name.chars().all(allowed)) {
+            return Err(invalid("expected dynamodb://TABLE: 3 to 255 letters, digits, _, - or ."));
+        }
+        let (prefix, [region, endpoint]) = parameters(url, ["region", "endpoint"])?;
+        let is_http = |url: Url| matches!(url.scheme(), "http" | "https") && !has_secret(&url);
+        if endpoint.as_deref().is_some_and(|endpoint| !Url::parse(endpoint).is_ok_and(is_http)) {
+            return Err(invalid("endpoint must be an http:// or https:// URL, with no password"));
+        }
+        Ok(Self { name: name.to_owned(), prefix, region, endpoint })
+    }
+
+    fn key(&self, name: &str) -> AttributeValue {
+        AttributeValue::S(format!("{}{name}", self.prefix))
+    }
+
+    fn name_of<'a>(&self, item: &'a Item) -> Option<&'a str> {
+        item.get("name")?.as_s().ok()?.strip_prefix(&self.prefix)
+    }
+
+    fn error(&self, kind: StoreErrorKind, what: impl std::fmt::Display) -> StoreError {
+        StoreError::new(kind, format_args!("DynamoDB table {:?} {what}", self.name))
+    }
+
+    fn late(&self) -> StoreError {
+        self.error(StoreErrorKind::Unreachable, "did not answer in time")
+    }
+
+    fn explain<E, R>(&self, error: &SdkError<E, R>) -> StoreError
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        R: std::fmt::Debug,
+    {
+        let Some(code) = error.code() else {
+            let what = format_args!("cannot be reached: {}", causes(error));
+            return self.error(StoreErrorKind::Unreachable, what);
+        };
+        let any = |parts: &[&str]| parts.iter().any(|part| code.contains(part));
+        let (kind, what) = if code == "ResourceNotFoundException" {
+            (StoreErrorKind::MissingTable, "does not exist in this region")
+        } else if any(&["Throttl", "Throughput", "RequestLimit"]) {
+            (StoreErrorKind::Throttled, "is throttled")
+        } else if any(&["AccessDenied", "UnrecognizedClient", "Signature", "Token"]) {
+            (StoreErrorKind::Credentials, "refused the credentials")
+        } else {
+            (StoreErrorKind::Other, "refused the request")
+        };
+        // A signature error goes on to quote the request, session token and all.
+        let detail = error.message().and_then(|message| message.lines().next()).unwrap_or_default();
+        self.error(kind, format_args!("{what}: {code}: {detail}"))
+    }
+}
+
+fn causes(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+impl Store for Table {
+    fn connect(&self) -> Result<Box<dyn Connection>, StoreError> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| self.error(StoreErrorKind::Other, error))?;
+        let tls =
+            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
+        let mut loader =
+            aws_config::defaults(BehaviorVersion::latest()).http_client(tls.build_https());
+        if let Some(region) = &self.region {
+            loader = loader.region(Region::new(region.clone()));
+        }
+        let config = runtime.block_on(loader.load());
+        if config.region().is_none() {
+            let what = "has no region: add ?region= to the URL, or set AWS_REGION";
+            return Err(self.error(StoreErrorKind::Invalid, what));
+        }
+        let mut session =
+            Session { table: self.clone(), runtime: Some(runtime), config, client: None };
+        session.client()?;
+        Ok(Box::new(session))
+    }
+}
+
+struct Session {
+    table: Table,
+    /// `None` only during the drop.
+    runtime: Option<Runtime>,
+    config: SdkConfig,
+    /// With the time at which its credentials are to be renewed.
+    client: Option<(Client, Option<SystemTime>)>,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // An ordinary drop would wait for a name lookup that hangs.
+        self.runtime.take().map(Runtime::shutdown_background);
+    }
+}
+
+impl Session {
+    fn run<T>(&self, timeout: Duration, work: impl Future<Output = T>) -> Option<T> {
+        self.runtime.as_ref()?.block_on(async { tokio::time::timeout(timeout, work).await.ok() })
+    }
+
+    fn request<T, E, R>(
+        &self,
+        timeout: Duration,
+        send: impl Future<Output = Result<T, SdkError<E, R>>>,
+    ) -> Result<T, StoreError>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        R: std::fmt::Debug,
+    {
+        let reply = self.run(timeout, send).ok_or_else(|| self.table.late())?;
+        reply.map_err(|error| self.table.explain(&error))
+    }
+
+    fn client(&mut self) -> Result<Client, StoreError> {
+        let now = SystemTime::now();
+        let due = |(_, renew_at): &(_, Option<SystemTime>)| renew_at.is_some_and(|at| at <= now);
+        let (client, renew_at) = match self.client.take() {
+            Some(current) if !due(&current) => current,
+            // The old credentials may have minutes left.
+            Some((old, _)) => self.renew().unwrap_or((old, Some(now + RENEW_PAUSE))),
+            None => self.renew()?,
+        };
+        Ok(self.client.insert((client, renew_at)).0.clone())
+    }
+
+    fn renew(&self) -> Result<(Client, Option<SystemTime>), StoreError> {
+        let none = |why: &str| {
+            self.table.error(StoreErrorKind::Credentials, format_args!("has no credentials: {why}"))
+        };
+        let provider = self.config.credentials_provider().ok_or_else(|| none("no provider"))?;
+        let credentials =
+            self.run(CREDENTIALS_TIMEOUT, async { provider.provide_credentials().await });
+        let credentials = credentials.ok_or_else(|| none("their provider did not answer"))?;
+        let credentials = credentials.map_err(|error| none(&causes(&error)))?;
+        let soonest = SystemTime::now() + RENEW_PAUSE;
+        let renew_at = credentials.expiry().map(|expiry| soonest.max(expiry - RENEW_AHEAD));
+        // One quick retry gets past a closed connection, and lets the SDK correct a skewed clock.
+        let retry = RetryConfig::standard().with_max_attempts(2);
+        let mut config = aws_sdk_dynamodb::config::Builder::from(&self.config)
+            .credentials_provider(credentials)
+            .identity_cache(IdentityCache::no_cache())
+            .retry_config(retry.with_max_backoff(Duration::from_millis(20)));
+        if let Some(endpoint) = &self.table.endpoint {
+            config = config.endpoint_url(endpoint);
+        }
+        Ok((Client::from_conf(config.build()), renew_at))
+    }
+
+    /// Forgets credentials that were refused, so that rotated ones are found.
+    fn checked<T>(&mut self, reply: Result<T, StoreError>) -> Result<T, StoreError> {
+        if reply.as_ref().is_err_and(|error| error.kind() == StoreErrorKind::Credentials) {
+            self.client = None;
+        }
+        reply
+    }
+}
+
+/// Keeps the `Date` header, which is the only clock that DynamoDB shows.
+#[derive(Clone, Debug, Default)]
+struct Date(Arc<OnceLock<SystemTime>>);
+
+impl Intercept for Date {
+    fn name(&self) -> &'static str {
+        "tripword date"
+    }
+
+    fn read_before_deserialization(
+        &self,
+        context: &BeforeDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let header = context.response().headers().get("date");
+        let epoch = SystemTime::UNIX_EPOCH;
+        if let Some(date) = header.and_then(|date| crate::parse_retry_after(date, epoch)) {
+            epoch.checked_add(date).map(|date| self.0.set(date));
+        }
+        Ok(())
+    }
+}
+
+/// What one `BatchGetItem` and its repeats found, and the keys that they never got to.
+async fn get_batch(
+    client: Client,
+    table: Table,
+    mut keys: Vec<Item>,
+    date: Date,
+    repeat_until: Instant,
+) -> Result<(Vec<Item>, Vec<Item>), StoreError> {
+    let (mut items, mut pause) = (Vec::new(), Duration::from_millis(5));
+    loop {
+        let wanted = KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true);
+        let wanted = wanted.build().map_err(|error| table.error(StoreErrorKind::Other, error))?;
+        let request = client.batch_get_item().request_items(&table.name, wanted);
+        let reply = request.customize().interceptor(date.clone()).send().await;
+        let reply = reply.map_err(|error| table.explain(&error))?;
+        // An empty reply from something that is not DynamoDB must not read as "no records".
+        if reply.responses.is_none() && reply.unprocessed_keys.is_none() {
+            return Err(table.error(StoreErrorKind::Other, "gave an empty reply"));
+        }
+        items.extend(reply.responses.into_iter().flatten().flat_map(|(_, items)| items));
+        keys =
+            reply.unprocessed_keys.into_iter().flatten().flat_map(|(_, left)| left.keys).collect();
+        if keys.is_empty() || Instant::now() + pause >= repeat_until {
+            return Ok((items, keys));
+        }
+        tokio::time::sleep(pause).await;
+        pause *= 2;
+    }
+}
+
+fn stored(item: &Item) -> Stored {
+    let version = item.get("version").and_then(|version| version.as_n().ok()?.parse().ok());
+    let body = item.get("record").and_then(|record| record.as_s().ok());
+    Stored::new(version.unwrap_or(0), body.cloned().unwrap_or_default())
+}
+
+fn number(value: u64) -> AttributeValue {
+    AttributeValue::N(value.to_string())
+}
+
+fn put(client: &Client, table: &Table, write: &Write<'_>) -> impl Future<Output = Written> + use<> {
+    let mut put = (client.put_item().table_name(&table.name))
+        .item("name", table.key(write.name))
+        .item("version", number(write.version))
+        .item("record", AttributeValue::S(write.body.clone()));
+    if let Some(life) = write.expires {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        put = put.item("expires", number((now + life).as_secs()));
+    }
+    let put = match write.expected {
+        None => put
+            .condition_expression("attribute_not_exists(#name)")
+            .expression_attribute_names("#name", "name"),
+        Some(0) => put
+            .condition_expression(
+                "attribute_exists(#name) AND NOT (#version BETWEEN :least AND :most)",
+            )
+            .expression_attribute_names("#name", "name")
+            .expression_attribute_names("#version", "version")
+            .expression_attribute_values(":least", number(1))
+            .expression_attribute_values(":most", number(u64::MAX)),
+        Some(version) => put
+            .condition_expression("#version = :expected")
+            .expression_attribute_names("#version", "version")
+            .expression_attribute_values(":expected", number(version)),
+    };
+    let table = table.clone();
+    async move {
+        match put.send().await {
+            Ok(_) => Ok(true),
+            Err(error) if error.code() == Some("ConditionalCheckFailedException") => Ok(false),
+            Err(error) => Err(table.explain(&error)),
+        }
+    }
+}
+
+impl Connection for Session {
+    fn read(&mut self, names: &[&str], timeout: Duration) -> Result<Reading, StoreError> {
+        let (client, table, date) = (self.client()?, &self.table, Date::default());
+        let repeat_until = Instant::now() + timeout / 2;
+        let batches = self.run(timeout, async {
+            let mut requests = JoinSet::new();
+            for names in names.chunks(MAX_KEYS) {
+                let keys = names.iter().map(|name| Item::from([("name".into(), table.key(name))]));
+                let (client, table) = (client.clone(), table.clone());
+                requests.spawn(get_batch(
+                    client,
+                    table,
+                    keys.collect(),
+                    date.clone(),
+                    repeat_until,
+                ));
+            }
+            requests.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()
+        });
+        let batches = self.checked(batches.unwrap_or_else(|| Err(table.late())))?;
+        let table = &self.table;
+        let unread =
+            || Err(table.error(StoreErrorKind::Throttled, "is throttled: the key was not read"));
+        let mut found: HashMap<Option<&str>, Found> = HashMap::new();
+        for (items, unprocessed) in &batches {
+            found.extend(items.iter().map(|item| (table.name_of(item), Ok(Some(stored(item))))));
+            found.extend(unprocessed.iter().map(|key| (table.name_of(key), unread())));
+        }
+        let records = names.iter().map(|name| found.remove(&Some(name)).unwrap_or(Ok(None)));
+        let no_date = || table.error(StoreErrorKind::Other, "sent no Date header");
+        let time = *date.0.get().ok_or_else(no_date)?;
+        Ok(Reading::new(records.collect(), time, Duration::from_secs(1)))
+    }
+
+    fn write(&mut self, writes: &[Write<'_>], timeout: Duration) -> Vec<Written> {
+        let client = match self.client() {
+            Ok(client) => client,
+            Err(error) => return vec![Err(error); writes.len()],
+        };
+        let mut replies = vec![Err(self.table.late()); writes.len()];
+        self.run(timeout, async {
+            let (mut requests, mut waiting) = (JoinSet::new(), writes.iter().enumerate());
+            loop {
+                for (index, write) in waiting.by_ref().take(MAX_WRITES_AT_ONCE - requests.len()) {
+                    let request = put(&client, &self.table, write);
+                    requests.spawn(async move { (index, request.await) });
+                }
+                let Some(Ok((index, reply))) = requests.join_next().await else { break };
+                replies[index] = reply;
+            }
+        });
+        replies
+    }
+
+    fn names(&mut self, timeout: Duration) -> Result<Vec<String>, StoreError> {
+        let scan = (self.client()?.scan().table_name(&self.table.name).consistent_read(true))
+            .projection_expression("#name")
+            .expression_attribute_names("#name", "name");
+        let (mut names, mut start) = (Vec::new(), None);
+        loop {
+            let page = self.request(timeout, scan.clone().set_exclusive_start_key(start).send())?;
+            let found = page.items().iter().filter_map(|item| self.table.name_of(item));
+            names.extend(found.map(str::to_owned));
+            start = page.last_evaluated_key;
+            if start.is_none() {
+                return Ok(names);
+            }
+        }
+    }
+
+    fn prepare(&mut self, timeout: Duration) -> Result<bool, StoreError> {
+        let (client, table) = (self.client()?, &self.table);
+        let other = |error| table.error(StoreErrorKind::Other, error);
+        let key = KeySchemaElement::builder().attribute_name("name").key_type(KeyType::Hash);
+        let text = AttributeDefinition::builder().attribute_type(ScalarAttributeType::S);
+        let (key, text) =
+            (key.build().map_err(other)?, text.attribute_name("name").build().map_err(other)?);
+        let create = (client.create_table().table_name(&table.name))
+            .key_schema(key.clone())
+            .attribute_definitions(text.clone())
+            .billing_mode(BillingMode::PayPerRequest);
+        let created = self.request(timeout, async {
+            match create.send().await {
+                Err(error) if error.code() == Some("ResourceInUseException") => Ok(false),
+                reply => reply.map(|_| true),
+            }
+        })?;
+        let started = Instant::now();
+        while started.elapsed() < TABLE_CREATION {
+            match self.request(timeout, client.describe_table().table_name(&table.name).send()) {
+                Ok(DescribeTableOutput { table: Some(found), .. }) => {
+                    if found.key_schema() != [key.clone()]
+                        || !found.attribute_definitions().contains(&text)
+                    {
+                        let what = "exists with another key: it needs only the string \"name\"";
+                        return Err(table.error(StoreErrorKind::Invalid, what));
+                    }
+                    if matches!(
+                        found.table_status(),
+                        Some(TableStatus::Active | TableStatus::Updating)
+                    ) {
+                        return Ok(created);
+                    }
+                }
+                Err(error) if error.kind() != StoreErrorKind::MissingTable => return Err(error),
+                _ => {}
+            }
+            std::thread::sleep((started.elapsed() / 2).clamp(Duration::from_millis(20), timeout));
+        }
+        Err(table.error(StoreErrorKind::Unreachable, "is not active yet"))
+    }
+}

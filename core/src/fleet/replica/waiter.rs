@@ -1,0 +1,188 @@
+//! Callers who wait for a replica's turn: to be admitted, to flush, or with a command.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use super::{Answer, Replica};
+use crate::breaker::Core;
+use crate::clock::Millis;
+use crate::fleet::hub::Need;
+use crate::fleet::process::{self};
+use crate::fleet::{StoreError, StoreErrorKind};
+use crate::machine::Command;
+use crate::wait::Progress;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Want {
+    Admission,
+    Flush,
+    Command(Command),
+}
+
+/// A waiter as the worker sees it.
+pub(super) struct Seat {
+    pub want: Want,
+    pub waker: Option<Waker>,
+    /// A turn has begun since it came.
+    pub served: bool,
+    pub result: Option<Result<(), StoreError>>,
+}
+
+impl Seat {
+    pub fn is_waiting_for(&self, want: Want) -> bool {
+        self.want == want && self.result.is_none()
+    }
+}
+
+/// A wait for the store. It is bounded in real time, whatever the breaker's clock.
+pub(crate) struct Waiter {
+    replica: Arc<Replica>,
+    seat: u64,
+    deadline: Instant,
+    generation: u32,
+}
+
+impl Replica {
+    /// Starts a caller's wait, of `store_timeout` or until its own `deadline`.
+    pub(crate) fn wait(self: &Arc<Self>, deadline: Option<Instant>) -> Waiter {
+        let mut waiter = self.seat(Want::Admission);
+        waiter.deadline = deadline.map_or(waiter.deadline, |own| own.min(waiter.deadline));
+        waiter
+    }
+
+    /// Writes the backlog and reads the record, with a command or without. It blocks.
+    pub(crate) fn order(self: &Arc<Self>, command: Option<Command>) -> Result<(), StoreError> {
+        let waiter = self.seat(command.map_or(Want::Flush, Want::Command));
+        let result = waiter.block();
+        let _seat = self.inner.lock().seats.remove(&waiter.seat);
+        self.announce();
+        result
+    }
+
+    /// Starts the flush of a drop or of the exit, if there is anything to write.
+    pub(in crate::fleet) fn last_flush(self: &Arc<Self>) -> Option<Waiter> {
+        let mut held = self.hold();
+        held.take_successes();
+        held.give_back_leases(Millis::MAX);
+        let news = held.with_ledger(|ledger, moment| ledger.has_news(true, moment));
+        let needed = news || (held.inner.in_turn && held.inner.lease_wanted);
+        drop(held);
+        needed.then(|| self.seat(Want::Flush))
+    }
+
+    fn seat(self: &Arc<Self>, want: Want) -> Waiter {
+        let mut held = self.hold();
+        held.inner.seats_given += 1;
+        let seat = held.inner.seats_given;
+        held.inner.seats.insert(seat, Seat { want, waker: None, served: false, result: None });
+        held.schedule(Need::Now);
+        let deadline = Instant::now() + self.hub.source.timeout;
+        Waiter { replica: self.clone(), seat, deadline, generation: crate::fork::generation() }
+    }
+}
+
+impl Waiter {
+    /// The answer to a caller who waits for admission. It is never [`Answer::Ask`].
+    pub fn poll_admission(&self, core: &Core, waker: &Waker) -> Progress<Answer> {
+        let replica = &self.replica;
+        if self.generation != crate::fork::generation() {
+            return Progress::Done(Answer::Unavailable(1));
+        }
+        // First, so that a turn which ends after the answer below still wakes the caller.
+        let failed = self.result(waker).is_some();
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        let answer = match replica.answer(core) {
+            Answer::Ask(_) if failed || left.is_zero() => {
+                Answer::Unavailable(replica.ask_in_background(false))
+            }
+            Answer::Ask(_) => {
+                replica.hold().schedule(Need::Now);
+                return Progress::Pending(left);
+            }
+            answer => answer,
+        };
+        let _seat = replica.inner.lock().seats.remove(&self.seat);
+        replica.announce();
+        Progress::Done(answer)
+    }
+
+    fn result(&self, waker: &Waker) -> Option<Result<(), StoreError>> {
+        // Wakers are the caller's code, so they are cloned and dropped outside the lock.
+        let mut waker = Some(waker.clone());
+        let mut inner = self.replica.inner.lock();
+        let seat = inner.seats.get_mut(&self.seat)?;
+        std::mem::swap(&mut seat.waker, &mut waker);
+        seat.result.clone()
+    }
+
+    /// It does not park, which needs thread-locals that are gone once the exit has begun.
+    fn block(&self) -> Result<(), StoreError> {
+        let bell = Arc::new(Bell::default());
+        let waker = Waker::from(bell.clone());
+        loop {
+            if let Some(result) = self.result(&waker) {
+                return result;
+            }
+            let left = self.deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() || process::is_worker() {
+                let timeout = self.replica.hub.source.timeout;
+                let message = format_args!("the store did not confirm it within {timeout:?}");
+                let error = StoreError::new(StoreErrorKind::Unreachable, message);
+                return Err(error.of_circuit(&self.replica.name));
+            }
+            bell.wait(left);
+        }
+    }
+
+    /// Waits for the flush of a drop or of the exit.
+    pub(in crate::fleet) fn finish_last_flush(mut self) -> Result<(), StoreError> {
+        let (hub, deadline) = (self.replica.hub.clone(), self.deadline);
+        if !hub.is_patient() {
+            self.deadline = Instant::now();
+        }
+        self.block().inspect_err(|_| {
+            if deadline <= Instant::now() + hub.source.timeout / 2 {
+                hub.lose_patience();
+            }
+        })
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        if self.generation == crate::fork::generation() {
+            let mut held = self.replica.hold();
+            let seat = held.inner.seats.remove(&self.seat);
+            // The end of a turn finds someone to fire the events that were left for this caller.
+            if seat.is_some() && !held.inner.events.is_empty() {
+                held.schedule(Need::Now);
+            }
+            drop(held);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Bell {
+    rung: Mutex<bool>,
+    ring: Condvar,
+}
+
+impl Bell {
+    fn rung(&self) -> MutexGuard<'_, bool> {
+        self.rung.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wait(&self, at_most: Duration) {
+        let woken = self.ring.wait_timeout_while(self.rung(), at_most, |rung| !*rung);
+        *woken.unwrap_or_else(PoisonError::into_inner).0 = false;
+    }
+}
+
+impl std::task::Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        *self.rung() = true;
+        self.ring.notify_one();
+    }
+}

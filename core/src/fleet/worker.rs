@@ -1,0 +1,182 @@
+//! The thread that talks to a store: one batched read, then the writes that it calls for.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
+
+use super::hub::Hub;
+use super::process::{self, Starting};
+use super::replica::Replica;
+use super::time::{Bounds, Offset};
+use super::{Connection, Reading, StoreError, StoreErrorKind};
+use crate::clock::millis;
+
+pub(super) struct Worker {
+    hub: Arc<Hub>,
+    connection: Option<Box<dyn Connection>>,
+    bounds: Bounds,
+    /// A test's manual clock is the fleet's time too, so that it can skip a cool-down.
+    follows_store: bool,
+    /// Why the store is being left alone.
+    outage: Option<StoreError>,
+    /// Runs listeners, so that one which blocks or uses its breaker holds up no request.
+    announcer: Option<Sender<Arc<Replica>>>,
+}
+
+impl Worker {
+    pub fn new(hub: Arc<Hub>) -> Self {
+        let follows_store = !hub.source.clock.is_manual();
+        let (connection, bounds, outage, announcer) = Default::default();
+        Self { hub, connection, bounds, follows_store, outage, announcer }
+    }
+
+    /// A worker that takes its manual clock for a machine's own.
+    #[cfg(test)]
+    pub fn following_store(hub: Arc<Hub>) -> Self {
+        Self { follows_store: true, ..Self::new(hub) }
+    }
+
+    pub fn run(mut self, starting: Starting) {
+        process::become_worker();
+        // An error here comes again with the first read, which has callers to tell.
+        let _ = self.with_connection(|_| ());
+        drop(starting);
+        let (mut first, mut races_lost) = (true, 0);
+        while let Some(batch) = self.hub.next_batch() {
+            let starting = std::mem::take(&mut first).then(Starting::now);
+            races_lost = if self.serve(batch) { 0 } else { 5.min(races_lost + 1) };
+            drop(starting);
+            if races_lost > 1 {
+                std::thread::sleep(Duration::from_micros(fastrand::u64(..1000 << races_lost)));
+            }
+        }
+    }
+
+    /// Gives each replica its turn. `false` if a write lost a race.
+    pub fn serve(&mut self, mut batch: Vec<Arc<Replica>>) -> bool {
+        batch.retain(|replica| replica.begin_turn());
+        let won = self.exchange(&batch);
+        for replica in batch {
+            if replica.end_turn() {
+                self.announce(replica);
+            }
+        }
+        won
+    }
+
+    fn exchange(&mut self, batch: &[Arc<Replica>]) -> bool {
+        let hub = self.hub.clone();
+        let (clock, timeout) = (&hub.source.clock, hub.source.timeout);
+        if batch.is_empty() {
+            return true;
+        }
+        if let Some(outage) = &self.outage {
+            let (now, retry_at) = (clock.now(), hub.down_until.load(Ordering::Relaxed));
+            if now < retry_at && !batch.iter().any(|replica| replica.has_orders()) {
+                batch.iter().for_each(|replica| replica.fail(outage));
+                return true;
+            }
+            // While an outage goes on, nobody waits for a retry. After a long silence they do.
+            if (retry_at..retry_at + hub.source.retry_delay).contains(&now) {
+                hub.down_until.store(now + millis(timeout), Ordering::Relaxed);
+            }
+        }
+
+        // Two breakers of one process may have the same name.
+        let mut names: Vec<&str> = batch.iter().map(|replica| &*replica.name).collect();
+        names.sort_unstable();
+        names.dedup();
+        let (reading, sent) = match self.read(&names) {
+            Ok(answer) => answer,
+            Err(error) => {
+                if self.outage.replace(error.clone()).is_none() {
+                    log::error!(target: "tripword", "calls will be rejected as unavailable: {error}");
+                }
+                hub.back_off();
+                for replica in batch {
+                    replica.signals.store_errors.fetch_add(1, Ordering::Relaxed);
+                    replica.fail(&error);
+                }
+                return true;
+            }
+        };
+        let offset = match self.follows_store {
+            true => self.bounds.narrow(&reading, sent, clock),
+            false => Offset::of_wall(clock),
+        };
+        let proposals: Vec<_> = (batch.iter())
+            .filter_map(|replica| {
+                let found = &reading.records[names.binary_search(&&*replica.name).ok()?];
+                Some((replica, replica.take_reading(found, sent / 1000, offset)?))
+            })
+            .collect();
+        if self.outage.take().is_some() {
+            hub.down_until.store(0, Ordering::Relaxed);
+            log::warn!(target: "tripword", "the fleet's store answers again");
+        }
+        if proposals.is_empty() {
+            return true;
+        }
+
+        let writes: Vec<_> =
+            proposals.iter().map(|(replica, proposal)| proposal.to_write(&replica.name)).collect();
+        let sent = clock.now();
+        let replies = self.with_connection(|store| store.write(&writes, timeout));
+        let mut replies = replies.unwrap_or_default().into_iter();
+        let mut won = true;
+        for (replica, proposal) in proposals {
+            let reply = replies.next().unwrap_or_else(|| Err(broken("left a write unanswered")));
+            won &= reply != Ok(false);
+            replica.take_reply(proposal, reply, sent);
+        }
+        won
+    }
+
+    /// The reading, and the local time at which its request was sent.
+    fn read(&mut self, names: &[&str]) -> Result<(Reading, u64), StoreError> {
+        let hub = self.hub.clone();
+        let (sent, reading) = self.with_connection(|store| {
+            (hub.source.clock.micros(), store.read(names, hub.source.timeout))
+        })?;
+        match reading? {
+            reading if reading.records.len() == names.len() => Ok((reading, sent)),
+            _ => Err(broken("did not answer for each name")),
+        }
+    }
+
+    fn with_connection<T>(
+        &mut self,
+        request: impl FnOnce(&mut dyn Connection) -> T,
+    ) -> Result<T, StoreError> {
+        let attempt = AssertUnwindSafe(|| {
+            let mut connection =
+                self.connection.take().map_or_else(|| self.hub.store.connect(), Ok)?;
+            let reply = request(&mut *connection);
+            self.connection = Some(connection);
+            Ok(reply)
+        });
+        catch_unwind(attempt).unwrap_or_else(|_| Err(broken("panicked")))
+    }
+
+    fn announce(&mut self, replica: Arc<Replica>) {
+        if !process::is_worker() {
+            return replica.announce();
+        }
+        let announcer = self.announcer.get_or_insert_with(|| {
+            let (announcer, replicas) = mpsc::channel::<Arc<Replica>>();
+            let thread = std::thread::Builder::new().name("tripword-events".to_owned());
+            let _ = thread.spawn(|| replicas.into_iter().for_each(|replica| replica.announce()));
+            announcer
+        });
+        // Without a thread, the events stay with the replica until the next try.
+        if announcer.send(replica).is_err() {
+            self.announcer = None;
+        }
+    }
+}
+
+fn broken(what: &str) -> StoreError {
+    StoreError::new(StoreErrorKind::Other, format_args!("the store's client {what}"))
+}
