@@ -1,0 +1,35 @@
+groups:
+  - name: tripword
+    rules:
+      # Each cool-down ends in half-open, so an outage shows as either state.
+      - alert: CircuitStaysOpen
+        expr: max by (job, breaker) (tripword_state{state=~"open|half_open"}) == 1
+          and on (job, breaker) sum by (job, breaker) (increase(tripword_refused_calls_total[5m])) > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.breaker }} has been refusing calls for 10 minutes"
+
+      - alert: CircuitFlaps
+        expr: max by (job, breaker) (increase(tripword_transitions_total{old="closed",new="open"}[15m])) >= 5
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.breaker }} keeps closing and opening again"
+
+      - alert: CircuitLeftForced
+        expr: max by (job, breaker, state) (tripword_state{state=~"forced_open|forced_closed"}) == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.breaker }} has been {{ $labels.state }} for an hour"
+
+      - alert: CircuitStoreUnavailable
+        expr: sum by (job) (increase(tripword_admissions_total{reason="unavailable"}[2m])) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.job }} is refusing calls because it cannot reach the circuit store"
