@@ -55,7 +55,7 @@ pub use state::{Cause, State, Transition};
 /// What a binding to another language builds on. Rust programs need none of it.
 pub mod raw {
     pub use crate::breaker::{
-        Core, Entry, Patience, ProbeScope, TaskId, Ticket, Waiting, native_task,
+        Core, Entry, Patience, ProbeScope, Quick, TaskId, Ticket, Waiting, native_task,
     };
     pub use crate::registry::AcquireAny;
     pub use crate::rejection::Refusal;

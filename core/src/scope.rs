@@ -133,6 +133,7 @@ impl Home {
         }
     }
 
+    #[inline(always)]
     pub fn scope(&self) -> Scope {
         match self {
             Self::Process => Scope::Process,
@@ -149,16 +150,29 @@ impl Home {
         if let Self::Fleet(link) = self { Some(link) } else { None }
     }
 
-    /// The circuit's word, and the process that a permit on it belongs to. A forked child has its
-    /// own copy of a `local` word, so there every permit is its own.
+    /// The circuit's word, which is `local` unless it is mapped.
     #[inline(always)]
-    pub fn word<'a>(&'a self, local: &'a AtomicU64) -> (&'a AtomicU64, u32) {
+    pub fn word<'a>(&'a self, local: &'a AtomicU64) -> &'a AtomicU64 {
         match self {
-            Self::Process => (local, 0),
-            #[cfg(feature = "fleet")]
-            Self::Fleet(_) => (local, 0),
             #[cfg(feature = "host")]
-            Self::Host(mapping) => (mapping.word(), crate::fork::generation()),
+            Self::Host(mapping) => mapping.word(),
+            _ => local,
         }
+    }
+
+    /// Changes in a forked child, in a build where that can matter to a word.
+    #[inline(always)]
+    pub fn forks() -> u32 {
+        #[cfg(feature = "host")]
+        return crate::fork::generation();
+        #[cfg(not(feature = "host"))]
+        0
+    }
+
+    /// The process that a permit belongs to, if it was taken after this many `forks`. A child has
+    /// its own copy of a local word, so there every permit is its own.
+    #[inline(always)]
+    pub fn owner(&self, forks: u32) -> u32 {
+        if self.scope() == Scope::Host { forks } else { 0 }
     }
 }

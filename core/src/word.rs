@@ -66,6 +66,11 @@ impl Word {
         TAG.get(self.0) == CLOSED
     }
 
+    #[inline]
+    pub fn is_open(self) -> bool {
+        TAG.get(self.0) == OPEN
+    }
+
     /// The word of this closed period while it has no streak.
     #[inline]
     pub fn healthy(self) -> Self {

@@ -3,7 +3,7 @@
 use super::reentry::native_task;
 use super::{Breaker, Entry, OwnedPermit, Patience, Permit, Ticket};
 use crate::attempt::Attempt;
-use crate::rejection::Rejection;
+use crate::rejection::{Refusal, Rejection};
 use crate::wait;
 
 impl Breaker {
@@ -53,33 +53,46 @@ impl Breaker {
     /// [`acquire_with`](Self::acquire_with) that awaits in place of blocking.
     #[inline]
     pub async fn acquire_async_with(&self, attempt: Attempt) -> Result<Permit<'_>, Rejection> {
-        Ok(Permit::new(&self.0, self.ticket_async(attempt).await?))
+        let ticket = self.ticket_async(attempt).await;
+        Ok(Permit::new(&self.0, ticket.map_err(|refusal| self.0.rejection(refusal))?))
     }
 
     /// [`acquire_owned`](Self::acquire_owned) that awaits in place of blocking.
     pub async fn acquire_async_owned(self, attempt: Attempt) -> Result<OwnedPermit, Rejection> {
-        let ticket = self.ticket_async(attempt).await?;
+        let ticket =
+            self.ticket_async(attempt).await.map_err(|refusal| self.0.rejection(refusal))?;
         Ok(OwnedPermit::new(self, ticket))
     }
 
     #[inline(always)]
     fn ticket(&self, attempt: Attempt, patience: Patience) -> Result<Ticket, Rejection> {
-        let decision = match self.0.enter(attempt, patience, &native_task) {
-            Entry::Admitted(ticket) => return Ok(ticket),
+        if let Some(ticket) = self.0.enter_quickly() {
+            return Ok(ticket);
+        }
+        self.ticket_slowly(&attempt, patience).map_err(|refusal| self.0.rejection(refusal))
+    }
+
+    #[inline]
+    pub(super) fn ticket_slowly(
+        &self,
+        attempt: &Attempt,
+        patience: Patience,
+    ) -> Result<Ticket, Refusal> {
+        match self.0.enter_slowly(attempt, patience, &native_task) {
+            Entry::Admitted(ticket) => Ok(ticket),
             Entry::Refused(refusal) => Err(refusal),
             Entry::Waiting(waiting) => wait::block(waiting),
-        };
-        decision.map_err(|refusal| self.0.rejection(refusal))
+        }
     }
 
     #[inline(always)]
-    async fn ticket_async(&self, attempt: Attempt) -> Result<Ticket, Rejection> {
+    pub(super) async fn ticket_async(&self, attempt: Attempt) -> Result<Ticket, Refusal> {
         let entry = self.0.enter(attempt, Patience::Full, &native_task);
-        let decision = match entry {
-            Entry::Admitted(ticket) => return Ok(ticket),
+        match entry {
+            Entry::Admitted(ticket) => Ok(ticket),
             Entry::Refused(refusal) => Err(refusal),
-            Entry::Waiting(waiting) => wait::awaited(waiting).await,
-        };
-        decision.map_err(|refusal| self.0.rejection(refusal))
+            // Boxed, so that a wait that is rare does not swell every future.
+            Entry::Waiting(waiting) => Box::pin(wait::awaited(waiting)).await,
+        }
     }
 }

@@ -94,19 +94,6 @@ impl Wait for Queued {
 }
 
 impl Core {
-    /// Admits the call if the breaker is closed and nothing else has a say. Wait-free.
-    /// On `None`, ask [`enter_slowly`](Self::enter_slowly).
-    #[inline(always)]
-    pub fn enter_quickly(&self) -> Option<Ticket> {
-        let (atomic, process) = self.word();
-        let word = Word::load(atomic);
-        if !word.is_closed() || self.mode().has(Mode::MUST_ASK | Mode::TIMED) {
-            return None;
-        }
-        self.hot.lanes.mine()?.add(Tally::Admitted);
-        Some(Ticket::closed(word, process))
-    }
-
     /// Admits or refuses a call, or starts its wait. Lock-free, unless it joins the queue.
     #[inline(always)]
     pub fn enter(
@@ -133,24 +120,29 @@ impl Core {
         if let Some(link) = self.hot.home.link() {
             return self.enter_fleet(link, attempt, patience, task);
         }
-        let circuit = self.circuit();
-        if matches!(circuit.phase, Phase::Open { .. } | Phase::HalfOpen(_)) {
-            if self.is_inside_probe(task) {
+        let word = Word::load(self.word().0);
+        if !word.is_closed() {
+            let circuit = word.unpack();
+            let recovering = matches!(circuit.phase, Phase::Open { .. } | Phase::HalfOpen(_));
+            if recovering && self.is_inside_probe(task) {
                 return Entry::Admitted(Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER));
             }
-            if let Some(refusal) = self.still_cooling(circuit) {
+            if let Some(refusal) =
+                self.still_cooling(circuit).or_else(|| self.foresee_refusal(circuit))
+            {
                 return self.refuse(refusal).into();
             }
         }
         match &self.limits {
             None => self.decide().into(),
-            Some(limits) => self.enter_limited(limits, circuit, *attempt, patience),
+            Some(limits) => self.enter_limited(limits, *attempt, patience),
         }
     }
 
     /// Refuses a call that is well before the deadline, with no policy and the cheap clock.
     #[inline(always)]
     pub(super) fn still_cooling(&self, circuit: Circuit) -> Option<Refusal> {
+        let Phase::Open { .. } = circuit.phase else { return None };
         let recent = self.hot.clock.recent();
         let left = circuit.cool_down_left(recent.now);
         (left > Clock::MAX_LAG && !self.mode().has(Mode::DRY_RUN))
@@ -162,13 +154,9 @@ impl Core {
     fn enter_limited(
         self: &Arc<Self>,
         limits: &Limits,
-        circuit: Circuit,
         attempt: Attempt,
         patience: Patience,
     ) -> Entry {
-        if let Some(refusal) = self.foresee_refusal(circuit) {
-            return self.refuse(refusal).into();
-        }
         let turn = match patience {
             Patience::Full => limits.begin_call(attempt),
             _ => limits.take_call(attempt).map(|()| None),
@@ -187,16 +175,19 @@ impl Core {
     /// The refusal that `circuit` would give, if any, without taking a probe.
     #[inline]
     pub(super) fn foresee_refusal(&self, circuit: Circuit) -> Option<Refusal> {
-        if matches!(circuit.phase, Phase::Closed { .. }) {
+        if matches!(circuit.phase, Phase::Closed { .. } | Phase::ForcedClosed) {
             return None;
         }
-        let policy = &self.live.load().policy;
-        match machine::admit(circuit, policy, self.hot.clock.now()).1 {
-            Admission::Reject(reason) if !lets_through(policy, reason) => {
-                Some(self.explain(circuit, reason, policy))
-            }
+        let (policy, clock) = (&self.live.load().policy, &self.hot.clock);
+        let refused_at = |now| match machine::admit(circuit, policy, now).1 {
+            Admission::Reject(reason) if !lets_through(policy, reason) => Some(reason),
             _ => None,
-        }
+        };
+        // Time only frees slots, so the cheap clock decides unless a deadline is near.
+        let recent = clock.recent().now;
+        let reason = refused_at(recent + Clock::MAX_LAG)
+            .or_else(|| refused_at(recent).and_then(|_| refused_at(clock.now())))?;
+        Some(self.explain(circuit, reason, policy))
     }
 
     #[inline]

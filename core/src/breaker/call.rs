@@ -3,8 +3,18 @@
 use std::future::poll_fn;
 use std::pin::pin;
 
-use super::Breaker;
+use super::{Breaker, Core, Patience, Permit, Quick};
+use crate::attempt::Attempt;
 use crate::outcome::{Error, Outcome};
+
+struct FailsOnDrop<'a>(&'a Core, Quick<'a>);
+
+impl Drop for FailsOnDrop<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.finish_slowly(self.1.ticket(), Outcome::Failure);
+    }
+}
 
 impl Breaker {
     /// Guards `call`: `Ok` is a success, and `Err` or a panic a failure. It is never repeated.
@@ -33,7 +43,31 @@ impl Breaker {
         call: impl FnOnce() -> Result<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> Outcome,
     ) -> Result<T, Error<E>> {
-        let permit = self.acquire().map_err(Error::Rejected)?;
+        let Some(quick) = self.0.start_quickly() else { return self.call_slowly(call, classify) };
+        let if_unwinding = FailsOnDrop(&self.0, quick);
+        let result = call();
+        let outcome = classify(&result);
+        std::mem::forget(if_unwinding);
+        if !(outcome == Outcome::Success && quick.succeed()) {
+            self.0.finish_slowly(quick.ticket(), outcome);
+        }
+        result.map_err(Error::Inner)
+    }
+
+    #[inline(never)]
+    fn call_slowly<T, E>(
+        &self,
+        call: impl FnOnce() -> Result<T, E>,
+        classify: impl FnOnce(&Result<T, E>) -> Outcome,
+    ) -> Result<T, Error<E>> {
+        if let Some(refusal) = self.0.refuse_quickly() {
+            return Err(Error::Rejected(self.0.rejection(refusal)));
+        }
+        let ticket = match self.ticket_slowly(&Attempt::new(), Patience::Full) {
+            Ok(ticket) => ticket,
+            Err(refusal) => return Err(Error::Rejected(self.0.rejection(refusal))),
+        };
+        let permit = Permit::new(&self.0, ticket);
         let result = permit.run(call);
         permit.record(classify(&result));
         result.map_err(Error::Inner)
@@ -59,8 +93,11 @@ impl Breaker {
         classify: impl FnOnce(&Result<T, E>) -> Outcome,
     ) -> Result<T, Error<E>> {
         let permit = match self.0.enter_quickly() {
-            Some(ticket) => super::Permit::new(&self.0, ticket),
-            None => self.acquire_async().await.map_err(Error::Rejected)?,
+            Some(ticket) => Permit::new(&self.0, ticket),
+            None => match self.ticket_async(Attempt::new()).await {
+                Ok(ticket) => Permit::new(&self.0, ticket),
+                Err(refusal) => return Err(Error::Rejected(self.0.rejection(refusal))),
+            },
         };
         let mut future = pin!(permit.run(call));
         let running = poll_fn(|context| permit.run(|| future.as_mut().poll(context)));
@@ -69,7 +106,8 @@ impl Breaker {
         #[cfg(feature = "tokio")]
         let result = match permit.time_left() {
             None => running.await,
-            Some(left) => match tokio::time::timeout(left, running).await {
+            // Boxed, so that a timer that is off does not swell every future.
+            Some(left) => match Box::pin(tokio::time::timeout(left, running)).await {
                 Ok(result) => result,
                 Err(_) => {
                     permit.failure();

@@ -8,6 +8,7 @@ mod call;
 mod fleet;
 mod live;
 mod permit;
+mod quick;
 mod record;
 mod reentry;
 mod shared;
@@ -21,6 +22,7 @@ pub use admit::{Entry, Patience, Waiting};
 pub use builder::{BreakerBuilder, BuildError};
 pub(crate) use builder::{Recipe, recipe_setters};
 pub use permit::{OwnedPermit, Permit};
+pub use quick::Quick;
 pub use reentry::{ProbeScope, TaskId, native_task};
 pub use shared::Core;
 pub(crate) use shared::Parts;
@@ -114,7 +116,8 @@ impl Breaker {
 
     /// Merges `changes` into the policy and keeps the state. On an error nothing changes.
     ///
-    /// A window that changes size or kind starts empty.
+    /// A window starts empty if its size or kind changes, and so does a time window that gains or
+    /// loses `failure_rate`.
     pub fn update(&self, changes: PolicyBuilder) -> Result<(), SettingError> {
         let merge = |policy: &Policy| policy.to_builder().merged(&changes).build();
         self.0.change_policy(PolicySource::Override, merge)

@@ -75,9 +75,8 @@ fn enter_probe(core: &Core) -> ProbeScope<'_> {
 }
 
 #[cold]
-fn finish_unreported(core: &Core, ticket: Ticket) {
-    let outcome = if std::thread::panicking() { Outcome::Failure } else { Outcome::Abandoned };
-    core.finish_slowly(ticket, outcome);
+fn unreported() -> Outcome {
+    if std::thread::panicking() { Outcome::Failure } else { Outcome::Abandoned }
 }
 
 impl<'a> Permit<'a> {
@@ -109,7 +108,7 @@ impl<'a> Permit<'a> {
 impl Drop for Permit<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        finish_unreported(self.core, self.ticket);
+        self.core.finish_slowly(self.ticket, unreported());
     }
 }
 
@@ -149,7 +148,7 @@ impl Drop for OwnedPermit {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            finish_unreported(self.core(), ticket);
+            self.core().finish_slowly(ticket, unreported());
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::machine::{self, Circuit, Evidence, Report, Role, Step, Verdict};
 use crate::outcome::Outcome;
 use crate::tally::Tally;
 use crate::window::{Shape, Window};
-use crate::word::{self, Word};
+use crate::word;
 
 const PLAIN_FAILURE: (Verdict, Tally) = (Verdict::Failure { retry_after: 0 }, Tally::Failures);
 
@@ -23,30 +23,17 @@ impl Core {
         }
     }
 
-    /// Ends a call whose success writes no shared memory. On `false` nothing was done.
+    /// [`finish`](Self::finish), without its shortcut.
     #[inline(always)]
-    pub fn succeed_quickly(&self, ticket: Ticket) -> bool {
-        let (atomic, process) = self.word();
-        let changes_word = Word::load(atomic).0 ^ ticket.word.0;
-        let unusual = u64::from(ticket.flags | (ticket.process ^ process));
-        if changes_word | self.hot.stall.bits() | unusual != 0 {
-            return false;
-        }
-        let Some(lane) = self.hot.lanes.mine() else { return false };
-        let mode = self.mode();
-        if mode.has(Mode::COUNTS_SUCCESSES) {
-            let (window, stamp) = (lane.window.get(), mode.stamp(ticket.word));
-            if !window.is_some_and(|window| window.add_if_settled(stamp, &self.hot.clock)) {
-                return false;
-            }
-        }
-        lane.add(Tally::Successes);
-        true
+    pub fn finish_slowly(&self, ticket: Ticket, outcome: Outcome) {
+        // As three integers, so that the caller's fast path can keep the ticket in registers.
+        let [word, started, rest] = ticket.to_bits();
+        self.finish_bits(word, started, rest, outcome);
     }
 
-    /// [`finish`](Self::finish), without its shortcut.
     #[inline(never)]
-    pub fn finish_slowly(&self, ticket: Ticket, outcome: Outcome) {
+    fn finish_bits(&self, word: u64, started: u64, rest: u64, outcome: Outcome) {
+        let ticket = Ticket::from_bits([word, started, rest]);
         #[cfg(feature = "fleet")]
         if ticket.has(Ticket::FLEET)
             && let Some(link) = self.hot.home.link()
@@ -132,9 +119,7 @@ impl Core {
     #[inline(always)]
     fn observe(&self, ticket: Ticket, verdict: Verdict, mode: Mode) -> Evidence {
         let settled = || {
-            let window = self.hot.lanes.mine().and_then(|lane| lane.window.get());
-            let stamp = mode.stamp(ticket.word);
-            window.is_some_and(|window| window.add_if_settled(stamp, &self.hot.clock))
+            self.hot.lanes.mine().is_some_and(|lane| self.add_settled_success(lane, ticket.word))
         };
         match (ticket.role(), verdict) {
             (Role::Closed(_), Verdict::Failure { .. }) if mode.has(Mode::WINDOW) => {

@@ -78,7 +78,7 @@ impl Core {
     /// The circuit's word, and the process that a permit on it belongs to.
     #[inline(always)]
     pub(super) fn word(&self) -> (&AtomicU64, u32) {
-        self.hot.home.word(&self.hot.word)
+        (self.hot.home.word(&self.hot.word), self.hot.home.owner(Home::forks()))
     }
 
     #[inline]

@@ -5,10 +5,14 @@ use std::time::Duration;
 use crate::clock::{Millis, millis};
 use crate::sync::{AtomicU64, Ordering};
 
-/// When an abandoned call next counts as a failure; zero while none has been abandoned since the
-/// last success. Relaxed throughout: it guards no other memory.
+/// Zero while no call has been abandoned since the last success. Otherwise the time of the first
+/// such call, or of the last that counted. Relaxed throughout: it guards no other memory.
 #[derive(Default)]
 pub(super) struct StallTimer(AtomicU64);
+
+const RUNNING: u64 = 1;
+const HAS_COUNTED: u64 = 2;
+const TIME_SHIFT: u32 = 2;
 
 impl StallTimer {
     /// Zero if the timer is not running.
@@ -27,10 +31,14 @@ impl StallTimer {
     /// Notes an abandoned call, and says whether it counts as a failure.
     pub fn abandon(&self, now: Millis, stall_after: Duration) -> bool {
         let stall_after = millis(stall_after);
-        let before = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |due| match due {
-            0 => Some(now + stall_after),
-            due => (now >= due).then(|| now + stall_after.div_ceil(5)),
+        let started = now << TIME_SHIFT | RUNNING;
+        let before = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |bits| {
+            let wait = if bits & HAS_COUNTED == 0 { stall_after } else { stall_after.div_ceil(5) };
+            match bits {
+                0 => Some(started),
+                _ => (now >= (bits >> TIME_SHIFT) + wait).then_some(started | HAS_COUNTED),
+            }
         });
-        before.is_ok_and(|due| due != 0)
+        before.is_ok_and(|bits| bits != 0)
     }
 }

@@ -13,12 +13,14 @@ struct Latest {
     coarse: AtomicU64,
     now: AtomicU64,
     wall_offset: AtomicU64,
+    wall_nanos: AtomicU64,
 }
 
 static LATEST: CachePadded<Latest> = CachePadded::new(Latest {
     coarse: AtomicU64::new(u64::MAX),
     now: AtomicU64::new(0),
     wall_offset: AtomicU64::new(0),
+    wall_nanos: AtomicU64::new(0),
 });
 
 /// The same for every process of a host, which a shared deadline relies on.
@@ -73,6 +75,7 @@ fn refresh(tick: Millis) {
     let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     // Rounded up, so that a caller who waits until a hinted wall time is not early.
     LATEST.wall_offset.store((millis(wall) + 1).wrapping_sub(now), Ordering::Relaxed);
+    LATEST.wall_nanos.store(nanos(wall), Ordering::Relaxed);
     LATEST.coarse.store(tick, Ordering::Release);
 }
 
@@ -83,7 +86,8 @@ pub(super) fn stopwatch() -> &'static quanta::Clock {
     STOPWATCH.get_or_init(Box::default)
 }
 
-/// Taken from the time, because a stored generator would repeat itself in forked workers.
+/// Mixed with a recent time, because a generator alone would repeat itself in forked workers.
 pub(super) fn seed() -> u64 {
-    nanos(monotonic())
+    recent();
+    fastrand::u64(..) ^ LATEST.wall_nanos.load(Ordering::Relaxed)
 }

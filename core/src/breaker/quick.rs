@@ -1,0 +1,112 @@
+//! The paths that nearly every call takes. They are wait-free, and write no shared memory.
+//!
+//! Each either does the whole job or does nothing, and leaves the call to the general path.
+
+use std::hint::cold_path;
+use std::marker::PhantomData;
+
+use super::live::Mode;
+use super::{Core, Ticket};
+use crate::rejection::{Reason, Refusal};
+use crate::scope::Home;
+use crate::sync::{AtomicU64, Ordering};
+use crate::tally::{Lane, Tally};
+use crate::word::Word;
+
+/// An ordinary call that ends on the thread that admitted it, and so need not look its tallies up
+/// twice. If it does not [`succeed`](Self::succeed), its [`ticket`](Self::ticket) must be finished.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Quick<'a> {
+    core: &'a Core,
+    atomic: &'a AtomicU64,
+    lane: &'a Lane,
+    healthy: Word,
+    forks: u32,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+impl Quick<'_> {
+    /// The call as plain data.
+    #[inline(always)]
+    pub fn ticket(self) -> Ticket {
+        Ticket::closed(self.healthy, self.core.hot.home.owner(self.forks))
+    }
+
+    /// Ends the call as a success, if that changes nothing shared. On `false` nothing was done.
+    #[inline(always)]
+    pub fn succeed(self) -> bool {
+        let Self { core, lane, healthy, .. } = self;
+        let unusual = (Word::load(self.atomic).0 ^ healthy.0) | core.hot.stall.bits();
+        if unusual != 0 || self.forks != Home::forks() || !core.add_settled_success(lane, healthy) {
+            cold_path();
+            return false;
+        }
+        lane.add(Tally::Successes);
+        true
+    }
+}
+
+impl Core {
+    /// Admits the call if the breaker is closed and nothing else has a say. On `None`, ask
+    /// [`enter_slowly`](Self::enter_slowly).
+    #[inline(always)]
+    pub fn start_quickly(&self) -> Option<Quick<'_>> {
+        let atomic = self.word().0;
+        let word = Word::load(atomic);
+        let plain = word.is_closed() & !self.mode().has(Mode::MUST_ASK | Mode::TIMED);
+        let Some(lane) = plain.then(|| self.hot.lanes.mine()).flatten() else {
+            cold_path();
+            return None;
+        };
+        lane.add(Tally::Admitted);
+        let (healthy, forks) = (word.healthy(), Home::forks());
+        Some(Quick { core: self, atomic, lane, healthy, forks, on_this_thread: PhantomData })
+    }
+
+    /// [`start_quickly`](Self::start_quickly), for a call that may end on any thread.
+    #[inline(always)]
+    pub fn enter_quickly(&self) -> Option<Ticket> {
+        self.start_quickly().map(Quick::ticket)
+    }
+
+    /// [`Quick::succeed`], for any ticket.
+    #[inline(always)]
+    pub fn succeed_quickly(&self, ticket: Ticket) -> bool {
+        let (atomic, process) = self.word();
+        let (Some(lane), 0) = (self.hot.lanes.mine(), ticket.flags | (ticket.process ^ process))
+        else {
+            cold_path();
+            return false;
+        };
+        let (healthy, forks) = (ticket.word, Home::forks());
+        Quick { core: self, atomic, lane, healthy, forks, on_this_thread: PhantomData }.succeed()
+    }
+
+    /// Whether the window needs no more for this success than is done here.
+    #[inline(always)]
+    pub(super) fn add_settled_success(&self, lane: &Lane, healthy: Word) -> bool {
+        let mode = self.mode();
+        if !mode.has(Mode::COUNTS_SUCCESSES) {
+            return true;
+        }
+        cold_path();
+        lane.window
+            .get()
+            .is_some_and(|mine| mine.add_if_settled(mode.stamp(healthy), &self.hot.clock))
+    }
+
+    /// Refuses the call if the breaker is open, well before its deadline, and nothing else has a
+    /// say. On `None`, ask [`enter_slowly`](Self::enter_slowly).
+    #[inline(always)]
+    pub fn refuse_quickly(&self) -> Option<Refusal> {
+        let word = Word::load(self.word().0);
+        let may_ride = self.hot.wrapped_probes.load(Ordering::Relaxed) > 0;
+        if !word.is_open() || may_ride || self.mode().has(Mode::MUST_ASK) {
+            return None;
+        }
+        let refusal = self.still_cooling(word.unpack())?;
+        self.tally(Tally::Rejected(Reason::Open));
+        Some(refusal)
+    }
+}
