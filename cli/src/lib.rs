@@ -43,6 +43,8 @@ enum Command {
     ForceClosed(operate::Target),
     /// Close a circuit, forget its failures and lift a forced state
     Reset(operate::Target),
+    /// Create the DynamoDB table; safe to run again
+    Init(operate::Options),
     /// Validate a config file, and print each breaker's effective policy with its source
     Check(check::Args),
     /// Show a queue under pressure, with and without protection, in virtual time
@@ -80,6 +82,7 @@ fn execute(Cli { command }: Cli) -> anyhow::Result<()> {
         Command::ForceOpen(target) => operate::steer(&target, Order::ForceOpen, &mut out),
         Command::ForceClosed(target) => operate::steer(&target, Order::ForceClosed, &mut out),
         Command::Reset(target) => operate::steer(&target, Order::Reset, &mut out),
+        Command::Init(options) => operate::init(&options, &mut out),
         Command::Check(args) => check::run(&args, &mut out),
         Command::Lab(args) => lab::run(args, &mut out),
     };

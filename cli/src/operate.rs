@@ -29,9 +29,9 @@ pub struct StatusArgs {
     /// Keep running, and print a line for each change
     #[arg(long)]
     watch: bool,
-    /// How often --watch looks
-    #[arg(long, requires = "watch", default_value = "250ms", value_name = "DURATION", value_parser = interval)]
-    interval: Duration,
+    /// How often --watch looks [default: 250ms in a directory, 1s at a URL]
+    #[arg(long, requires = "watch", value_name = "DURATION", value_parser = interval)]
+    interval: Option<Duration>,
 }
 
 fn interval(text: &str) -> Result<Duration, SettingError> {
@@ -40,14 +40,17 @@ fn interval(text: &str) -> Result<Duration, SettingError> {
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// The circuit, which must exist
+    /// The circuit's name
     name: String,
     #[command(flatten)]
     options: Options,
+    /// Create the circuit if the store lacks it, as a fleet's does until the first failure
+    #[arg(long)]
+    create: bool,
 }
 
 pub fn status(args: &StatusArgs, out: &mut dyn Write) -> Result<()> {
-    let (store, json) = (Store::open(&args.options.store)?, args.options.json);
+    let (store, json) = (Store::at(&args.options.store), args.options.json);
     let look = || match &args.name {
         Some(name) => Ok(Listing { circuits: Vec::from_iter(store.find(name)?), faults: vec![] }),
         None => store.list(),
@@ -57,7 +60,8 @@ pub fn status(args: &StatusArgs, out: &mut dyn Write) -> Result<()> {
         return Err(store.unknown(name));
     }
     if args.watch {
-        return watch::follow(listing, look, args.interval, json, out);
+        let interval = args.interval.unwrap_or_else(|| store.watch_interval());
+        return watch::follow(listing, look, interval, json, out);
     }
     match (json, &args.name) {
         (true, Some(_)) => text::json(out, &listing.circuits[0])?,
@@ -72,9 +76,21 @@ pub fn status(args: &StatusArgs, out: &mut dyn Write) -> Result<()> {
 }
 
 pub fn steer(target: &Target, order: Order, out: &mut dyn Write) -> Result<()> {
-    let store = Store::open(&target.options.store)?;
+    let store = Store::at(&target.options.store);
+    if target.create {
+        store.create(&target.name)?;
+    }
     let circuit = store.steer(&target.name, order)?.ok_or_else(|| store.unknown(&target.name))?;
     Ok(if target.options.json { text::json(out, &circuit) } else { table(out, &[circuit]) }?)
+}
+
+pub fn init(options: &Options, out: &mut dyn Write) -> Result<()> {
+    let created = Store::at(&options.store).prepare()?;
+    if options.json {
+        return Ok(text::json(out, &serde_json::json!({ "created": created }))?);
+    }
+    let done = if created { "created the table" } else { "nothing to create" };
+    Ok(writeln!(out, "{done}: the store is ready")?)
 }
 
 fn table(out: &mut dyn Write, circuits: &[Circuit]) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use serde::Serialize;
-use tripword::{State, Value, host};
+use tripword::{Breaker, State, Value, fleet, host};
 
 /// A circuit as `status` shows it. The field names are the JSON keys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -49,6 +49,20 @@ impl From<host::Status> for Circuit {
     }
 }
 
+impl From<fleet::Status> for Circuit {
+    fn from(status: fleet::Status) -> Self {
+        Self {
+            name: status.name,
+            state: status.state.as_str(),
+            time_left: status.time_left.map(|left| left.as_secs_f64()),
+            consecutive_failures: status.consecutive_failures,
+            probes_in_flight: status.probes_in_flight.into(),
+            probes_succeeded: status.probes_succeeded.into(),
+            failed_rounds: status.failed_rounds.into(),
+        }
+    }
+}
+
 /// The circuits that could be read, by name, and why the others could not.
 #[derive(Default)]
 pub struct Listing {
@@ -78,34 +92,71 @@ pub enum Order {
 
 pub enum Store {
     Host(PathBuf),
+    Fleet(String),
 }
 
 impl Store {
-    pub fn open(location: &OsStr) -> Result<Self> {
-        Ok(Self::Host(location.into()))
+    pub fn at(location: &OsStr) -> Self {
+        match location.to_string_lossy() {
+            url if url.contains("://") => Self::Fleet(url.into_owned()),
+            _ => Self::Host(location.into()),
+        }
     }
 
     pub fn list(&self) -> Result<Listing> {
-        match self {
-            Self::Host(directory) => Ok(host::list(directory)?.into_iter().collect()),
-        }
+        Ok(match self {
+            Self::Host(directory) => host::list(directory)?.into_iter().collect(),
+            Self::Fleet(url) => fleet::list(url)?.into_iter().collect(),
+        })
     }
 
     pub fn find(&self, name: &str) -> Result<Option<Circuit>> {
+        Ok(match self {
+            Self::Host(directory) => host::status(directory, name)?.map(Into::into),
+            Self::Fleet(url) => fleet::status(url, name)?.map(Into::into),
+        })
+    }
+
+    /// Makes a closed circuit, unless there is one of that name.
+    pub fn create(&self, name: &str) -> Result<()> {
         match self {
-            Self::Host(directory) => Ok(host::status(directory, name)?.map(Into::into)),
+            Self::Host(directory) => _ = Breaker::builder(name).host(directory).build()?,
+            Self::Fleet(url) => _ = fleet::create(url, name)?,
         }
+        Ok(())
     }
 
     /// Returns the circuit as the order left it. Creates none.
     pub fn steer(&self, name: &str, order: Order) -> Result<Option<Circuit>> {
-        match self {
-            Self::Host(directory) => Ok(match order {
+        Ok(match self {
+            Self::Host(directory) => match order {
                 Order::ForceOpen => host::force_open(directory, name)?,
                 Order::ForceClosed => host::force_closed(directory, name)?,
                 Order::Reset => host::reset(directory, name)?,
             }
-            .map(Into::into)),
+            .map(Into::into),
+            Self::Fleet(url) => match order {
+                Order::ForceOpen => fleet::force_open(url, name)?,
+                Order::ForceClosed => fleet::force_closed(url, name)?,
+                Order::Reset => fleet::reset(url, name)?,
+            }
+            .map(Into::into),
+        })
+    }
+
+    /// Returns whether it had to create a table. Other stores are only checked.
+    pub fn prepare(&self) -> Result<bool> {
+        match self {
+            Self::Host(_) => self.list().map(|_| false),
+            Self::Fleet(url) => Ok(fleet::create_table(url)?),
+        }
+    }
+
+    /// A look at a fleet's store is a request, which may cost money.
+    pub fn watch_interval(&self) -> Duration {
+        match self {
+            Self::Host(_) => Duration::from_millis(250),
+            Self::Fleet(_) => Duration::from_secs(1),
         }
     }
 
@@ -116,6 +167,10 @@ impl Store {
             Some(meant) => format!("did you mean {meant:?}?"),
             None => "`tripword status` lists the circuits".to_owned(),
         };
-        anyhow!("no circuit {name:?} in this store: {hint}")
+        let caveat = match self {
+            Self::Host(_) => "",
+            Self::Fleet(_) => " (a fleet stores none that has never failed; --create forces one)",
+        };
+        anyhow!("no circuit {name:?} in this store{caveat}: {hint}")
     }
 }

@@ -105,6 +105,14 @@ fn a_mistyped_name_suggests_the_nearest_and_creates_nothing() {
 }
 
 #[test]
+fn a_circuit_can_be_paused_before_any_process_has_made_it() {
+    let host = Host::new();
+    assert_eq!(host.run(&["init"]).json(), json!({"created": false}));
+    host.run(&["force-open", "supplier", "--create"]).text();
+    assert_eq!(host.breaker("supplier", 0).state(), State::ForcedOpen);
+}
+
+#[test]
 fn a_mistyped_directory_is_an_error_and_is_not_created() {
     let missing = Host::new().0.path().join("missing");
     for args in [&["status"][..], &["reset", "supplier"]] {
