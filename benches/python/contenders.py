@@ -1,0 +1,65 @@
+"""Each library's decorator, set up alike, and the loops that call it."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import repeat
+from typing import Any
+
+import circuitbreaker
+import purgatory
+import pybreaker
+from measure import Loop
+
+import tripword
+
+Function = Callable[..., Any]
+Decorator = Callable[[Function], Function]
+
+NEVER = 60_000
+"""A threshold that no benchmark's failures reach."""
+
+
+class Down(Exception):
+    pass
+
+
+REJECTIONS = (
+    tripword.Rejected,
+    circuitbreaker.CircuitBreakerError,
+    pybreaker.CircuitBreakerError,
+    purgatory.domain.model.OpenedState,
+)
+
+
+def decorators(threshold: int = NEVER, **settings: Any) -> dict[str, Decorator]:
+    """`settings` are for tripword alone: the peers run their plain breaker against them."""
+    ours = {"consecutive_failures": threshold, "cool_down": 3600} | settings
+    return {
+        "tripword": tripword.Breaker("bench", **ours),
+        "circuitbreaker": circuitbreaker.CircuitBreaker(threshold, 3600),
+        "pybreaker": pybreaker.CircuitBreaker(threshold, 3600),
+        "purgatory": purgatory.SyncCircuitBreakerFactory(threshold, 3600)("bench"),
+    }
+
+
+def async_decorators(**settings: Any) -> dict[str, Decorator]:
+    return {
+        "tripword": tripword.Breaker("bench", **settings),
+        "circuitbreaker": circuitbreaker.CircuitBreaker(),
+        "purgatory": purgatory.AsyncCircuitBreakerFactory()("bench"),
+    }
+
+
+def loop(statement: str, **names: Any) -> Loop:
+    """A loop of its own for `statement`, so that the interpreter specialises it for one contender
+    and pays for no call around it. It runs as an asyncio task if the statement is async."""
+    is_async = "await " in statement or "async " in statement
+    body = statement.replace("\n", "\n        ")
+    source = f"def run(calls):\n    for _ in repeat(None, calls):\n        {body}"
+    scope = {"repeat": repeat, **names}
+    exec("async " * is_async + source, scope)
+    run = scope["run"]
+    return (lambda calls: _event_loop.run_until_complete(run(calls))) if is_async else run
+
+
+_event_loop = asyncio.new_event_loop()

@@ -1,0 +1,50 @@
+"""Times contenders side by side, and prints a JSON line for each."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+
+Loop = Callable[[int], object]
+"""Makes that many calls."""
+
+ROUNDS = 25
+ROUND_SECONDS = 0.004
+
+
+def seconds(loop: Loop, calls: int) -> float:
+    start = time.perf_counter()
+    loop(calls)
+    return time.perf_counter() - start
+
+
+def calls_per_round(loop: Loop, at_least: int) -> int:
+    calls = at_least
+    while seconds(loop, calls) < ROUND_SECONDS:
+        calls *= 2
+    return calls
+
+
+def report(path: str, who: str, ns: float, target: float | None = None) -> None:
+    row = {"interface": "Python", "path": path, "who": who, "ns": round(ns, 2)}
+    print(json.dumps(row | {"target": target} if target and who == "tripword" else row), flush=True)
+
+
+def compare(
+    path: str,
+    contenders: Mapping[str, Loop],
+    *,
+    bare: Loop | None = None,
+    target: float | None = None,
+    at_least: int = 16,
+    rounds: int = ROUNDS,
+) -> None:
+    """Reports each contender's best round, less that of the `bare` loop. They take turns, so that
+    a slow spell of the machine meets them all."""
+    loops = {**contenders, **({"": bare} if bare else {})}
+    calls = {who: calls_per_round(loop, at_least) for who, loop in loops.items()}
+    best = dict.fromkeys(loops, float("inf"))
+    for _ in range(rounds):
+        for who, loop in loops.items():
+            best[who] = min(best[who], seconds(loop, calls[who]) / calls[who] * 1e9)
+    for who in contenders:
+        report(path, who, best[who] - best.get("", 0), target)

@@ -1,0 +1,24 @@
+from support import run_python
+
+
+def test_greenlets_wait_without_blocking_each_other_and_do_not_ride_on_a_probe():
+    source = """
+        from gevent import monkey; monkey.patch_all()
+        import gevent, tripword
+
+        limits = tripword.Limits(max_requests=1, max_pending_requests=9, pending_timeout="1h")
+        nap = tripword.Breaker("queued", limits=limits)(gevent.sleep)
+        gevent.joinall([gevent.spawn(nap, 0.001) for _ in range(5)], raise_error=True)
+
+        clock = tripword.ManualClock()
+        breaker = tripword.Breaker("probed", consecutive_failures=1, probes=1, clock=clock)
+        breaker.acquire().failure()
+        clock.advance(5)
+
+        @breaker
+        def probe():
+            print(gevent.spawn(breaker.try_acquire).get(), breaker.call(int, "7"))
+
+        probe()
+    """
+    assert run_python(source).stdout == "None 7\n"

@@ -1,0 +1,202 @@
+"""Permits, classifiers and rejections."""
+
+import asyncio
+import contextlib
+import copy
+import gc
+import json
+import pickle
+import traceback
+import weakref
+from datetime import datetime, timedelta, timezone
+
+import pytest
+from support import Down, down, ended, trip
+
+from tripword import Outcome, Reason, Rejected, parse_retry_after
+
+
+def throw(error):
+    raise error
+
+
+class Halt(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "tally"),
+    [
+        ({}, Down(), "failures"),
+        ({}, KeyboardInterrupt(), "ignored"),
+        ({}, SystemExit(), "ignored"),
+        ({}, GeneratorExit(), "ignored"),
+        ({}, Rejected("other", "open"), "ignored"),
+        ({}, asyncio.CancelledError(), "abandoned"),
+        ({}, Halt(), "abandoned"),
+        ({"fail_on": Halt}, Halt(), "failures"),
+        ({"fail_on": BaseException}, asyncio.CancelledError(), "abandoned"),
+        ({"fail_on": lambda error: True}, asyncio.CancelledError(), "abandoned"),
+        ({"fail_on": OSError}, Down(), "ignored"),
+        ({"fail_on": (OSError, Down)}, TimeoutError(), "failures"),
+        ({"fail_on": lambda error: error.args}, Down(503), "failures"),
+        ({"fail_on": lambda error: error.args}, Down(), "ignored"),
+        ({"fail_on": Down, "succeed_on": Down}, Down(), "successes"),
+        ({"fail_on": Down, "succeed_on": Down, "ignore": Down}, Down(), "ignored"),
+    ],
+)
+def test_an_exception_is_classified_and_reaches_the_caller(make, options, error, tally):
+    breaker = make(**options)
+    with pytest.raises(type(error)) as caught:
+        breaker.call(throw, error)
+    assert caught.value is error
+    with pytest.raises(type(error)), breaker.acquire():
+        raise error
+    assert ended(breaker) == {tally: 2}
+
+
+def test_a_broken_classifier_is_logged_and_loses_neither_result_nor_error(make, caplog):
+    breaker = make(classify=lambda value: value, fail_on=lambda error: 1 / 0)
+    assert breaker.call(lambda: True) is True
+    with pytest.raises(Down):
+        breaker.call(down)
+    assert ended(breaker) == {"ignored": 2}
+    assert "the result of classify = True is not allowed" in caplog.text
+    assert "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("hint", "cool_down"),
+    [
+        (90, 90),
+        (timedelta(minutes=2), 120),
+        ("45", 45),
+        (1e30, 600),
+        (None, 10),
+        (-1, 10),
+        ([], 10),
+    ],
+)
+def test_retry_after_lengthens_the_cool_down(make, hint, cool_down):
+    options = {"retry_after": lambda _: hint, "consecutive_failures": 1}
+    raising, returning = make(**options), make(classify=lambda _: Outcome.FAILURE, **options)
+    with pytest.raises(Down):
+        raising.call(down)
+    returning.call(int)
+    assert raising.snapshot().time_left == returning.snapshot().time_left == cool_down
+
+
+def test_a_permit_takes_one_report_and_a_bad_one_does_not_spend_it(make):
+    breaker = make(consecutive_failures=1)
+    with breaker.acquire() as permit:
+        assert (permit.name, permit.breaker, permit.time_left) == ("supplier", breaker, None)
+        with pytest.raises(ValueError, match="outcome"):
+            permit.record("fine")
+        with pytest.raises(ValueError, match="retry_after"):
+            permit.failure(retry_after=float("nan"))
+        assert repr(permit) == "<Permit of 'supplier': call in flight>"
+        permit.record(Outcome.FAILURE, retry_after=30)
+        permit.success()
+    del permit
+    assert ended(breaker) == {"failures": 1}
+    assert breaker.snapshot().time_left == 30
+
+
+@pytest.mark.anyio
+async def test_an_async_permit_is_awaited_or_entered(breaker):
+    async with await breaker.acquire_async() as permit:
+        assert not permit.is_probe
+    async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(breaker.acquire_async())
+        stack.enter_context(breaker.acquire())
+    acquiring = breaker.acquire_async()
+    with pytest.raises(Down):
+        async with acquiring:
+            raise Down
+    with pytest.raises(RuntimeError, match="awaited already"):
+        await acquiring
+    assert ended(breaker) == {"successes": 3, "failures": 1}
+
+
+def test_a_permit_that_is_dropped_while_an_error_passes_leaves_the_error_alone(make, clock):
+    breaker, seen = make(consecutive_failures=1, call_timeout=1), []
+    breaker.on_transition(seen.append)
+    with pytest.raises(ZeroDivisionError):
+        print(breaker.acquire(), clock.advance(1), 1 / 0)
+    assert len(seen) == 1
+
+
+def test_http_statuses_and_retry_after_headers_are_read_by_the_core():
+    outcomes = [Outcome.of_http_status(status) for status in (200, 404, 400, 429, 503)]
+    assert outcomes == ["success", "success", "ignored", "failure", "failure"]
+    now = datetime(2030, 1, 1, tzinfo=timezone.utc)
+    assert parse_retry_after("Tue, 01 Jan 2030 00:01:00 GMT", now) == 60
+    assert [parse_retry_after(header) for header in ("7", "soon", None)] == [7, None, None]
+
+
+def fields(error):
+    return error.name, error.reason, error.retry_after, error.not_before, error.resource
+
+
+@pytest.fixture
+def rejection(breaker, clock):
+    trip(breaker)
+    clock.advance(2.5)
+    with pytest.raises(Rejected) as caught:
+        breaker.acquire()
+    return caught.value
+
+
+def test_a_rejection_says_who_why_and_until_when(rejection, clock):
+    due = clock.wall_time + timedelta(seconds=7.5)
+    assert fields(rejection) == ("supplier", "open", 7.5, due, None)
+    assert rejection.reason is Reason.OPEN
+    assert str(rejection) == '"supplier" rejected the call: open; retry after 7.5s'
+
+
+class ClientRejected(Rejected, ConnectionError):
+    pass
+
+
+def test_a_rejection_survives_pickle_json_and_a_second_base(rejection):
+    rejection.note = "kept"
+    client = ClientRejected(*fields(rejection))
+    assert isinstance(client, OSError)
+    for error in (rejection, client):
+        for twin in (pickle.loads(pickle.dumps(error)), copy.copy(error)):
+            assert (type(twin), fields(twin)) == (type(error), fields(rejection))
+            assert str(twin) == str(rejection)
+        assert fields(Rejected(*json.loads(json.dumps(error.args)))) == fields(rejection)
+    assert pickle.loads(pickle.dumps(rejection)).note == "kept"
+
+
+def test_each_rejection_is_new_and_keeps_no_other_frames(breaker):
+    trip(breaker)
+    guarded = breaker(down)
+
+    def caught(local):
+        try:
+            guarded()
+        except Rejected as error:
+            return error
+
+    local = Down()
+    first = weakref.ref(local)
+    caught(local)
+    del local
+    errors = [caught(None) for _ in range(10_000)]
+    gc.collect()
+    assert first() is None
+    assert len(set(map(id, errors))) == 10_000
+    assert len(traceback.extract_tb(errors[-1].__traceback__)) == 1
+    assert errors[-1].__context__ is None
+
+
+def test_a_rejection_while_handling_an_error_is_chained_to_it(breaker):
+    trip(breaker)
+    with pytest.raises(Rejected) as caught:
+        try:
+            down()
+        except Down:
+            breaker.call(int)
+    assert isinstance(caught.value.__context__, Down)
