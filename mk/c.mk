@@ -40,7 +40,7 @@ lint: lint-c
 c-library: $(C_LIB)/$(C_SONAME) $(C_LIB)/libtripword.a
 
 c-cargo:
-	cargo build --release -p tripword-ffi $(C_FEATURES)
+	cargo build --locked --release -p tripword-ffi $(C_FEATURES)
 
 $(C_TARGET)/release/$(C_SHARED) $(C_TARGET)/release/libtripword.a: c-cargo ;
 
@@ -84,12 +84,21 @@ header: $(CBINDGEN)
 lint-c: $(CBINDGEN)
 	$(c_generate) | diff -u include/tripword.h - || { echo 'Run `make header`.' >&2; exit 1; }
 
+# Tests, examples and benchmarks.
+
+.PHONY: test-c test-c-api test-cpp test-c-examples test-c-installed test-c-docs
+.PHONY: example-c example-cpp bench-c soak-c
+
+test: test-c
+bench: bench-c
+soak: soak-c
+test-c: test-c-api test-cpp test-c-examples test-c-installed test-c-docs
+
 C_WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Werror
 C_COMPILE := $(CC) -std=c11 -D_GNU_SOURCE -Iinclude $(C_WARNINGS)
 CPP_COMPILE := $(CXX) -std=c++17 -Iinclude $(C_WARNINGS) -Wconversion
 C_SANITIZE := -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-C_TEST_SOURCES := $(wildcard ffi/tests/c/*.c)
-C_TEST_OBJECTS := $(patsubst ffi/%.c,$(C_OUT)/%.o,ffi/tests/check.c $(C_TEST_SOURCES))
+C_TEST_OBJECTS := $(patsubst ffi/%.c,$(C_OUT)/%.o,ffi/tests/check.c $(wildcard ffi/tests/c/*.c))
 
 $(C_OUT)/tests/%.o: ffi/tests/%.c include/tripword.h $(wildcard ffi/tests/*.h ffi/tests/c/*.h)
 	@mkdir -p $(@D)
@@ -100,3 +109,71 @@ $(C_OUT)/tests/test-c: $(C_TEST_OBJECTS) | c-library
 
 $(C_OUT)/tests/test-cpp-%: ffi/tests/cpp/interface.cpp $(C_OUT)/tests/check.o $(C_HEADERS) | c-library
 	$(CPP_COMPILE) -f$* $(C_SANITIZE) $(filter %.cpp %.o,$^) -o $@ $(C_LINK)
+
+test-c-api: $(C_OUT)/tests/test-c
+	$<
+
+test-cpp: $(C_OUT)/tests/test-cpp-exceptions $(C_OUT)/tests/test-cpp-no-exceptions
+	$(foreach program,$^,$(program) &&) true
+
+# The system's CMake and libcurl if it has them, and otherwise our own.
+CMAKE := $(or $(shell command -v cmake),$(TOOLS)/cmake/bin/cmake)
+CURL_CONFIG := $(or $(shell command -v curl-config),$(TOOLS)/libcurl/bin/curl-config)
+
+$(TOOLS)/cmake/bin/cmake:
+	$(PYTHON) -m venv $(TOOLS)/cmake
+	$(TOOLS)/cmake/bin/pip install --quiet cmake
+
+$(TOOLS)/libcurl/bin/curl-config:
+	@command -v micromamba > /dev/null || { echo "Install libcurl's development files." >&2; exit 1; }
+	micromamba create --quiet -y -p $(TOOLS)/libcurl -c conda-forge libcurl
+
+$(C_OUT)/examples/supplier: examples/c/supplier.c examples/c/http_supplier.h $(C_HEADERS) | c-library
+	@mkdir -p $(@D)
+	$(C_COMPILE) $< -o $@ $(C_LINK)
+
+$(C_OUT)/examples/stock_service: examples/cpp/stock_service.cpp examples/c/http_supplier.h \
+		$(C_HEADERS) | c-library $(CURL_CONFIG)
+	@mkdir -p $(@D)
+	$(CPP_COMPILE) $$($(CURL_CONFIG) --cflags) $< -o $@ $(C_LINK) $$($(CURL_CONFIG) --libs) \
+		-Wl,-rpath,$$($(CURL_CONFIG) --prefix)/lib
+
+example-c: $(C_OUT)/examples/supplier
+	$<
+
+example-cpp: $(C_OUT)/examples/stock_service
+	$<
+
+test-c-examples: $(C_OUT)/examples/supplier $(C_OUT)/examples/stock_service
+	ffi/tests/examples.sh $^
+
+test-c-installed: c-library | $(CMAKE)
+	MAKE="$(MAKE)" ffi/tests/installed.sh $(CMAKE)
+
+test-c-docs: c-library
+	$(PYTHON) ffi/tests/doc_blocks.py "$(C_COMPILE) $(C_SANITIZE)" "$(CPP_COMPILE)" "$(C_LINK)" \
+		README.md docs/*.md
+
+$(C_OUT)/bench-c: $(wildcard benches/c/*.c benches/c/*.h) $(C_HEADERS) | c-library
+	$(C_COMPILE) -O2 $< -o $@ $(C_LINK)
+
+$(C_OUT)/bench-cpp: benches/c/bench_cpp.cpp benches/c/harness.h $(C_HEADERS) | c-library
+	$(CPP_COMPILE) -O2 $< -o $@ $(C_LINK)
+
+bench-c: $(C_OUT)/bench-c $(C_OUT)/bench-cpp servers | $(BENCH_OUT)
+	mkdir -p $(C_OUT)/circuits
+	scripts/with-servers $(C_OUT)/bench-c $(C_OUT)/circuits > $(BENCH_OUT)/c.jsonl
+	$(C_OUT)/bench-cpp > $(BENCH_OUT)/cpp.jsonl
+
+# In `make test`, ASan sees the library's allocations but not its reads and writes. Here the Rust is
+# instrumented too, which takes unstable flags and a build of its own.
+C_HOST_TRIPLE = $(shell rustc -vV | sed -n 's/^host: //p')
+C_FUZZ_OBJECTS := $(addprefix $(C_OUT)/tests/,check.o c/fixture.o c/fuzz.o)
+
+soak-c: $(C_FUZZ_OBJECTS)
+	RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=address -Zexternal-clangrt -Copt-level=1" \
+		cargo rustc --locked -p tripword-ffi --no-default-features --crate-type staticlib \
+		--target $(C_HOST_TRIPLE) --target-dir $(C_TARGET)/asan
+	$(CC) $(C_SANITIZE) $^ $(C_TARGET)/asan/$(C_HOST_TRIPLE)/debug/libtripword.a $(C_SYSTEM_LIBS) \
+		-o $(C_OUT)/tests/fuzz
+	FUZZ_SECONDS=$(SOAK_SECONDS) FUZZ_SEED=$${FUZZ_SEED:-$$(date +%s)} $(C_OUT)/tests/fuzz

@@ -1,5 +1,5 @@
 // The C API, through the shared library, beside a mutex breaker.
-// Usage: bench HOST_DIRECTORY [ROW_FILTER]. With TRIPWORD_VALKEY_URL set, it times fleet scope too.
+// Usage: bench HOST_DIRECTORY [ROW_FILTER]. With TRIPWORD_TEST_VALKEY set, it times fleet scope too.
 #define _GNU_SOURCE
 #include <semaphore.h>
 #include <sys/mman.h>
@@ -246,7 +246,7 @@ int main(int argc, char **argv) {
     registry_rows(10000);
     registry_rows(MAX_KEYS);
     host_rows(argv[1]);
-    const char *store = getenv("TRIPWORD_VALKEY_URL");
+    const char *store = getenv("TRIPWORD_TEST_VALKEY");
     if (store) {
         policy_rows("fleet scope (the peer is local), success",
                     POLICY("scope", "fleet", "store", store, "store_timeout", "10s"), ours_healthy,

@@ -151,11 +151,12 @@ public:
         return detail::fetch<char>("key", key, read, detail::take);
     }
 
-    // The limits that its calls draw on, if any.
-    std::optional<Limits> limits() const {
+    // The limits that its calls draw on, if it has any.
+    Result<Limits> limits() const {
         tripword_limits* raw = nullptr;
         detail::expect(tripword_breaker_limits(c_handle(), &raw));
-        return raw ? std::optional<Limits>(Limits::adopt(raw)) : std::nullopt;
+        if (!raw) return Error(TRIPWORD_ERROR_NOT_FOUND, "the breaker has no limits");
+        return Limits::adopt(raw);
     }
 
     // Merges the keys of `changes` into the policy, and keeps the state.

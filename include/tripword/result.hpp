@@ -82,8 +82,10 @@ public:
     Value& operator*() & { return value(); }
     const Value& operator*() const& { return value(); }
     Value operator*() && { return std::move(value()); }
-    Value* operator->() { return std::addressof(value()); }
-    const Value* operator->() const { return std::addressof(value()); }
+    Value* operator->() & { return std::addressof(value()); }
+    const Value* operator->() const& { return std::addressof(value()); }
+    // Through it, a permit could borrow from a temporary. Use value().
+    void operator->() const&& = delete;
 
     // Only if there is no value.
     const E& error() const { return std::get<1>(held_); }

@@ -172,7 +172,7 @@ TEST(slots_and_permits_give_their_limits_back) {
         const Permit held = breaker.acquire(Attempt().timeout(5ms));
         CHECK(breaker.acquire().rejection().reason == Reason::overloaded);
         CHECK(breaker.acquire(Attempt().priority(Priority::high)));
-        CHECK(breaker.limits()->usage(Resource::request).remaining == 0u);
+        CHECK(breaker.limits().value().usage(Resource::request).remaining == 0u);
     }
     CHECK(limits.usage(Resource::request).in_use + limits.usage(Resource::connection).in_use == 0);
     CHECK(limits.update(LimitKeys().max_pending_requests(4).pending_timeout(2s)
@@ -187,7 +187,8 @@ TEST(a_registry_hands_out_shared_breakers_and_the_first_that_admits) {
     const Registry hosts = Registry::from_file(file, Policy().consecutive_failures(1), 2).value();
     std::vector<std::string> opened;
     hosts.on_transition([&](const Transition& event) { opened.push_back(event.name); });
-    CHECK(!hosts.find("a") && hosts["a"] == *hosts.find("a") && hosts.limits("pool")->name() == "pool");
+    CHECK(!hosts.find("a") && hosts.limits("pool").value().name() == "pool");
+    CHECK(hosts["a"] == hosts["a"] && hosts.find("a"));
     hosts["a"].acquire().failure();
     const std::vector<std::string> both = {"a", "b"};
     auto permit = hosts.acquire_any(both);
