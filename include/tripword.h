@@ -225,6 +225,19 @@ typedef void (*tripword_visitor)(void *user_data,
                                  const char *name,
                                  const tripword_snapshot *snapshot);
 
+// Since when a job has been put off, until when, and why.
+typedef struct {
+    // When the job should run next.
+    int64_t due_ms;
+    int64_t first_deferred_ms;
+    // Why it was last rejected.
+    tripword_reason reason;
+    // How many times it has been put off.
+    uint32_t count;
+    // All of this as a string for the job to carry, which is the same in every language.
+    char json[256];
+} tripword_deferral;
+
 // How much is logged.
 typedef int32_t tripword_log_level;
 
@@ -279,8 +292,11 @@ typedef void (*tripword_sample_visitor)(void *user_data, const tripword_sample *
 // The registry has nothing of that name.
 #define TRIPWORD_ERROR_NOT_FOUND 8
 
+// The job has been put off for its whole `max_deferral`.
+#define TRIPWORD_DEFERRAL_EXHAUSTED 9
+
 // A fault in tripword itself.
-#define TRIPWORD_ERROR_INTERNAL 9
+#define TRIPWORD_ERROR_INTERNAL 10
 
 // The dependency answered, even if the answer was "no".
 #define TRIPWORD_SUCCESS 0
@@ -515,6 +531,14 @@ TRIPWORD_API tripword_status tripword_breaker_force_closed(const tripword_breake
 
 // Closes the breaker, and clears everything but the tallies.
 TRIPWORD_API tripword_status tripword_breaker_reset(const tripword_breaker *breaker);
+
+// Fleet scope: writes what is unwritten and reads the store's state, blocking for at most
+// `store_timeout`. In other scopes it does nothing.
+TRIPWORD_API tripword_status tripword_breaker_flush(const tripword_breaker *breaker);
+
+// Writes what this process's fleet breakers have not written yet, blocking for at most
+// `store_timeout`. A normal exit does so by itself; call it before `_exit` or `exec`.
+TRIPWORD_API tripword_status tripword_flush_all(void);
 
 // Admits a call (`TRIPWORD_OK`) or rejects it (`TRIPWORD_REJECTED`). It blocks only for a turn in
 // the limits' pending queue, or for fresh state from a fleet's store. `rejection` is optional.
@@ -753,6 +777,25 @@ tripword_status tripword_acquire_any(const tripword_registry *registry,
                                      tripword_breaker **breaker,
                                      tripword_permit *permit,
                                      tripword_rejection *rejection);
+
+// Puts a rejected job off, without using up an attempt. It is due at the later of `retry_at_ms`
+// and the rejection's hint, but no later than `max_deferral_ms` after it was first put off. A
+// rejection from that time on gives `TRIPWORD_DEFERRAL_EXHAUSTED`.
+//
+// `previous`, the `json` of the job's last deferral, is optional. `retry_at_ms` is when the job's
+// own retry policy would run it. It and `now_ms` may be `TRIPWORD_NONE`, for the present.
+TRIPWORD_API
+tripword_status tripword_defer(const char *previous,
+                               const tripword_rejection *rejection,
+                               int64_t retry_at_ms,
+                               int64_t max_deferral_ms,
+                               int64_t now_ms,
+                               tripword_deferral *deferral);
+
+// Reads the `json` that a job carries.
+TRIPWORD_API
+tripword_status tripword_deferral_from_json(const char *json,
+                                            tripword_deferral *deferral);
 
 // Sets how much this process logs, and where. With no `logger` (it is optional), lines go to
 // standard error, as they do until this is called.

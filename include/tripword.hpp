@@ -7,6 +7,7 @@
 #define TRIPWORD_HPP
 
 #include "tripword/breaker.hpp"
+#include "tripword/deferral.hpp"
 #include "tripword/limits.hpp"
 #include "tripword/monitoring.hpp"
 #include "tripword/permit.hpp"

@@ -110,8 +110,16 @@ $(C_OUT)/tests/test-c: $(C_TEST_OBJECTS) | c-library
 $(C_OUT)/tests/test-cpp-%: ffi/tests/cpp/interface.cpp $(C_OUT)/tests/check.o $(C_HEADERS) | c-library
 	$(CPP_COMPILE) -f$* $(C_SANITIZE) $(filter %.cpp %.o,$^) -o $@ $(C_LINK)
 
-test-c-api: $(C_OUT)/tests/test-c
-	$<
+$(C_OUT)/tests/test-fork: ffi/tests/check.c ffi/tests/c/fixture.c ffi/tests/c/fleet.c \
+		$(C_OUT)/tests/test-c
+	$(C_COMPILE) $(C_SANITIZE) -fno-sanitize=address -DFORK_BESIDE_WORKER $(filter %.c,$^) -o $@ $(C_LINK)
+
+# The tests of a store that C_FEATURES leaves out.
+c_lacks = $(if $(findstring no-default,$(C_FEATURES)),$(if $(findstring $(1),$(C_FEATURES)),,$(2)))
+
+test-c-api: $(C_OUT)/tests/test-c $(C_OUT)/tests/test-fork servers
+	scripts/with-servers $< $(call c_lacks,dynamodb,-dynamodb) $(call c_lacks,valkey,-fleet_)
+	$(if $(call c_lacks,valkey,yes),,scripts/with-servers $(word 2,$^) forked)
 
 test-cpp: $(C_OUT)/tests/test-cpp-exceptions $(C_OUT)/tests/test-cpp-no-exceptions
 	$(foreach program,$^,$(program) &&) true

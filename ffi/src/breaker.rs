@@ -187,3 +187,25 @@ pub unsafe extern "C" fn tripword_breaker_reset(
     // SAFETY: the handle is null or live.
     guard(|| Ok(unsafe { borrow(breaker) }?.reset()?))
 }
+
+/// Fleet scope: writes what is unwritten and reads the store's state, blocking for at most
+/// `store_timeout`. In other scopes it does nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_breaker_flush(
+    breaker: *const tripword_breaker,
+) -> tripword_status {
+    // SAFETY: the handle is null or live.
+    guard(|| Ok(unsafe { borrow(breaker) }?.flush()?))
+}
+
+/// Writes what this process's fleet breakers have not written yet, blocking for at most
+/// `store_timeout`. A normal exit does so by itself; call it before `_exit` or `exec`.
+#[unsafe(no_mangle)]
+pub extern "C" fn tripword_flush_all() -> tripword_status {
+    guard(|| {
+        #[cfg(any(feature = "dynamodb", feature = "valkey"))]
+        tripword::fleet::flush_all()
+            .map_err(|error| fail(crate::status::TRIPWORD_ERROR_SCOPE, error))?;
+        Ok(())
+    })
+}

@@ -31,5 +31,6 @@ mod slot;
 
 mod registry;
 
+mod deferral;
 mod logging;
 mod metrics;

@@ -29,8 +29,10 @@ pub const TRIPWORD_ERROR_CONFIG: tripword_status = 6;
 pub const TRIPWORD_ERROR_FULL: tripword_status = 7;
 /// The registry has nothing of that name.
 pub const TRIPWORD_ERROR_NOT_FOUND: tripword_status = 8;
+/// The job has been put off for its whole `max_deferral`.
+pub const TRIPWORD_DEFERRAL_EXHAUSTED: tripword_status = 9;
 /// A fault in tripword itself.
-pub const TRIPWORD_ERROR_INTERNAL: tripword_status = 9;
+pub const TRIPWORD_ERROR_INTERNAL: tripword_status = 10;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();

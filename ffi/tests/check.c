@@ -42,8 +42,8 @@ const char *temporary_directory(void) {
     static char paths[MAX_TESTS][600];
     static int made;
     char *path = paths[made];
-    snprintf(path, sizeof paths[0], "%s/%d", root, made++);
-    CHECK(mkdir(path, 0700) == 0);
+    snprintf(path, sizeof paths[0], "%s/XXXXXX", root);
+    CHECK(++made < MAX_TESTS && mkdtemp(path));
     return path;
 }
 
@@ -65,15 +65,22 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
+static bool is_chosen(const char *name, char **filters) {
+    for (; *filters; filters++) {
+        bool left_out = **filters == '-';
+        if (contains(name, *filters + left_out) == left_out) return false;
+    }
+    return true;
+}
+
 int main(int argc, char **argv) {
+    (void)argc;
     const char *temporary = getenv("TMPDIR");
     snprintf(root, sizeof root, "%s/tripword-XXXXXX", temporary ? temporary : "/tmp");
     CHECK(mkdtemp(root));
     int passed = 0;
     for (int i = 0; i < test_count; i++) {
-        bool chosen = argc == 1;
-        for (int given = 1; given < argc; given++) chosen |= contains(tests[i].name, argv[given]);
-        if (!chosen) continue;
+        if (!is_chosen(tests[i].name, argv + 1)) continue;
         running = tests[i].name;
         OK(tripword_set_log(TRIPWORD_LOG_OFF, NULL, NULL, NULL));
         alarm(MAX_SECONDS_PER_TEST);

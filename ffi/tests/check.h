@@ -1,4 +1,5 @@
-// A minimal test runner for C and C++. Arguments, if any, choose the tests whose names hold them.
+// A minimal test runner for C and C++. An argument chooses the tests whose names hold it, or,
+// after a minus sign, leaves them out.
 #ifndef CHECK_H
 #define CHECK_H
 

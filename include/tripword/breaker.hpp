@@ -179,6 +179,9 @@ public:
     Status force_closed() const { return detail::checked(tripword_breaker_force_closed(c_handle())); }
     Status reset() const { return detail::checked(tripword_breaker_reset(c_handle())); }
 
+    // Fleet scope: writes what is unwritten and reads the store's state, within store_timeout.
+    Status flush() const { return detail::checked(tripword_breaker_flush(c_handle())); }
+
     // Whether the two are copies of one breaker.
     friend bool operator==(const Breaker& a, const Breaker& b) { return a.handle_ == b.handle_; }
     friend bool operator!=(const Breaker& a, const Breaker& b) { return !(a == b); }
@@ -197,6 +200,9 @@ private:
 
     detail::BreakerHandle handle_;
 };
+
+// Writes what this process's fleet breakers have not written yet, as a normal exit does.
+inline Status flush_all() { return detail::checked(tripword_flush_all()); }
 
 }  // namespace tripword
 

@@ -48,6 +48,7 @@ TEST(a_null_breaker_argument_is_an_error) {
     NO_NULL(tripword_breaker_force_open(NULL));
     NO_NULL(tripword_breaker_force_closed(NULL));
     NO_NULL(tripword_breaker_reset(NULL));
+    NO_NULL(tripword_breaker_flush(NULL));
     NO_NULL(tripword_acquire(NULL, &permit, NULL));
     NO_NULL(tripword_acquire(b, NULL, NULL));
     NO_NULL(tripword_try_acquire(NULL, &permit, NULL));

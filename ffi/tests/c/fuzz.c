@@ -108,7 +108,13 @@ static void read_rejection(player *p, tripword_rejection *why) {
     char *message;
     checked(tripword_rejection_message(why, &message));
     tripword_string_free(message);
-    //DEFER
+    tripword_deferral job;
+    const char *previous = NULL;
+    while (below(p, 3) && checked(tripword_defer(previous, why, PICK(NUMBERS), PICK(NUMBERS),
+                                                 PICK(NUMBERS), OR_NULL(&job))) == TRIPWORD_OK) {
+        OK(tripword_deferral_from_json(job.json, &job));
+        previous = mangled(p, job.json);
+    }
 }
 
 static void hear(void *breaker, const tripword_transition *event) {
@@ -249,6 +255,7 @@ static void steer(player *p, tripword_breaker *breaker) {
     case 2:
     case 3:
         checked(tripword_breaker_reset(breaker));
+        checked(tripword_breaker_flush(breaker));
         break;
     case 4:
         world.listeners += 2;

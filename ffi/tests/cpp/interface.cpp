@@ -223,6 +223,20 @@ TEST(transitions_are_logged_and_scraped) {
     CHECK(samples > 0 && contains(scrape.prometheus().c_str(), "outcome=\"failure\"} 3"));
 }
 
+TEST(a_rejected_job_is_deferred_until_its_lifetime_is_spent) {
+    Fixture f;
+    f.trip();
+    const Time now = f.clock.wall_time();
+    const Rejection why = f.breaker.acquire().rejection();
+    const Deferral first = Deferral::after({}, why, 1min, now + 1s, now).value();
+    CHECK(first.due() == now + 10s && first.reason() == Reason::open && f.breaker.flush() && flush_all());
+    const Deferral carried = Deferral::from_json(first.to_json()).value();
+    const Deferral second = Deferral::after(carried, why, 1min, now + 1h, now + 10s).value();
+    CHECK(second.due() == now + 1min && second.first_deferred() == now && second.count() == 2);
+    CHECK_EQ(Deferral::after(second, why, 1min, {}, now + 1min).error().status(),
+             TRIPWORD_DEFERRAL_EXHAUSTED);
+}
+
 #ifdef __cpp_exceptions
 namespace {
 
