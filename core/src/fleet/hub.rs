@@ -215,7 +215,8 @@ impl Hub {
         while batch.len() < MAX_BATCH
             && let Some((_, replica)) = soon.pop_front_if(|(due, _)| *due <= now)
         {
-            batch.push(replica);
+            // A success, or an earlier turn, may have left nothing to write.
+            batch.extend(replica.owes_store().then_some(replica));
         }
         batch.extend(sweep.drain(sweep.len().saturating_sub(MAX_BATCH - batch.len())..));
         let next_sweep = (!active.is_empty()).then_some(*sweep_at);

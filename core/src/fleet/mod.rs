@@ -30,6 +30,8 @@ mod process;
 mod record;
 mod replica;
 mod signals;
+#[cfg(all(test, not(loom)))]
+mod simulation;
 mod store;
 mod time;
 #[cfg(feature = "valkey")]

@@ -8,6 +8,8 @@ use crate::window::Shape;
 
 /// Beyond this many runs, neighbours are joined.
 const MAX_RUNS: usize = 32;
+/// A time window is exact to one part in this many.
+const SLICES: u64 = 20;
 /// Counts stop here, so that their sums cannot overflow.
 const MAX_COUNT: u64 = 1 << 48;
 
@@ -35,6 +37,11 @@ impl From<Run> for [u64; 3] {
 impl Run {
     fn calls(self) -> u64 {
         self.successes + self.failures
+    }
+
+    /// In whole milliseconds, like every other rule.
+    fn has_left(self, window: Micros, now: Micros) -> bool {
+        (self.at - self.at % 1000).saturating_add(window) <= now
     }
 
     fn join(self, later: Self) -> Self {
@@ -105,18 +112,19 @@ impl Outcomes {
         self.last_success = self.last_success.max(other.last_success);
         interleave(&mut self.streak, &other.streak);
         self.streak.retain(|run| run.at > self.last_success);
-        shorten(&mut self.streak, |_| 0);
+        shorten(&mut self.streak, |_, _| 0);
 
         interleave(&mut self.window, &other.window);
         let (mut newer_calls, Keep { time, calls, .. }) = (0, self.keep);
         let unwanted = self.window.iter().rposition(|run| {
             let crowded_out = newer_calls >= calls;
             newer_calls += run.calls();
-            crowded_out && (time == 0 || run.at.saturating_add(time) <= now)
+            crowded_out && (time == 0 || run.has_left(time, now))
         });
         self.window.drain(..unwanted.map_or(0, |last| last + 1));
-        shorten(&mut self.window, |&[before, first, second]| match first.join(second) {
-            _ if time > 0 => second.at - before.at,
+        shorten(&mut self.window, |first, second| match first.join(second) {
+            // A window has fewer slices than runs, so no outcome ever moves to a later slice.
+            _ if time > 0 => second.at / time.div_ceil(SLICES) - first.at / time.div_ceil(SLICES),
             joined if joined.successes == 0 || joined.failures == 0 => 0,
             joined => joined.calls(),
         });
@@ -150,7 +158,7 @@ impl Outcomes {
         let (mut calls, mut failures) = (0, 0);
         for run in self.window.iter().rev() {
             let inside = match size {
-                WindowSize::Time(length) if run.at.saturating_add(micros(length)) <= now => 0,
+                WindowSize::Time(length) if run.has_left(micros(length), now) => 0,
                 WindowSize::Time(_) => run.calls(),
                 WindowSize::Calls(size) => run.calls().min(u64::from(size) - calls),
             };
@@ -178,12 +186,78 @@ fn interleave(runs: &mut Vec<Run>, more: &[Run]) {
     runs.sort_by_key(|run| run.at);
 }
 
-/// Joins the neighbours that lose least by it. `loss` sees the run before them, too.
-fn shorten(runs: &mut Vec<Run>, loss: impl Fn(&[Run; 3]) -> u64) {
+/// Joins the neighbours that lose least by it.
+fn shorten(runs: &mut Vec<Run>, loss: impl Fn(Run, Run) -> u64) {
     while runs.len() > MAX_RUNS {
-        let cheapest = runs.array_windows().enumerate().min_by_key(|(_, three)| loss(three));
-        let first = cheapest.map_or(0, |(before, _)| before + 1);
+        let cheapest = runs.array_windows().enumerate().min_by_key(|(_, [a, b])| loss(*a, *b));
+        let first = cheapest.map_or(0, |(first, _)| first);
         let second = runs.remove(first + 1);
         runs[first] = runs[first].join(second);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// Deals outcomes to five replicas, which report them in any order. Gives the pool, and the
+    /// time and failure of each outcome.
+    fn pool(random: &mut fastrand::Rng, keep: Keep, calls: u64) -> (Outcomes, Vec<(Micros, bool)>) {
+        let mut batches = vec![Outcomes::default(); 5];
+        let (mut pool, mut truth, mut now) = (Outcomes::default(), Vec::new(), 0);
+        let failure_chance = random.f64();
+        for _ in 0..calls {
+            now += random.u64(1..2000);
+            let (failed, replica) = (random.f64() < failure_chance, random.usize(..5));
+            let outcome = if failed {
+                Outcomes::failure(now, keep)
+            } else {
+                Outcomes::successes(1, now, keep)
+            };
+            batches[replica].merge(&outcome, now);
+            truth.push((now, failed));
+            if random.u8(..10) == 0 {
+                pool.merge(&std::mem::take(&mut batches[replica]), now);
+            }
+        }
+        batches.iter().for_each(|batch| pool.merge(batch, now));
+        assert!(pool.is_sound(now));
+        (pool, truth)
+    }
+
+    fn count<'a>(outcomes: impl Iterator<Item = &'a (Micros, bool)>) -> (u64, u64) {
+        outcomes.fold((0, 0), |(calls, failures), it| (calls + 1, failures + u64::from(it.1)))
+    }
+
+    #[test]
+    fn the_streak_and_a_short_window_of_calls_equal_a_naive_models() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..300 {
+            let size = random.u32(1..=30);
+            let keep = Keep { time: 0, calls: size.into(), successes: true };
+            let (pool, truth) = pool(&mut random, keep, 200);
+            let streak = truth.iter().rev().take_while(|outcome| outcome.1).count();
+            assert_eq!((pool.streak() as usize).min(MAX_RUNS), streak.min(MAX_RUNS));
+            let newest = truth.iter().rev().take(size as usize);
+            assert_eq!(pool.contents(WindowSize::Calls(size), 0), count(newest));
+        }
+    }
+
+    #[test]
+    fn an_outcome_stays_in_a_time_window_at_most_a_tenth_longer() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..30 {
+            let time = random.u64(20_000..1_000_000);
+            let (pool, truth) = pool(&mut random, Keep { time, calls: 0, successes: true }, 2000);
+            let now = truth.last().unwrap().0;
+            let within = |length| {
+                count(truth.iter().filter(|outcome| outcome.0 / 1000 * 1000 + length > now))
+            };
+            let found = pool.contents(WindowSize::Time(Duration::from_micros(time)), now);
+            let (least, most) = (within(time), within(time + time / 10));
+            assert!((least.0..=most.0).contains(&found.0) && (least.1..=most.1).contains(&found.1));
+        }
     }
 }

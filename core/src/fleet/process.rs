@@ -39,6 +39,14 @@ fn find_or_add<E>(
     Ok(hub)
 }
 
+/// Has breakers find a hub that a test has made.
+#[cfg(test)]
+pub(super) fn register(hub: Hub) -> Arc<Hub> {
+    let hub = Arc::new(hub);
+    HUBS.lock().push(Arc::downgrade(&hub));
+    hub
+}
+
 /// The hubs that a child inherits have no worker, and what they hold is the parent's to write.
 fn own(hubs: &[Weak<Hub>]) -> impl Iterator<Item = Arc<Hub>> {
     hubs.iter().filter_map(Weak::upgrade).filter(|hub| hub.generation == fork::generation())
@@ -102,8 +110,11 @@ fn install_handlers() {
     extern "C" fn at_exit() {
         let _ = std::panic::catch_unwind(flush_all);
     }
-    // SAFETY: the handler takes no argument and does not unwind.
-    unsafe { libc::atexit(at_exit) };
+    // SAFETY: this is its signature in every C library, and it takes any such handler.
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
+    }
+    atexit(at_exit);
 
     #[cfg(unix)]
     {

@@ -193,3 +193,68 @@ impl Record {
         (self.circuit.state == Stage::Closed).then_some(CLOSED_LIFE)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::ledger::{Ledger, Moment, Wishes};
+    use crate::machine::{Command, Verdict};
+    use crate::policy::Policy;
+
+    const SAMPLES: [&str; 2] = [
+        include_str!("../../tests/fleet/samples/closed-1.json"),
+        include_str!("../../tests/fleet/samples/half-open-1.json"),
+    ];
+
+    #[test]
+    fn the_samples_are_what_this_release_writes() {
+        for sample in SAMPLES {
+            assert_eq!(Record::decode(sample.as_bytes()).unwrap().encode(), sample.trim());
+        }
+    }
+
+    fn mutate(sample: &str, random: &mut fastrand::Rng) -> Vec<u8> {
+        let numbers = [0, 1, 15, 31, 32, 255, MAX_NUMBER / 2, MAX_NUMBER, u64::MAX];
+        let mut pieces: Vec<_> =
+            sample.split_inclusive([':', ',', '[']).map(str::to_owned).collect();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(..pieces.len());
+            let rest = pieces[at].trim_start_matches(|c: char| c.is_ascii_digit());
+            if rest.len() < pieces[at].len() {
+                pieces[at] = format!("{}{rest}", random.choice(numbers).unwrap());
+            }
+        }
+        let mut bytes = pieces.concat().into_bytes();
+        let at = random.usize(..bytes.len());
+        match random.u8(..8) {
+            0 => bytes.truncate(at),
+            1 => bytes[at] = random.u8(..),
+            _ => {}
+        }
+        bytes
+    }
+
+    #[test]
+    fn whatever_decodes_can_be_used_and_written_back() {
+        let policy = Policy::builder().failure_rate(0.5).consecutive_failures(3).build().unwrap();
+        let moment = Moment { policy: &policy, now: 1_735_689_700_500_000, random: 0.5 };
+        let (mut random, mut decoded) = (fastrand::Rng::with_seed(1), 0);
+        for round in 0..20_000 {
+            let body = mutate(SAMPLES[round % 2], &mut random);
+            let Ok(record) = Record::decode(&body) else { continue };
+            decoded += 1;
+            let mut ledger = Ledger::new(1);
+            ledger.read(record, Some(1), moment);
+            if ledger.view().circuit.state() == State::Closed {
+                ledger.add_outcome(Verdict::Failure { retry_after: u64::MAX }, true, moment);
+            }
+            let command = random.bool().then_some((0, Command::Reset));
+            let wishes = Wishes { command, probes: 2, ..Wishes::default() };
+            if let Some(next) = ledger.propose(wishes, moment).map(|proposal| proposal.record) {
+                let body = String::from_utf8_lossy(&body);
+                assert_eq!(Record::decode(next.encode().as_bytes()), Ok(next), "{body}");
+            }
+        }
+        assert!((2000..18_000).contains(&decoded), "{decoded}");
+    }
+}

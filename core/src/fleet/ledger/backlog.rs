@@ -18,6 +18,8 @@ pub(super) enum Change {
     Trip {
         opened: Standing,
         cause: Cause,
+        /// Otherwise it was decided on stale state, and is decided again.
+        firm: bool,
     },
     ProbeEnd {
         lease_end: Deadline,
@@ -36,7 +38,7 @@ impl Change {
                 None
             }
             Self::Trip { opened, .. } if opened.until + MEMORY < moment.now => None,
-            Self::Trip { opened, cause } => {
+            Self::Trip { opened, cause, .. } => {
                 record.enter(opened);
                 Some(cause)
             }
@@ -129,6 +131,7 @@ impl Backlog {
     /// Applies every change, drops the late ones, and gives the cause of the last transition.
     pub fn replay(&mut self, record: &mut Record, moment: Moment<'_>) -> Option<Cause> {
         let mut last = None;
+        self.entries.retain(|entry| !matches!(entry.change, Change::Trip { firm: false, .. }));
         self.entries.retain(|entry| {
             let current = entry.period == record.circuit.since && entry.fits(record);
             let cause = current.then(|| entry.change.apply(record, moment)).flatten();

@@ -85,19 +85,27 @@ impl Ledger {
     }
 
     /// Adds the outcome of a call of the present closed period, and gives the cause if it trips.
-    pub fn add_outcome(&mut self, verdict: Verdict, moment: Moment<'_>) -> Option<Cause> {
+    /// Unless the view is `fresh`, the trip holds only until the next read.
+    pub fn add_outcome(
+        &mut self,
+        verdict: Verdict,
+        fresh: bool,
+        moment: Moment<'_>,
+    ) -> Option<Cause> {
         let known = &self.view.outcomes;
-        // Whatever the clocks say, it comes after everything that this replica has seen.
+        // Whatever the clocks say, it comes after everything that this replica has seen. At equal
+        // times, a failure comes after a success that it has not seen.
         let (at, keep) = (moment.now.max(known.latest()), known.keep.and_for(moment.policy));
         let (outcomes, retry_after) = match verdict {
             Verdict::Success => (Outcomes::successes(1, at, keep), None),
             Verdict::Failure { retry_after } => {
-                (Outcomes::failure(at.max(known.last_success + 1), keep), Some(retry_after))
+                let at = at.max(moment.now.max(known.last_success) + 1);
+                (Outcomes::failure(at, keep), Some(retry_after))
             }
             Verdict::Neutral => return None,
         };
         self.add(outcomes, retry_after.unwrap_or(0), moment.now);
-        self.judge(retry_after.is_some(), retry_after, moment)
+        self.judge(retry_after.is_some(), retry_after, fresh, moment)
     }
 
     /// Ends a probe of the present round.
@@ -140,6 +148,7 @@ impl Ledger {
         &mut self,
         after_failure: bool,
         in_streak: Option<Millis>,
+        firm: bool,
         moment: Moment<'_>,
     ) -> Option<Cause> {
         let (streak, verdict) = match in_streak {
@@ -155,7 +164,7 @@ impl Ledger {
         let before = Circuit { epoch, phase: Phase::Closed { streak } };
         let step = machine::record(before, report, moment.policy, at / 1000);
         let (cause, opened) = (step.cause?, self.view.circuit.after(step, at));
-        self.change(Change::Trip { opened, cause }, moment)
+        self.change(Change::Trip { opened, cause, firm }, moment)
     }
 
     /// Makes the view anew, and gives the cause if the backlog changes the state.
@@ -167,7 +176,7 @@ impl Ledger {
             return cause;
         };
         let in_streak = own.streak() > 0 && own.latest() > self.view.outcomes.last_success;
-        self.judge(own.has_failure(), in_streak.then_some(retry_after), moment).or(cause)
+        self.judge(own.has_failure(), in_streak.then_some(retry_after), true, moment).or(cause)
     }
 
     /// Whether the view holds something that the fleet should hear. If `eager`, successes that

@@ -89,6 +89,8 @@ struct Inner {
     /// The error is new, and not in the log yet.
     unlogged: bool,
     departed: bool,
+    /// A drop or the exit has asked for a turn that has not begun.
+    last_turn_owed: bool,
 }
 
 /// A replica under its lock, with its breaker if that still lives.
@@ -103,15 +105,7 @@ impl Replica {
     pub(super) fn new(name: &str, hub: Arc<Hub>, signals: Arc<Signals>) -> Arc<Self> {
         // The hasher's keys are the same in every child of one parent.
         let unique = (std::process::id(), std::time::SystemTime::now());
-        Self::writing_as(RandomState::new().hash_one(unique) >> 20, name, hub, signals)
-    }
-
-    pub(super) fn writing_as(
-        writer: u64,
-        name: &str,
-        hub: Arc<Hub>,
-        signals: Arc<Signals>,
-    ) -> Arc<Self> {
+        let writer = RandomState::new().hash_one(unique) >> 20;
         let inner = Inner {
             ledger: Ledger::new(writer),
             policy: Policy::default(),
@@ -130,6 +124,7 @@ impl Replica {
             error: None,
             unlogged: false,
             departed: false,
+            last_turn_owed: false,
         };
         let (core, owes_store, read_retry_at, write_retry_at) = Default::default();
         let (name, inner) = (name.into(), Lock::new(inner));
@@ -172,7 +167,11 @@ impl Replica {
 
     /// Whether a sweep should read it.
     pub(super) fn is_busy(&self, now: Millis, idle_after: Millis) -> bool {
-        now < self.signals.used_at.load(Relaxed) + idle_after || self.owes_store.load(Relaxed)
+        now < self.signals.used_at.load(Relaxed) + idle_after || self.owes_store()
+    }
+
+    pub(super) fn owes_store(&self) -> bool {
+        self.owes_store.load(Relaxed)
     }
 
     pub(super) fn activate(self: &Arc<Self>) {
@@ -225,9 +224,10 @@ impl Replica {
         let mut held = self.hold();
         let Some(circuit) = held.core.as_ref().map(|core| core.circuit()) else { return false };
         held.take_successes();
+        let fresh = self.signals.is_fresh(self.clock());
         let cause = match role {
             Role::Closed(_) if circuit.counts_closed(role) => {
-                held.with_ledger(|ledger, moment| ledger.add_outcome(verdict, moment))
+                held.with_ledger(|ledger, moment| ledger.add_outcome(verdict, fresh, moment))
             }
             Role::Probe(epoch, lease_end)
                 if epoch == circuit.epoch && circuit.stored_state() == State::HalfOpen =>
@@ -248,6 +248,11 @@ impl Replica {
         let Some(core) = self.core.get().and_then(Weak::upgrade) else { return };
         let events = std::mem::take(&mut self.inner.lock().events);
         events.into_iter().for_each(|event| core.announce(event));
+    }
+
+    #[cfg(test)]
+    pub(super) fn period(&self) -> Micros {
+        self.inner.lock().ledger.view().circuit.since
     }
 
     /// Why the latest request for this circuit failed, if it did.

@@ -23,7 +23,7 @@ impl Replica {
         if inner.in_turn || (resting && !inner.departed) {
             return false;
         }
-        inner.in_turn = true;
+        (inner.in_turn, inner.last_turn_owed) = (true, false);
         inner.seats.values_mut().for_each(|seat| seat.served = true);
         true
     }
@@ -51,7 +51,8 @@ impl Replica {
         let proposal = match record {
             Ok(record) => {
                 held.adopt(record, version, sent);
-                held.give_back_leases(sent.saturating_sub(self.hub.source.max_staleness));
+                let kept_for = if held.inner.departed { 0 } else { self.hub.source.max_staleness };
+                held.give_back_leases(sent.saturating_sub(kept_for));
                 held.propose()
             }
             // An operator's command replaces a damaged record.
@@ -107,7 +108,7 @@ impl Replica {
     pub(in crate::fleet) fn end_turn(self: &Arc<Self>) -> bool {
         let mut held = self.hold();
         held.inner.in_turn = false;
-        let retry = std::mem::take(&mut held.inner.retry_now);
+        let retry = std::mem::take(&mut held.inner.retry_now) || held.inner.last_turn_owed;
         let need = held.need();
         let failed = held.inner.error.is_some();
         if retry || held.inner.has_orders() || (need == Need::Now && !failed) {

@@ -53,11 +53,15 @@ impl Replica {
 
     /// Writes the backlog and reads the record, with a command or without. It blocks.
     pub(crate) fn order(self: &Arc<Self>, command: Option<Command>) -> Result<(), StoreError> {
-        let waiter = self.seat(command.map_or(Want::Flush, Want::Command));
+        let waiter = self.begin_order(command);
         let result = waiter.block();
         let _seat = self.inner.lock().seats.remove(&waiter.seat);
         self.announce();
         result
+    }
+
+    pub(in crate::fleet) fn begin_order(self: &Arc<Self>, command: Option<Command>) -> Waiter {
+        self.seat(command.map_or(Want::Flush, Want::Command))
     }
 
     /// Starts the flush of a drop or of the exit, if there is anything to write.
@@ -67,6 +71,7 @@ impl Replica {
         held.give_back_leases(Millis::MAX);
         let news = held.with_ledger(|ledger, moment| ledger.has_news(true, moment));
         let needed = news || (held.inner.in_turn && held.inner.lease_wanted);
+        held.inner.last_turn_owed |= needed;
         drop(held);
         needed.then(|| self.seat(Want::Flush))
     }
@@ -107,7 +112,7 @@ impl Waiter {
         Progress::Done(answer)
     }
 
-    fn result(&self, waker: &Waker) -> Option<Result<(), StoreError>> {
+    pub(in crate::fleet) fn result(&self, waker: &Waker) -> Option<Result<(), StoreError>> {
         // Wakers are the caller's code, so they are cloned and dropped outside the lock.
         let mut waker = Some(waker.clone());
         let mut inner = self.replica.inner.lock();

@@ -1,0 +1,172 @@
+//! What every store must do.
+
+use std::sync::Barrier;
+use std::time::{Duration, SystemTime};
+
+use tripword::MAX_NAME_BYTES;
+use tripword::fleet::{self, StoreErrorKind, Stored, Write};
+
+use crate::support::*;
+
+on_each_store!(
+    a_write_lands_only_on_the_version_it_expects,
+    of_racing_writes_exactly_one_lands,
+    a_batch_of_any_size_is_answered_in_order,
+    names_stay_text,
+    prefixes_keep_fleets_apart,
+    a_reading_carries_the_stores_clock,
+    a_late_reply_never_answers_a_later_request,
+    a_cut_connection_is_an_error_and_is_made_again,
+    tls_works_and_needs_a_trusted_certificate,
+);
+
+fn write(name: &str, expected: Option<u64>, version: u64) -> Write<'_> {
+    Write::new(name, expected, version, format!("{name} {version}"))
+}
+
+fn written(name: &str, version: u64) -> fleet::Found {
+    Ok(Some(Stored::new(version, format!("{name} {version}"))))
+}
+
+fn a_write_lands_only_on_the_version_it_expects(fleet: Fleet) {
+    let mut store = fleet.connection();
+    assert_eq!(store.read(&["a"], PATIENCE).unwrap().records, [Ok(None)]);
+    let steps = [
+        (Some(7), 8, false),
+        (Some(0), 8, false),
+        (None, u64::MAX, true),
+        (None, 9, false),
+        (Some(0), 9, false),
+        (Some(u64::MAX - 1), 9, false),
+        (Some(u64::MAX), 1, true),
+        (Some(u64::MAX), 2, false),
+    ];
+    for (expected, version, lands) in steps {
+        assert_eq!(
+            store.write(&[write("a", expected, version)], PATIENCE),
+            [Ok(lands)],
+            "{expected:?}"
+        );
+    }
+    assert_eq!(store.read(&["a"], PATIENCE).unwrap().records, [written("a", 1)]);
+}
+
+fn of_racing_writes_exactly_one_lands(fleet: Fleet) {
+    let names: Vec<_> = (0..20).map(|round| round.to_string()).collect();
+    let start = Barrier::new(4);
+    let race = |version| {
+        let mut store = fleet.connection();
+        let wins = |name: &&String| {
+            start.wait();
+            store.write(&[write(name, None, version)], PATIENCE) == [Ok(true)]
+        };
+        names.iter().filter(wins).count()
+    };
+    let wins: usize = std::thread::scope(|scope| {
+        let racers = [1, 2, 3, 4].map(|version| scope.spawn(move || race(version)));
+        racers.map(|racer| racer.join().unwrap()).iter().sum()
+    });
+    assert_eq!(wins, names.len());
+}
+
+fn a_batch_of_any_size_is_answered_in_order(fleet: Fleet) {
+    let names: Vec<_> = (0..350).map(|number| format!("c{number}")).collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    let present = |index: usize| !index.is_multiple_of(3);
+    let writes: Vec<_> =
+        (0..350).map(|index| write(names[index], (!present(index)).then_some(1), 5)).collect();
+    let mut store = fleet.connection();
+    let landed: Vec<_> = (0..350).map(|index| Ok(present(index))).collect();
+    assert_eq!(store.write(&writes, PATIENCE), landed);
+
+    let found = |index| if present(index) { written(names[index], 5) } else { Ok(None) };
+    assert_eq!(
+        store.read(&names, PATIENCE).unwrap().records,
+        (0..350).map(found).collect::<Vec<_>>()
+    );
+    assert_eq!(store.names(PATIENCE).unwrap().len(), 233);
+}
+
+fn names_stay_text(fleet: Fleet) {
+    let longest = "é".repeat(MAX_NAME_BYTES / 2);
+    let mut names = vec!["", " ", "*", "a\r\nFLUSHALL", "a\0b", "{a}", "\"", "A", "a", &longest];
+    let mut store = fleet.connection();
+    let writes: Vec<_> = names.iter().map(|name| write(name, None, 1)).collect();
+    assert_eq!(store.write(&writes, PATIENCE), vec![Ok(true); names.len()]);
+    let expected: Vec<_> = names.iter().map(|name| written(name, 1)).collect();
+    assert_eq!(store.read(&names, PATIENCE).unwrap().records, expected);
+    let mut listed = store.names(PATIENCE).unwrap();
+    listed.sort();
+    names.sort();
+    assert_eq!(listed, names);
+}
+
+fn prefixes_keep_fleets_apart(fleet: Fleet) {
+    let under = |more| fleet::open(&format!("{}{more}", fleet.url)).unwrap().connect().unwrap();
+    assert_eq!(under("x").write(&[write("a", None, 1)], PATIENCE), [Ok(true)]);
+    for other in ["y", "*", "%3F", "[x]"] {
+        assert_eq!(under(other).read(&["a"], PATIENCE).unwrap().records, [Ok(None)]);
+        assert!(under(other).names(PATIENCE).unwrap().is_empty());
+    }
+}
+
+fn a_reading_carries_the_stores_clock(fleet: Fleet) {
+    let before = SystemTime::now();
+    let reading = fleet.connection().read(&["a"], PATIENCE).unwrap();
+    // An overloaded HTTP server is slow to renew its Date.
+    assert!(
+        before < reading.time + reading.resolution + PATIENCE && reading.time <= SystemTime::now()
+    );
+    assert!(reading.resolution <= SECOND);
+}
+
+fn a_late_reply_never_answers_a_later_request(fleet: Fleet) {
+    let proxy = Proxy::before(&fleet.url);
+    let mut store = fleet::open(&proxy.url).unwrap().connect().unwrap();
+    assert_eq!(
+        store.write(&[write("a", None, 1), write("b", None, 2)], PATIENCE),
+        [Ok(true), Ok(true)]
+    );
+    proxy.set(Traffic::RepliesHeld);
+    let error = store.read(&["a"], Duration::from_millis(50)).unwrap_err();
+    assert_eq!(error.kind(), StoreErrorKind::Unreachable);
+    assert!(error.to_string().contains("did not answer in time"), "{error}");
+    proxy.set(Traffic::Flows);
+    assert_eq!(store.read(&["b"], PATIENCE).unwrap().records, [written("b", 2)]);
+}
+
+fn a_cut_connection_is_an_error_and_is_made_again(fleet: Fleet) {
+    let proxy = Proxy::before(&fleet.url);
+    let mut store = fleet::open(&proxy.url).unwrap().connect().unwrap();
+    store.read(&["a"], PATIENCE).unwrap();
+    proxy.set(Traffic::Cut);
+    assert_eq!(store.read(&["a"], PATIENCE).unwrap_err().kind(), StoreErrorKind::Unreachable);
+    assert!(store.write(&[write("a", None, 1)], PATIENCE)[0].is_err());
+    proxy.set(Traffic::Flows);
+    assert_eq!(store.read(&["a"], PATIENCE).unwrap().records, [Ok(None)]);
+}
+
+fn tls_works_and_needs_a_trusted_certificate(fleet: Fleet) {
+    let store = if fleet.url.starts_with("dynamodb") { "DYNAMODB" } else { "VALKEY" };
+    let url = Fleet::at(&format!("TRIPWORD_TEST_{store}_TLS")).url;
+    let authority = variable("TRIPWORD_TEST_CA");
+    in_child("conformance::child_uses_tls", &[("STORE", &url), ("SSL_CERT_FILE", &authority)]);
+    // The server's own certificate is no authority.
+    let stranger = authority.replace("ca.crt", "server.crt");
+    in_child("conformance::child_distrusts", &[("STORE", &url), ("SSL_CERT_FILE", &stranger)]);
+}
+
+#[test]
+#[ignore = "another test runs it, in a process of its own"]
+fn child_uses_tls() {
+    let mut store = fleet::open(&variable("STORE")).unwrap().connect().unwrap();
+    assert_eq!(store.write(&[write("a", None, 1)], PATIENCE), [Ok(true)]);
+    assert_eq!(store.read(&["a"], PATIENCE).unwrap().records, [written("a", 1)]);
+}
+
+#[test]
+#[ignore = "another test runs it, in a process of its own"]
+fn child_distrusts() {
+    let error = fleet::exists(&variable("STORE"), "a").unwrap_err();
+    assert!(error.to_string().contains("certificate"), "{error}");
+}

@@ -1,0 +1,19 @@
+//! Fleet scope against real servers. Run it under `scripts/with-servers`.
+#![cfg(all(any(feature = "valkey", feature = "dynamodb"), not(loom)))]
+
+#[macro_use]
+mod support;
+
+mod admin;
+mod conformance;
+mod contract;
+#[cfg(feature = "dynamodb")]
+mod dynamodb;
+mod faults;
+mod pooling;
+mod probes;
+#[cfg(unix)]
+mod processes;
+mod urls;
+#[cfg(feature = "valkey")]
+mod valkey;
