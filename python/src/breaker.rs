@@ -32,6 +32,17 @@ pub struct Breaker {
     /// `hooks.classifies()`, where a healthy call finds it without another load.
     classifies: bool,
     in_registry: bool,
+    /// Last, so that it outlives `core`.
+    _flush_on_drop: Option<LastHandle>,
+}
+
+/// Drops a fleet breaker, which waits for its store, with the GIL released.
+struct LastHandle(Option<tripword::Breaker>);
+
+impl Drop for LastHandle {
+    fn drop(&mut self) {
+        Python::try_attach(|py| py.detach(|| drop(self.0.take())));
+    }
 }
 
 impl Breaker {
@@ -54,13 +65,22 @@ impl Breaker {
         in_registry: bool,
     ) -> PyResult<Self> {
         let py = name.py();
+        let mut _flush_on_drop = None;
         if core.scope() == Scope::Fleet {
             events::need_relay(py)?;
+            _flush_on_drop = (!in_registry).then(|| LastHandle(Some(core.clone())));
         }
         // An instance of a subclass could refer back to the breaker.
         let is_plain = name.is_exact_instance_of::<PyString>();
         let name = if is_plain { name } else { PyString::new(py, core.name()) }.unbind();
-        Ok(Self { core, classifies: hooks.get().classifies(), hooks, name, in_registry })
+        Ok(Self {
+            core,
+            classifies: hooks.get().classifies(),
+            hooks,
+            name,
+            in_registry,
+            _flush_on_drop,
+        })
     }
 
     #[inline(always)]
@@ -293,6 +313,16 @@ impl Breaker {
     /// Closes the breaker, and clears everything but the tallies.
     fn reset(&self, py: Python<'_>) -> PyResult<()> {
         self.order(py, || self.core.reset()).or_raise(py)
+    }
+
+    /// Fleet scope: writes what is unwritten, and reads the store's state.
+    fn flush(&self, py: Python<'_>) -> PyResult<()> {
+        self.order(py, || self.core.flush()).or_raise(py)
+    }
+
+    #[getter]
+    fn store_error(&self) -> Option<String> {
+        self.core.store_error().map(|error| error.to_string())
     }
 
     fn __eq__(&self, other: &Self) -> bool {

@@ -63,7 +63,12 @@ pub fn describe_rejection(error: &Object<'_>) -> PyResult<String> {
     Ok(rejection(error)?.to_string())
 }
 
-fn instance<'py>(py: Python<'py>, class: &Import, args: impl pyo3::call::PyCallArgs<'py>) -> PyErr {
+/// An instance of one of the package's exceptions.
+pub fn instance<'py>(
+    py: Python<'py>,
+    class: &Import,
+    args: impl pyo3::call::PyCallArgs<'py>,
+) -> PyErr {
     let made = class.get(py).map_err(PyErr::from).and_then(|class| class.call1(args));
     made.map_or_else(|error| error, PyErr::from_value)
 }

@@ -4,6 +4,7 @@ mod breaker;
 mod clock;
 mod convert;
 mod cpython;
+mod deferral;
 mod errors;
 mod events;
 mod guard;
@@ -30,6 +31,8 @@ mod _native {
     use crate::convert::{outcome_of_http_status, parse_retry_after};
     use crate::cpython::{FastMethod, Resumable};
     #[pymodule_export]
+    use crate::deferral::Deferral;
+    #[pymodule_export]
     use crate::errors::describe_rejection;
     #[pymodule_export]
     use crate::events::{open_mailbox, replace_mailbox, run_mail};
@@ -46,9 +49,9 @@ mod _native {
     #[pymodule_export]
     use crate::reports::{Snapshot, Transition, Usage};
     #[pymodule_export]
-    use crate::run_command;
-    #[pymodule_export]
     use crate::waiting::{Acquiring, Wait};
+    #[pymodule_export]
+    use crate::{flush_all, run_command};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -61,6 +64,13 @@ mod _native {
         crate::waiting::Done::install(py);
         crate::guard::install(py)
     }
+}
+
+/// Writes what this process's fleet breakers have not written yet.
+#[pyfunction]
+fn flush_all(py: Python<'_>) -> PyResult<()> {
+    let flushed = py.detach(tripword::fleet::flush_all);
+    flushed.map_err(|error| errors::instance(py, &package::SCOPE_ERROR, (error.to_string(),)))
 }
 
 /// Runs the `tripword` command, and returns its exit status.

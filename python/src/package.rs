@@ -39,6 +39,7 @@ imports! {
     FUNCTION = "types" "FunctionType";
     REJECTED = "tripword._errors" "Rejected";
     CONFIG_ERROR = "tripword._errors" "ConfigError";
+    DEFERRAL_EXHAUSTED = "tripword._errors" "DeferralExhausted";
     REGISTRY_FULL = "tripword._errors" "RegistryFull";
     SCOPE_ERROR = "tripword._errors" "ScopeError";
     DECORATE = "tripword._guard" "decorate";

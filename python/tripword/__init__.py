@@ -1,11 +1,12 @@
 """A lock-free circuit breaker, for one process, one host or a fleet."""
 
 from ._enums import Cause, Outcome, PolicySource, Priority, Reason, Resource, Scope, State
-from ._errors import ConfigError, RegistryFull, Rejected, ScopeError
+from ._errors import ConfigError, DeferralExhausted, RegistryFull, Rejected, ScopeError
 from ._native import (
     PROMETHEUS_CONTENT_TYPE,
     Acquiring,
     Breaker,
+    Deferral,
     Limits,
     ManualClock,
     MetricFamily,
@@ -17,6 +18,7 @@ from ._native import (
     Usage,
     __version__,
     collect_metrics,
+    flush_all,
     parse_retry_after,
     prometheus_text,
 )
@@ -27,6 +29,8 @@ __all__ = [
     "Breaker",
     "Cause",
     "ConfigError",
+    "Deferral",
+    "DeferralExhausted",
     "Limits",
     "ManualClock",
     "MetricFamily",
@@ -48,6 +52,7 @@ __all__ = [
     "Usage",
     "__version__",
     "collect_metrics",
+    "flush_all",
     "parse_retry_after",
     "prometheus_text",
 ]

@@ -95,6 +95,27 @@ class ConfigError(ValueError):
         self.key = key
 
 
+class DeferralExhausted(Exception):
+    """A job has been put off for its whole ``max_deferral``, and was rejected once more."""
+
+    __module__ = "tripword"
+
+    code = "circuit_deferral_exhausted"
+    """The name of this ending, for a job's error field."""
+
+    def __init__(
+        self,
+        message: str,
+        rejection: Rejected | None = None,
+        first_deferred: datetime | None = None,
+        count: int = 0,
+    ) -> None:
+        super().__init__(message)
+        self.rejection = rejection
+        self.first_deferred = first_deferred
+        self.count = count
+
+
 class RegistryFull(RuntimeError):
     """There is no room for a new key: every breaker is open, forced or held by the program."""
 

@@ -32,6 +32,7 @@ __all__ = [
     "PROMETHEUS_CONTENT_TYPE",
     "Acquiring",
     "Breaker",
+    "Deferral",
     "Limits",
     "ManualClock",
     "MetricFamily",
@@ -45,6 +46,7 @@ __all__ = [
     "__version__",
     "collect_metrics",
     "describe_rejection",
+    "flush_all",
     "guard",
     "kind_of",
     "open_mailbox",
@@ -268,6 +270,17 @@ class Breaker:
 
     def reset(self) -> None:
         """Closes the breaker, and clears everything but the tallies."""
+
+    def flush(self) -> None:
+        """Fleet scope: writes what is unwritten, and reads the store's state.
+
+        It blocks for at most ``store_timeout``, or raises ``ScopeError``. In other scopes it
+        does nothing.
+        """
+
+    @property
+    def store_error(self) -> str | None:
+        """Fleet scope: why the latest request to the store failed, until one succeeds."""
 
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
@@ -598,6 +611,40 @@ class Registry:
         """Reads the file again. Live breakers keep their state, and a bad file changes nothing."""
 
 @final
+class Deferral:
+    """What a postponed job carries: since when it has been put off, until when, and why."""
+
+    @staticmethod
+    def after(
+        previous: Deferral | None,
+        rejection: Rejected,
+        *,
+        max_deferral: _Duration,
+        retry_at: datetime | None = None,
+        now: datetime | None = None,
+    ) -> Deferral:
+        """Puts a rejected job off. ``previous`` is what it carries from its last rejection.
+
+        It is due at the later of the rejection's ``not_before`` and ``retry_at``, when its own
+        retry policy would run it, but no later than ``max_deferral`` after it was first put off.
+        A rejection from then on raises ``DeferralExhausted``. One with no hint defers by 5 s.
+        """
+
+    due: Final[datetime]
+    first_deferred: Final[datetime]
+    reason: Final[Reason]
+    """Why it was last rejected."""
+    count: Final[int]
+    """How many times it has been put off."""
+
+    def to_json(self) -> str:
+        """The form that a job carries, which is the same in every language."""
+
+    @classmethod
+    def from_json(cls, text: str) -> Deferral: ...
+    def __eq__(self, other: object, /) -> bool: ...
+
+@final
 class MetricFamily:
     """One metric, with its samples."""
 
@@ -615,6 +662,12 @@ def collect_metrics(*sources: Breaker | Registry | Limits) -> list[MetricFamily]
 
 def prometheus_text(*sources: Breaker | Registry | Limits) -> str:
     """The metrics of ``sources``, in Prometheus's text format."""
+
+def flush_all() -> None:
+    """Writes what this process's fleet breakers have not written yet, or raises ``ScopeError``.
+
+    It runs by itself at a normal exit. Call it before ``os._exit``.
+    """
 
 def parse_retry_after(header: str | None, now: datetime | None = None) -> float | None:
     """The seconds that a Retry-After header asks for, as a number or as a date, or else None."""

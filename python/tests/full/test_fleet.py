@@ -1,0 +1,164 @@
+"""Fleet scope, on the servers that scripts/with-servers starts."""
+
+import os
+import socket
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import anyio
+import pytest
+from support import PATIENCE, ended, run_python, until
+
+from tripword import Breaker, Registry, Rejected, ScopeError
+
+PATIENT = {"scope": "fleet", "store_timeout": 60, "cool_down": "1h", "consecutive_failures": 3}
+
+
+@pytest.fixture(params=["VALKEY", "DYNAMODB"])
+def store(request):
+    return os.environ[f"TRIPWORD_TEST_{request.param}"]
+
+
+@pytest.fixture
+def name():
+    return f"supplier-{uuid.uuid4()}"
+
+
+@pytest.fixture
+def replica(name, store):
+    return lambda **options: Breaker(name, store=store, **PATIENT | options)
+
+
+@pytest.fixture
+def in_another_process(name, store):
+    join = f"""
+import os, sys, tripword
+def join():
+    return tripword.Breaker({name!r}, store={store!r}, **{PATIENT})
+"""
+    return lambda source: run_python(join + source)
+
+
+@pytest.fixture
+def silent_store():
+    """A server that takes connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(PATIENCE)
+        yield server, f"redis://:hunter2@127.0.0.1:{server.getsockname()[1]}"
+
+
+def test_replicas_pool_their_failures_whatever_their_thresholds(replica):
+    first, second = replica(consecutive_failures=9), replica()
+    for breaker in (first, first, second):
+        breaker.acquire().failure()
+        breaker.flush()
+    first.flush()
+    assert first.state == second.state == "open"
+    with pytest.raises(Rejected, match="open"):
+        replica().acquire()
+    first.reset()
+    assert replica().call(int, "7") == 7
+
+
+def test_a_peers_change_is_heard_and_logged(replica, caplog):
+    ours, heard = replica(max_staleness="50ms"), []
+    ours.on_transition(heard.append)
+    ours.call(int)
+    replica().force_open()
+    until(lambda: ours.try_acquire() is None and heard)
+    [event] = heard
+    assert (event.new, event.cause) == ("forced_open", "peer")
+    assert str(event) in caplog.messages
+
+
+@pytest.mark.anyio
+async def test_a_thousand_tasks_on_a_cold_cache_all_get_through(replica, name, store):
+    breaker = replica(max_staleness=60)
+    async with anyio.create_task_group() as group:
+        for _ in range(1000):
+            group.start_soon(breaker(anyio.sleep), 0)
+    assert ended(breaker) == {"successes": 1000}
+
+    breaker.force_open()
+    async with Registry(store=store, **PATIENT).acquire_any_async([name, f"{name}-b"]) as permit:
+        assert permit.name == f"{name}-b"
+
+
+def test_one_probe_serves_the_whole_fleet(replica):
+    replicas = [replica(consecutive_failures=1, cool_down="1ms", probes=1) for _ in range(4)]
+    replicas[0].acquire().failure()
+    replicas[0].flush()
+    permits = []
+
+    def ask(breaker):
+        try:
+            permits.append(breaker.acquire())
+        except Rejected as error:
+            assert error.reason in ("open", "probing")
+
+    with ThreadPoolExecutor(8) as pool:
+        until(lambda: list(pool.map(ask, replicas[1:] * 8)) and permits)
+    [probe] = permits
+    probe.success()
+    probe.breaker.flush()
+    assert replica().call(int, "7") == 7
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "fail()",
+        "fail(); del breaker; os._exit(0)",
+        "fail(); tripword.flush_all(); os._exit(0)",
+        "breaker.flush(); pid = os.fork(); os.waitpid(pid, 0) if pid else fail()",
+        "import multiprocessing as m; p = m.get_context('fork').Process(target=fail); p.start()",
+    ],
+)
+def test_outcomes_reach_the_store_however_a_process_ends(replica, in_another_process, ending):
+    in_another_process(f"""
+breaker = join()
+def fail():
+    for permit in [breaker.acquire(), breaker.acquire()]:
+        permit.failure()
+{ending}
+""")
+    breaker = replica()
+    breaker.flush()
+    assert breaker.snapshot().consecutive_failures == 2
+
+
+def test_greenlets_wait_for_the_store_in_a_forked_worker(in_another_process):
+    run = in_another_process("""
+from gevent import monkey; monkey.patch_all()
+import gevent, time
+breaker = join()
+breaker.flush()
+if os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+start = time.monotonic()
+calls = gevent.joinall([gevent.spawn(join().call, int, "7") for _ in range(3)], raise_error=True)
+print([call.value for call in calls], breaker.call(int), time.monotonic() - start < 50)
+""")
+    assert (run.stdout, run.stderr) == ("[7, 7, 7] 0 True\n", "")
+
+
+@pytest.mark.parametrize("action", [Breaker.acquire, Breaker.force_open, Breaker.flush])
+def test_a_wait_for_the_store_lets_other_threads_run(silent_store, action):
+    server, url = silent_store
+    breaker = Breaker("supplier", store=url, **PATIENT)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(action, breaker)
+        connection, _ = server.accept()
+        assert not waiting.done()
+        server.close()
+        connection.close()
+        assert isinstance(waiting.exception(PATIENCE), Rejected | ScopeError)
+
+
+def test_a_store_that_does_not_answer_gives_unavailable_and_keeps_its_secret(silent_store, caplog):
+    breaker = Breaker("supplier", scope="fleet", store=silent_store[1], store_timeout="20ms")
+    assert breaker(fallback=lambda error: error.reason)(int)() == "unavailable"
+    with pytest.raises(ScopeError) as caught:
+        breaker.force_open()
+    until(lambda: "unavailable" in caplog.text and breaker.store_error)
+    assert "hunter2" not in f"{caught.value} {breaker!r} {breaker.store_error} {caplog.text}"
