@@ -233,7 +233,7 @@ pub(crate) fn admit(circuit: Circuit, policy: &Policy, now: Millis) -> (Step, Ad
 
 /// The part of [`record`] that needs no clock and, of the policy, only the streak that opens.
 /// `None` if the result needs the rest.
-#[inline]
+#[inline(always)]
 pub(crate) fn record_quietly(
     circuit: Circuit,
     role: Role,

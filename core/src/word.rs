@@ -130,7 +130,7 @@ pub(crate) struct Applied {
 ///
 /// `decide` must read the clock itself, so that every try reads the word first and the time
 /// second. A step that changes nothing writes nothing.
-#[inline]
+#[inline(always)]
 pub(crate) fn apply<T>(
     atomic: &AtomicU64,
     mut decide: impl FnMut(Circuit) -> (Step, T),
@@ -151,4 +151,16 @@ pub(crate) fn apply<T>(
             Err(current) => seen = Word(current),
         }
     }
+}
+
+/// Applies a step that owes no event, if `decide` has one. Otherwise it changes nothing.
+#[inline(always)]
+pub(crate) fn apply_quietly(atomic: &AtomicU64, decide: impl Fn(Circuit) -> Option<Step>) -> bool {
+    let stay = |circuit| (Step { next: circuit, cause: None }, false);
+    apply(
+        atomic,
+        #[inline(always)]
+        |circuit| decide(circuit).map_or(stay(circuit), |step| (step, true)),
+    )
+    .1
 }

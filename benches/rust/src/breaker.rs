@@ -70,6 +70,8 @@ fn probing(bench: &mut Bench) {
     bench.row("rejected while probing").run("tripword", |_| assert!(!breaker.guard(false)));
 }
 
+/// Polls the future where it was made, as `.await` does.
+#[inline(always)]
 fn finish<F: Future>(future: F) {
     let poll = pin!(future).poll(&mut Context::from_waker(Waker::noop()));
     assert!(black_box(&poll).is_ready());

@@ -1,5 +1,8 @@
 //! The ways to ask a breaker for a permit.
 
+use std::future::poll_fn;
+use std::task::Poll;
+
 use super::reentry::native_task;
 use super::{Breaker, Entry, OwnedPermit, Patience, Permit, Ticket};
 use crate::attempt::Attempt;
@@ -53,14 +56,12 @@ impl Breaker {
     /// [`acquire_with`](Self::acquire_with) that awaits in place of blocking.
     #[inline]
     pub async fn acquire_async_with(&self, attempt: Attempt) -> Result<Permit<'_>, Rejection> {
-        let ticket = self.ticket_async(attempt).await;
-        Ok(Permit::new(&self.0, ticket.map_err(|refusal| self.0.rejection(refusal))?))
+        Ok(Permit::new(&self.0, self.ticket_async(attempt).await?))
     }
 
     /// [`acquire_owned`](Self::acquire_owned) that awaits in place of blocking.
     pub async fn acquire_async_owned(self, attempt: Attempt) -> Result<OwnedPermit, Rejection> {
-        let ticket =
-            self.ticket_async(attempt).await.map_err(|refusal| self.0.rejection(refusal))?;
+        let ticket = self.ticket_async(attempt).await?;
         Ok(OwnedPermit::new(self, ticket))
     }
 
@@ -86,13 +87,28 @@ impl Breaker {
     }
 
     #[inline(always)]
-    pub(super) async fn ticket_async(&self, attempt: Attempt) -> Result<Ticket, Refusal> {
-        let entry = self.0.enter(attempt, Patience::Full, &native_task);
-        match entry {
-            Entry::Admitted(ticket) => Ok(ticket),
-            Entry::Refused(refusal) => Err(refusal),
+    async fn ticket_async(&self, attempt: Attempt) -> Result<Ticket, Rejection> {
+        let answer = self.0.enter(attempt, Patience::Full, &native_task).decided();
+        answer.await.map_err(|refusal| self.0.rejection(refusal))
+    }
+}
+
+impl Entry {
+    /// The answer, once there is one.
+    #[inline(always)]
+    pub(super) fn decided(self) -> impl Future<Output = Result<Ticket, Refusal>> {
+        let mut answer = match self {
+            Self::Admitted(ticket) => Ok(Ok(ticket)),
+            Self::Refused(refusal) => Ok(Err(refusal)),
             // Boxed, so that a wait that is rare does not swell every future.
-            Entry::Waiting(waiting) => Box::pin(wait::awaited(waiting)).await,
-        }
+            Self::Waiting(waiting) => Err(Box::pin(wait::awaited(waiting))),
+        };
+        poll_fn(
+            #[inline(always)]
+            move |context| match &mut answer {
+                Ok(decision) => Poll::Ready(*decision),
+                Err(waiting) => waiting.as_mut().poll(context),
+            },
+        )
     }
 }

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 
-use super::{Breaker, Core, Patience, Permit, Quick};
+use super::{Breaker, Core, Patience, Permit, Quick, native_task};
 use crate::attempt::Attempt;
 use crate::outcome::{Error, Outcome};
 
@@ -94,13 +94,20 @@ impl Breaker {
     ) -> Result<T, Error<E>> {
         let permit = match self.0.enter_quickly() {
             Some(ticket) => Permit::new(&self.0, ticket),
-            None => match self.ticket_async(Attempt::new()).await {
-                Ok(ticket) => Permit::new(&self.0, ticket),
-                Err(refusal) => return Err(Error::Rejected(self.0.rejection(refusal))),
-            },
+            None => {
+                let answer =
+                    self.0.enter_slowly(&Attempt::new(), Patience::Full, &native_task).decided();
+                match answer.await {
+                    Ok(ticket) => Permit::new(&self.0, ticket),
+                    Err(refusal) => return Err(Error::Rejected(self.0.rejection(refusal))),
+                }
+            }
         };
         let mut future = pin!(permit.run(call));
-        let running = poll_fn(|context| permit.run(|| future.as_mut().poll(context)));
+        let running = poll_fn(
+            #[inline(always)]
+            |context| permit.run(|| future.as_mut().poll(context)),
+        );
         #[cfg(not(feature = "tokio"))]
         let result = running.await;
         #[cfg(feature = "tokio")]

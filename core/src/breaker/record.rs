@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::live::Mode;
 use super::{Core, Ticket};
 use crate::clock::millis;
-use crate::machine::{self, Circuit, Evidence, Report, Role, Step, Verdict};
+use crate::machine::{self, Evidence, Report, Role, Verdict};
 use crate::outcome::Outcome;
 use crate::tally::Tally;
 use crate::window::{Shape, Window};
-use crate::word;
+use crate::word::{self, Applied, Word};
 
 const PLAIN_FAILURE: (Verdict, Tally) = (Verdict::Failure { retry_after: 0 }, Tally::Failures);
 
@@ -26,20 +26,46 @@ impl Core {
     /// [`finish`](Self::finish), without its shortcut.
     #[inline(always)]
     pub fn finish_slowly(&self, ticket: Ticket, outcome: Outcome) {
-        // As three integers, so that the caller's fast path can keep the ticket in registers.
-        let [word, started, rest] = ticket.to_bits();
-        self.finish_bits(word, started, rest, outcome);
+        // Field by field, so that the caller's fast path can keep the ticket in registers.
+        let Ticket { word, started, flags, process } = ticket;
+        match outcome {
+            Outcome::Success => self.finish_common::<true>(word, started, flags, process),
+            Outcome::Failure => self.finish_common::<false>(word, started, flags, process),
+            _ => self.finish_any(Ticket { word, started, flags, process }, outcome),
+        }
+    }
+
+    /// Copies of [`count`](Self::count) for a success and a failure while closed, from which the
+    /// compiler drops every other case.
+    #[inline(never)]
+    fn finish_common<const SUCCESS: bool>(
+        &self,
+        word: Word,
+        started: u64,
+        flags: u32,
+        process: u32,
+    ) {
+        let outcome = if SUCCESS { Outcome::Success } else { Outcome::Failure };
+        let ticket = Ticket { word, started, flags, process };
+        if ticket.has(Ticket::NOT_PLAIN_CLOSED) {
+            return self.finish_any(ticket, outcome);
+        }
+        self.count(Ticket { word: word.healthy(), ..ticket }, outcome);
     }
 
     #[inline(never)]
-    fn finish_bits(&self, word: u64, started: u64, rest: u64, outcome: Outcome) {
-        let ticket = Ticket::from_bits([word, started, rest]);
+    fn finish_any(&self, ticket: Ticket, outcome: Outcome) {
         #[cfg(feature = "fleet")]
         if ticket.has(Ticket::FLEET)
             && let Some(link) = self.hot.home.link()
         {
             return self.finish_fleet(link, ticket, outcome);
         }
+        self.count(ticket, outcome);
+    }
+
+    #[inline(always)]
+    fn count(&self, ticket: Ticket, outcome: Outcome) {
         let (atomic, process) = self.word();
         let mut applied = None;
         if !ticket.has(Ticket::RIDER) && ticket.process == process {
@@ -47,12 +73,11 @@ impl Core {
             self.tally(tally);
             let (role, mode) = (ticket.role(), self.mode());
             let evidence = self.observe(ticket, verdict, mode);
-            let (step, ()) = word::apply(atomic, |circuit| {
-                let quiet = machine::record_quietly(circuit, role, verdict, mode.streak_limit());
-                let step = quiet.filter(|_| evidence == Evidence::None);
-                (step.unwrap_or_else(|| self.consult_policy(circuit, role, verdict, evidence)), ())
-            });
-            applied = Some(step);
+            let quiet =
+                |circuit| machine::record_quietly(circuit, role, verdict, mode.streak_limit());
+            if evidence != Evidence::None || !word::apply_quietly(atomic, quiet) {
+                applied = Some(self.consult_policy(role, verdict, evidence));
+            }
         }
         // After the step, so that the next in the queue meets the new state. Before the event, so
         // that a slow listener holds no slot.
@@ -65,16 +90,15 @@ impl Core {
     }
 
     #[cold]
-    fn consult_policy(
-        &self,
-        circuit: Circuit,
-        role: Role,
-        verdict: Verdict,
-        evidence: Evidence,
-    ) -> Step {
-        let (policy, clock) = (&self.live.load().policy, &self.hot.clock);
-        let random = if policy.jitter() > 0.0 { clock.random() } else { 0.0 };
-        machine::record(circuit, Report { role, verdict, evidence, random }, policy, clock.now())
+    #[inline(never)]
+    fn consult_policy(&self, role: Role, verdict: Verdict, evidence: Evidence) -> Applied {
+        let record = |circuit| {
+            let (policy, clock) = (&self.live.load().policy, &self.hot.clock);
+            let random = if policy.jitter() > 0.0 { clock.random() } else { 0.0 };
+            let report = Report { role, verdict, evidence, random };
+            (machine::record(circuit, report, policy, clock.now()), ())
+        };
+        word::apply(self.word().0, record).0
     }
 
     /// Applies the rules that turn one outcome into another: slow calls and stalls.
@@ -108,10 +132,15 @@ impl Core {
     }
 
     /// What is left of the call's `call_timeout`, if it has one.
-    #[inline]
+    #[inline(always)]
     pub fn time_left(&self, ticket: Ticket) -> Option<Duration> {
-        let timeout = ticket.is_timed().then(|| self.live.load().policy.call_timeout())??;
-        let taken = Duration::from_nanos(self.hot.clock.nanos_since(ticket.started));
+        ticket.is_timed().then(|| self.time_left_since(ticket.started))?
+    }
+
+    #[inline(never)]
+    fn time_left_since(&self, started: u64) -> Option<Duration> {
+        let timeout = self.live.load().policy.call_timeout()?;
+        let taken = Duration::from_nanos(self.hot.clock.nanos_since(started));
         Some(timeout.saturating_sub(taken))
     }
 

@@ -31,6 +31,9 @@ impl Ticket {
     const RETRY: u32 = 1 << 6;
     #[cfg(feature = "fleet")]
     pub(super) const FLEET: u32 = 1 << 7;
+    /// Any flag but those that a call in a closed period of a local or mapped word can have.
+    pub(super) const NOT_PLAIN_CLOSED: u32 =
+        !(Self::TIMED | Self::HOLDS_SLOT | Self::HIGH_PRIORITY | Self::RETRY);
 
     #[inline(always)]
     pub(super) fn closed(word: Word, process: u32) -> Self {

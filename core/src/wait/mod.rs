@@ -1,13 +1,14 @@
 //! One form of waiting, which threads, futures and other languages' event loops all drive.
 
+mod alarm;
+
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::thread::Thread;
 use std::time::Duration;
 
-use futures_timer::Delay;
+use alarm::Alarm;
 
 /// How far a [`Wait`] has come.
 #[derive(Debug)]
@@ -62,14 +63,15 @@ pub fn block<W: Wait>(mut wait: W) -> W::Output {
 /// Awaits `wait` on any executor.
 pub async fn awaited<W: Wait>(mut wait: W) -> W::Output {
     poll_fn({
-        let mut timer: Option<Delay> = None;
+        let mut alarm = None;
         move |context| {
             loop {
                 let at_most = match wait.poll(context.waker()) {
                     Progress::Done(output) => return Poll::Ready(output),
                     Progress::Pending(at_most) => at_most,
                 };
-                if Pin::new(timer.insert(Delay::new(at_most))).poll(context).is_pending() {
+                if let Some(set) = Alarm::set(at_most, context.waker()) {
+                    alarm.replace(set);
                     return Poll::Pending;
                 }
             }
