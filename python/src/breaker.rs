@@ -3,19 +3,20 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyString};
+use pyo3::types::{PyBool, PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 use tripword::raw::{Core, Entry, Patience, Refusal, Ticket};
-use tripword::{Attempt, Outcome, Scope};
+use tripword::{Attempt, Outcome, Priority, Scope};
 
-use crate::clock::ManualClock;
-use crate::convert::{self, Named};
-use crate::cpython::{Arguments, FastMethod, Flow, Object, Raised, none};
+use crate::convert::{self, Named, wrong_type};
+use crate::cpython::{Arguments, FastMethod, Flow, Lean, Object, Raised, none, pool};
 use crate::errors::{OrRaise, rejected};
 use crate::guard::{Guard, Kind};
-use crate::hooks::{Given, Hooks, Listener};
+use crate::hooks::{Hooks, Listener};
 use crate::limits::Limits;
+use crate::options::Options;
 use crate::package::DECORATE;
 use crate::permit::Permit;
 use crate::reports::Snapshot;
@@ -30,57 +31,52 @@ pub struct Breaker {
     #[pyo3(get)]
     pub name: Py<PyString>,
     /// `hooks.classifies()`, where a healthy call finds it without another load.
-    classifies: bool,
+    pub classifies: bool,
     in_registry: bool,
-    /// Last, so that it outlives `core`.
-    _flush_on_drop: Option<LastHandle>,
 }
 
-/// Drops a fleet breaker, which waits for its store, with the GIL released.
-struct LastHandle(Option<tripword::Breaker>);
+impl Lean for Breaker {
+    pool!();
 
-impl Drop for LastHandle {
-    fn drop(&mut self) {
-        Python::try_attach(|py| py.detach(|| drop(self.0.take())));
+    #[inline]
+    fn dispose(self, py: Python<'_>) {
+        if !self.in_registry && self.core.scope() == Scope::Fleet {
+            // It waits for the store to take its last outcomes.
+            py.detach(|| drop(self.core));
+        }
+        self.hooks.drop_ref(py);
+        self.name.drop_ref(py);
     }
 }
 
 impl Breaker {
     /// One of a registry's breakers.
-    #[inline]
+    #[inline(always)]
     pub fn of_registry<'py>(
         core: tripword::Breaker,
         name: Bound<'py, PyString>,
         hooks: &Py<Hooks>,
-    ) -> PyResult<Bound<'py, Self>> {
+    ) -> Flow<'py, Bound<'py, Self>> {
         let py = name.py();
-        Bound::new(py, Self::wrap(core, name, hooks.clone_ref(py), true)?)
+        Self::wrap(core, name, hooks.bind(py).clone(), true)
     }
 
-    #[inline]
-    fn wrap(
+    #[inline(always)]
+    fn wrap<'py>(
         core: tripword::Breaker,
-        name: Bound<'_, PyString>,
-        hooks: Py<Hooks>,
+        name: Bound<'py, PyString>,
+        hooks: Bound<'py, Hooks>,
         in_registry: bool,
-    ) -> PyResult<Self> {
+    ) -> Flow<'py, Bound<'py, Self>> {
         let py = name.py();
-        let mut _flush_on_drop = None;
         if core.scope() == Scope::Fleet {
             events::need_relay(py)?;
-            _flush_on_drop = (!in_registry).then(|| LastHandle(Some(core.clone())));
         }
         // An instance of a subclass could refer back to the breaker.
         let is_plain = name.is_exact_instance_of::<PyString>();
         let name = if is_plain { name } else { PyString::new(py, core.name()) }.unbind();
-        Ok(Self {
-            core,
-            classifies: hooks.get().classifies(),
-            hooks,
-            name,
-            in_registry,
-            _flush_on_drop,
-        })
+        let classifies = hooks.get().classifies();
+        Self { core, hooks: hooks.unbind(), name, classifies, in_registry }.create(py)
     }
 
     #[inline(always)]
@@ -106,6 +102,7 @@ impl Breaker {
     }
 
     /// Starts to acquire a permit.
+    #[inline(always)]
     pub fn begin<'py>(this: &Bound<'py, Self>, attempt: Attempt) -> Flow<'py, Begun<'py>> {
         match this.get().enter(this.py(), attempt, Patience::Full) {
             Entry::Admitted(ticket) => Ok(Begun::Done(Permit::new(this, ticket)?.into_any())),
@@ -157,7 +154,7 @@ impl FastMethod for Breaker {
         function: &Object<'py>,
         args: Arguments<'_>,
     ) -> Flow<'py> {
-        let guard = Guard { breaker: this, attempt: Attempt::new(), fallback: None };
+        let guard = Guard { breaker: this, priority: Priority::Default, fallback: None };
         guard.call(Kind::of(function)?, function, args)
     }
 }
@@ -165,39 +162,32 @@ impl FastMethod for Breaker {
 #[pymethods]
 impl Breaker {
     #[new]
-    #[pyo3(signature = (
-        name, *, fail_on=None, succeed_on=None, ignore=None, classify=None, retry_after=None,
-        clock=None, limits=None, **settings
-    ))]
-    #[expect(clippy::too_many_arguments)]
-    fn new<'py>(
-        name: Bound<'py, PyString>,
-        fail_on: Option<&Object<'py>>,
-        succeed_on: Option<&Object<'py>>,
-        ignore: Option<&Object<'py>>,
-        classify: Option<&Object<'py>>,
-        retry_after: Option<&Object<'py>>,
-        clock: Option<&ManualClock>,
-        limits: Option<&Limits>,
-        settings: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Self> {
-        let py = name.py();
-        let hooks = Hooks::new(py, Given { fail_on, succeed_on, ignore, classify, retry_after })?;
-        let settings = convert::settings(settings)?;
-        let is_local = settings.scope() == Scope::Process;
-        let mut builder = tripword::Breaker::builder(name.to_str()?).settings(settings);
-        if let Some(clock) = clock {
-            builder = builder.clock(clock.0.clone());
+    // With any other signature, PyO3 would copy the keywords into a dict of its own.
+    #[pyo3(signature = (*args, **keywords), text_signature = "(name, **options)")]
+    fn new(args: &Bound<'_, PyTuple>, keywords: Option<&Bound<'_, PyDict>>) -> PyResult<Py<Self>> {
+        let (py, mut options, mut by_keyword) = (args.py(), Options::default(), None);
+        options.read(keywords, |key, given| {
+            Ok((key == "name").then(|| by_keyword = Some(given.clone())).is_some())
+        })?;
+        let (([name], None) | ([], Some(name))) = (args.as_slice(), &by_keyword) else {
+            return Err(PyTypeError::new_err("Breaker takes one name, and then only keywords"));
+        };
+        let name = name.cast::<PyString>().map_err(|_| wrong_type("name", name, "a string"))?;
+        let is_local = options.settings.scope() == Scope::Process;
+        let mut builder = tripword::Breaker::builder(name.to_str()?).settings(options.settings);
+        if let Some(clock) = options.clock {
+            builder = builder.clock(clock);
         }
-        if let Some(limits) = limits {
-            builder = builder.limits(limits.core.clone());
+        if let Some(limits) = options.limits {
+            builder = builder.limits(limits);
         }
         let built = if is_local {
             builder.build()
         } else {
             events::after(py, || py.detach(|| builder.build()))
         };
-        Self::wrap(built.or_raise(py)?, name, hooks, false)
+        let hooks = Bound::new(py, options.hooks)?;
+        Ok(Self::wrap(built.or_raise(py)?, name.clone(), hooks, false)?.unbind())
     }
 
     #[pyo3(signature = (function=None, /, *, fallback=None, fallback_on_failure=false, priority=None))]
@@ -223,7 +213,7 @@ impl Breaker {
         retry: bool,
         timeout: Option<&Object<'py>>,
     ) -> PyResult<Bound<'py, Permit>> {
-        Permit::new(this, Self::admit(this, convert::attempt(priority, retry, timeout)?)?)
+        Ok(Permit::new(this, Self::admit(this, convert::attempt(priority, retry, timeout)?)?)?)
     }
 
     /// A permit for one call, or None. It never waits.
@@ -235,7 +225,7 @@ impl Breaker {
     ) -> PyResult<Option<Bound<'py, Permit>>> {
         let attempt = convert::attempt(priority, retry, None)?;
         match this.get().enter(this.py(), attempt, Patience::None) {
-            Entry::Admitted(ticket) => Permit::new(this, ticket).map(Some),
+            Entry::Admitted(ticket) => Ok(Some(Permit::new(this, ticket)?)),
             _ => Ok(None),
         }
     }
@@ -247,9 +237,9 @@ impl Breaker {
         priority: Option<&Object<'py>>,
         retry: bool,
         timeout: Option<&Object<'py>>,
-    ) -> PyResult<Acquiring> {
+    ) -> PyResult<Bound<'py, Acquiring>> {
         let attempt = convert::attempt(priority, retry, timeout)?;
-        Ok(Acquiring::new(Request::Permit(this.unbind(), attempt)))
+        Acquiring::new(this.py(), Request::Permit(this.unbind(), attempt))
     }
 
     #[getter]

@@ -38,6 +38,17 @@ pub trait Named: Copy + PartialEq + 'static {
     /// Reads a member or its name. `key` names it in the error.
     #[inline]
     fn parse(key: &str, given: &Object<'_>) -> PyResult<Self> {
+        let members = Self::members().get(given.py());
+        match members.and_then(|members| members.iter().position(|member| member.is(given))) {
+            Some(at) => Ok(Self::ALL[at]),
+            None => Self::parse_name(key, given),
+        }
+    }
+
+    #[inline(never)]
+    fn parse_name(key: &str, given: &Object<'_>) -> PyResult<Self> {
+        // So that a member is known by its identity next time.
+        Self::ALL[0].member(given.py())?;
         let text = given.cast::<PyString>().ok().map(|text| text.to_str()).transpose()?;
         Self::ALL.iter().copied().find(|each| Some(each.name()) == text).ok_or_else(|| {
             let names: Vec<_> = Self::ALL.iter().map(|each| each.name()).collect();
@@ -170,19 +181,21 @@ pub fn retry_after(given: &Object<'_>) -> PyResult<Option<Duration>> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn priority(given: Option<&Object<'_>>) -> PyResult<Priority> {
-    given.map_or(Ok(Priority::Default), |given| Priority::parse("priority", given))
+    let Some(given) = given else { return Ok(Priority::Default) };
+    Priority::parse("priority", given)
 }
 
-#[inline]
+#[inline(always)]
 pub fn attempt(
     given_priority: Option<&Object<'_>>,
     retry: bool,
     timeout: Option<&Object<'_>>,
 ) -> PyResult<Attempt> {
     let attempt = Attempt::new().priority(priority(given_priority)?).retry(retry);
-    timeout.map_or(Ok(attempt), |timeout| Ok(attempt.timeout(span("timeout", timeout)?)))
+    let Some(timeout) = timeout else { return Ok(attempt) };
+    Ok(attempt.timeout(span("timeout", timeout)?))
 }
 
 /// The outcome of an HTTP status.

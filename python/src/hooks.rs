@@ -1,6 +1,6 @@
 //! The user's own code: classifiers and listeners.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pyo3::exceptions::{
     PyBaseException, PyException, PyGeneratorExit, PyKeyboardInterrupt, PySystemExit,
@@ -11,7 +11,7 @@ use pyo3::{PyTraverseError, PyVisit};
 use tripword::Outcome;
 
 use crate::convert::{self, Named, wrong_type};
-use crate::cpython::{Flow, Object, Raised, call};
+use crate::cpython::{Flow, Object, Raised, attached, call};
 use crate::events::{self, contained};
 use crate::guard::Kind;
 use crate::package::REJECTED;
@@ -68,17 +68,9 @@ fn function(key: &str, given: &Object<'_>, expected: &str) -> PyResult<Py<PyAny>
     Ok(given.clone().unbind())
 }
 
-/// The arguments that make [`Hooks`].
-pub struct Given<'a, 'py> {
-    pub fail_on: Option<&'a Object<'py>>,
-    pub succeed_on: Option<&'a Object<'py>>,
-    pub ignore: Option<&'a Object<'py>>,
-    pub classify: Option<&'a Object<'py>>,
-    pub retry_after: Option<&'a Object<'py>>,
-}
-
 /// What a breaker, or a registry with all its breakers, was given.
 #[pyclass(frozen, weakref, module = "tripword._native")]
+#[derive(Default)]
 pub struct Hooks {
     fail_on: Option<Matcher>,
     succeed_on: Option<Matcher>,
@@ -86,7 +78,7 @@ pub struct Hooks {
     classify: Option<Py<PyAny>>,
     retry_after: Option<Py<PyAny>>,
     /// Kept here and not in the core, so that the collector sees a cycle through one.
-    listeners: Py<PyList>,
+    listeners: OnceLock<Py<PyList>>,
 }
 
 #[pymethods]
@@ -98,24 +90,32 @@ impl Hooks {
         }
         visit.call(&self.classify)?;
         visit.call(&self.retry_after)?;
-        visit.call(&self.listeners)
+        visit.call(self.listeners.get())
     }
 }
 
 impl Hooks {
-    pub fn new(py: Python<'_>, given: Given<'_, '_>) -> PyResult<Py<Self>> {
-        let matcher = |key, given: Option<_>| given.map(|it| Matcher::parse(key, it)).transpose();
-        let hook =
-            |key, given: Option<_>| given.map(|it| function(key, it, "a function")).transpose();
-        let hooks = Self {
-            fail_on: matcher("fail_on", given.fail_on)?,
-            succeed_on: matcher("succeed_on", given.succeed_on)?,
-            ignore: matcher("ignore", given.ignore)?,
-            classify: hook("classify", given.classify)?,
-            retry_after: hook("retry_after", given.retry_after)?,
-            listeners: PyList::empty(py).unbind(),
-        };
-        Py::new(py, hooks)
+    /// Takes a keyword argument, if it is one of its own.
+    pub fn set(&mut self, key: &str, given: &Object<'_>) -> PyResult<bool> {
+        let given = Some(given).filter(|given| !given.is_none());
+        let matcher = || given.map(|it| Matcher::parse(key, it)).transpose();
+        let hook = || given.map(|it| function(key, it, "a function")).transpose();
+        match key {
+            "fail_on" => self.fail_on = matcher()?,
+            "succeed_on" => self.succeed_on = matcher()?,
+            "ignore" => self.ignore = matcher()?,
+            "classify" => self.classify = hook()?,
+            "retry_after" => self.retry_after = hook()?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn listeners<'py>(&self, py: Python<'py>) -> &Bound<'py, PyList> {
+        if self.listeners.get().is_none() {
+            let _ = self.listeners.set(PyList::empty(py).unbind());
+        }
+        self.listeners.get().expect("it has just been set").bind(py)
     }
 
     /// Whether a return value can be anything but a success.
@@ -172,7 +172,7 @@ impl Hooks {
             return outcome.unwrap_or(Outcome::Ignored);
         };
         let wait = call(retry_after.bind(result.py()), [result])
-            .and_then(|wait| Ok(convert::retry_after(&wait)?));
+            .and_then(|wait| Ok(attached(wait.py(), |_| convert::retry_after(&wait))?));
         Outcome::Failure.with_retry_after(contained("retry_after", name, wait).flatten())
     }
 }
@@ -192,7 +192,7 @@ impl Listener {
 
     pub fn kept(hooks: &Bound<'_, Hooks>, listener: &Object<'_>) -> PyResult<Self> {
         let listener = function("a listener", listener, "a function")?;
-        let listeners = hooks.get().listeners.bind(hooks.py());
+        let listeners = hooks.get().listeners(hooks.py());
         let at = pyo3::sync::critical_section::with_critical_section(listeners, || {
             listeners.append(listener).map(|()| listeners.len() - 1)
         })?;
@@ -214,7 +214,7 @@ impl Listener {
         let listener = match self {
             Self::Owned(listener) => listener.bind(py).clone(),
             Self::Kept(hooks, at) => match hooks.bind(py).upgrade_as::<Hooks>()? {
-                Some(hooks) => hooks.get().listeners.bind(py).get_item(*at)?,
+                Some(hooks) => hooks.get().listeners(py).get_item(*at)?,
                 None => return Ok(()),
             },
         };

@@ -11,6 +11,7 @@ mod guard;
 mod hooks;
 mod limits;
 mod metrics;
+mod options;
 mod package;
 mod permit;
 mod registry;
@@ -29,7 +30,7 @@ mod _native {
     use crate::clock::ManualClock;
     #[pymodule_export]
     use crate::convert::{outcome_of_http_status, parse_retry_after};
-    use crate::cpython::{FastMethod, Resumable};
+    use crate::cpython::{FastMethod, Lean, Resumable};
     #[pymodule_export]
     use crate::deferral::Deferral;
     #[pymodule_export]
@@ -60,7 +61,11 @@ mod _native {
         module.add("PROMETHEUS_CONTENT_TYPE", tripword::metrics::PROMETHEUS_CONTENT_TYPE)?;
         crate::events::bridge_logging();
         <Breaker as FastMethod>::install(py)?;
-        Acquiring::install(py);
+        <Breaker as Lean>::install(py);
+        Permit::install(py);
+        Slot::install(py);
+        <Acquiring as Lean>::install(py);
+        <Acquiring as Resumable>::install(py);
         crate::waiting::Done::install(py);
         crate::guard::install(py)
     }

@@ -2,12 +2,13 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyString};
+use pyo3::{PyTraverseError, PyVisit};
 use tripword::raw::Refusal;
 use tripword::{Attempt, LimitsBuilder, Priority, Resource};
 
 use crate::clock::ManualClock;
 use crate::convert::{self, Named, wrong_type};
-use crate::cpython::{Flow, Latch, Object, Raised};
+use crate::cpython::{Flow, Latch, Lean, Object, Raised, pool};
 use crate::errors::{OrRaise, rejected};
 use crate::reports::Usage;
 use crate::waiting::{Acquiring, Begun, Done, Request, Wait};
@@ -30,14 +31,17 @@ pub struct Claim {
 }
 
 impl Claim {
-    #[inline]
+    #[inline(always)]
     fn parse(
         resource: Option<&Object<'_>>,
         priority: Option<&Object<'_>>,
         retry: bool,
         timeout: Option<&Object<'_>>,
     ) -> PyResult<Self> {
-        let resource = resource.map_or(Ok(Resource::Request), |it| Named::parse("resource", it))?;
+        let resource = match resource {
+            Some(given) => Resource::parse("resource", given)?,
+            None => Resource::Request,
+        };
         let priority = convert::priority(priority)?;
         let attempt = convert::attempt(None, retry, timeout)?.priority(priority);
         Ok(Self { resource, priority, retry: retry && resource == Resource::Request, attempt })
@@ -95,7 +99,7 @@ impl Limits {
     ) -> Flow<'py> {
         taken.map_err(|full| this.get().overloaded(this.py(), full))?;
         let slot = Slot { limits: this.clone().unbind(), claim, released: Latch::default() };
-        Ok(Bound::new(this.py(), slot)?.into_any())
+        Ok(slot.create(this.py())?.into_any())
     }
 }
 
@@ -154,9 +158,9 @@ impl Limits {
         priority: Option<&Object<'py>>,
         retry: bool,
         timeout: Option<&Object<'py>>,
-    ) -> PyResult<Acquiring> {
+    ) -> PyResult<Bound<'py, Acquiring>> {
         let claim = Claim::parse(resource, priority, retry, timeout)?;
-        Ok(Acquiring::new(Request::Slot(this.unbind(), claim)))
+        Acquiring::new(this.py(), Request::Slot(this.unbind(), claim))
     }
 
     /// The counts of one resource.
@@ -216,24 +220,16 @@ pub struct Slot {
     released: Latch,
 }
 
-impl Slot {
-    #[inline]
-    fn give_back(&self) {
-        let (limits, Claim { resource, priority, retry, .. }) =
-            (&self.limits.get().core, self.claim);
-        if retry {
-            limits.release(Resource::Retry, priority);
-        }
-        limits.release(resource, priority);
-    }
-}
-
 #[pymethods]
 impl Slot {
     /// Gives the slot back. A second call changes nothing.
     pub fn release(&self, py: Python<'_>) {
         if self.released.close(py) {
-            self.give_back();
+            let (limits, claim) = (&self.limits.get().core, self.claim);
+            if claim.retry {
+                limits.release(Resource::Retry, claim.priority);
+            }
+            limits.release(claim.resource, claim.priority);
         }
     }
 
@@ -246,7 +242,7 @@ impl Slot {
         self.release(error.py());
     }
 
-    fn __aenter__(this: Bound<'_, Self>) -> Acquiring {
+    fn __aenter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Acquiring>> {
         Acquiring::ready(this.into_any())
     }
 
@@ -265,13 +261,18 @@ impl Slot {
         let stage = if self.released.is_closed() { "released" } else { "held" };
         format!("<Slot of {:?}: {} {stage}>", self.limits.get().name.bind(py), self.claim.resource)
     }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.limits)
+    }
 }
 
-impl Drop for Slot {
+impl Lean for Slot {
+    pool!();
+
     #[inline]
-    fn drop(&mut self) {
-        if !self.released.is_closed() {
-            self.give_back();
-        }
+    fn dispose(self, py: Python<'_>) {
+        self.release(py);
+        self.limits.drop_ref(py);
     }
 }

@@ -50,5 +50,5 @@ imports! {
     BLOCK = "tripword._waiting" "block";
     AWAIT_TURN = "tripword._waiting" "await_turn";
     CURRENT_TASK = "tripword._waiting" "current_task";
-    DEADLINE = "tripword._waiting" "Deadline";
+    WITHIN = "tripword._waiting" "within";
 }

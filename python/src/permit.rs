@@ -8,7 +8,7 @@ use tripword::raw::Ticket;
 
 use crate::breaker::Breaker;
 use crate::convert::{self, Named};
-use crate::cpython::{Flow, Latch, Object};
+use crate::cpython::{Flow, Latch, Lean, Object, pool};
 use crate::waiting::{Acquiring, Done};
 
 /// An admitted call. The first report ends it; dropping it without one abandons it.
@@ -21,10 +21,10 @@ pub struct Permit {
 }
 
 impl Permit {
-    #[inline]
-    pub fn new<'py>(breaker: &Bound<'py, Breaker>, ticket: Ticket) -> PyResult<Bound<'py, Self>> {
+    #[inline(always)]
+    pub fn new<'py>(breaker: &Bound<'py, Breaker>, ticket: Ticket) -> Flow<'py, Bound<'py, Self>> {
         let permit = Self { breaker: breaker.clone().unbind(), ticket, ended: Latch::default() };
-        Bound::new(breaker.py(), permit)
+        permit.create(breaker.py())
     }
 
     /// Takes over the call of a permit that nobody else has seen.
@@ -116,7 +116,7 @@ impl Permit {
         self.leave(error);
     }
 
-    fn __aenter__(this: Bound<'_, Self>) -> Acquiring {
+    fn __aenter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Acquiring>> {
         Acquiring::ready(this.into_any())
     }
 
@@ -142,11 +142,12 @@ impl Permit {
     }
 }
 
-impl Drop for Permit {
+impl Lean for Permit {
+    pool!();
+
     #[inline]
-    fn drop(&mut self) {
-        if !self.ended.is_closed() {
-            self.breaker.get().raw().finish(self.ticket, Outcome::Abandoned);
-        }
+    fn dispose(self, py: Python<'_>) {
+        self.end(py, |_| Outcome::Abandoned);
+        self.breaker.drop_ref(py);
     }
 }

@@ -10,13 +10,13 @@ use tripword::raw::{Progress, Ticket};
 use tripword::{Attempt, RegistryError, Value};
 
 use crate::breaker::Breaker;
-use crate::clock::ManualClock;
 use crate::convert::{self, wrong_type};
 use crate::cpython::{Flow, Object, attached};
 use crate::errors::OrRaise;
 use crate::events;
-use crate::hooks::{Given, Hooks, Listener};
+use crate::hooks::{Hooks, Listener};
 use crate::limits::Limits;
+use crate::options::Options;
 use crate::permit::Permit;
 use crate::reports::Snapshot;
 use crate::waiting::{Acquiring, Begun, Request, Wait, current_task};
@@ -70,37 +70,28 @@ fn key_list(keys: &Object<'_>) -> PyResult<Vec<String>> {
 #[pymethods]
 impl Registry {
     #[new]
-    #[pyo3(signature = (
-        *, file=None, max_breakers=None, fail_on=None, succeed_on=None, ignore=None, classify=None,
-        retry_after=None, clock=None, limits=None, **settings
-    ))]
-    #[expect(clippy::too_many_arguments)]
-    fn new<'py>(
-        py: Python<'py>,
-        file: Option<PathBuf>,
-        max_breakers: Option<&Object<'py>>,
-        fail_on: Option<&Object<'py>>,
-        succeed_on: Option<&Object<'py>>,
-        ignore: Option<&Object<'py>>,
-        classify: Option<&Object<'py>>,
-        retry_after: Option<&Object<'py>>,
-        clock: Option<&ManualClock>,
-        limits: Option<&Limits>,
-        settings: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Self> {
-        let hooks = Hooks::new(py, Given { fail_on, succeed_on, ignore, classify, retry_after })?;
-        let most = max_breakers.map_or(Ok(Value::Off), |it| convert::value("max_breakers", it))?;
-        let mut builder =
-            tripword::Registry::builder().settings(convert::settings(settings)?).max_breakers(most);
+    #[pyo3(signature = (**options))]
+    fn new(py: Python<'_>, options: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
+        let (mut given, mut file, mut most) = (Options::default(), None::<PathBuf>, Value::Off);
+        given.read(options, |key, value| {
+            match key {
+                "file" => file = value.extract()?,
+                "max_breakers" => most = convert::value(key, value)?,
+                _ => return Ok(false),
+            }
+            Ok(true)
+        })?;
+        let mut builder = tripword::Registry::builder().settings(given.settings).max_breakers(most);
         if let Some(file) = file {
             builder = builder.file(file);
         }
-        if let Some(clock) = clock {
-            builder = builder.clock(clock.0.clone());
+        if let Some(clock) = given.clock {
+            builder = builder.clock(clock);
         }
-        if let Some(limits) = limits {
-            builder = builder.limits(limits.core.clone());
+        if let Some(limits) = given.limits {
+            builder = builder.limits(limits);
         }
+        let hooks = Py::new(py, given.hooks)?;
         Ok(Self { core: py.detach(|| builder.build()).or_raise(py)?, hooks })
     }
 
@@ -123,7 +114,7 @@ impl Registry {
             Some(core) => core,
             None => events::after(py, || self.core.get(text)).or_raise(py)?,
         };
-        Breaker::of_registry(core, key, &self.hooks)
+        Ok(Breaker::of_registry(core, key, &self.hooks)?)
     }
 
     fn __contains__(&self, key: &Object<'_>) -> bool {
@@ -164,9 +155,10 @@ impl Registry {
         priority: Option<&Object<'py>>,
         retry: bool,
         timeout: Option<&Object<'py>>,
-    ) -> PyResult<Acquiring> {
+    ) -> PyResult<Bound<'py, Acquiring>> {
         let attempt = convert::attempt(priority, retry, timeout)?;
-        Ok(Acquiring::new(Request::Any(this.unbind(), key_list(keys)?, attempt)))
+        let keys = key_list(keys)?;
+        Acquiring::new(this.py(), Request::Any(this.unbind(), keys, attempt))
     }
 
     /// A snapshot of each breaker, in no order.

@@ -16,7 +16,8 @@ use tripword::raw::{self, Progress};
 
 use crate::breaker::Breaker;
 use crate::cpython::{
-    Exclusive, Flow, Input, Object, Raised, Resumable, Step, advance, call, none, resumable_methods,
+    Exclusive, Flow, Input, Lean, Object, Raised, Resumable, Step, advance, call, give_up, none,
+    pool, resumable_methods,
 };
 use crate::events;
 use crate::limits::{Claim, Limits, Slot};
@@ -155,14 +156,31 @@ pub struct Acquiring {
     progress: Exclusive<Acquisition>,
 }
 
-impl Acquiring {
+impl Lean for Acquiring {
+    pool!();
+
     #[inline]
-    pub fn new(request: Request) -> Self {
-        Self { request, progress: Exclusive::new(Acquisition::default()) }
+    fn dispose(self, py: Python<'_>) {
+        let Acquisition { waiting, granted, .. } = self.progress.into_inner();
+        give_up(py, waiting);
+        give_up(py, granted);
+        match self.request {
+            Request::Permit(breaker, _) => breaker.drop_ref(py),
+            Request::Slot(limits, _) => limits.drop_ref(py),
+            Request::Any(registry, ..) => registry.drop_ref(py),
+            Request::Granted(granted) => granted.drop_ref(py),
+        }
+    }
+}
+
+impl Acquiring {
+    #[inline(always)]
+    pub fn new(py: Python<'_>, request: Request) -> PyResult<Bound<'_, Self>> {
+        Ok(Self { request, progress: Exclusive::new(Acquisition::default()) }.create(py)?)
     }
 
-    pub fn ready(granted: Object<'_>) -> Self {
-        Self::new(Request::Granted(granted.unbind()))
+    pub fn ready(granted: Object<'_>) -> PyResult<Bound<'_, Self>> {
+        Self::new(granted.py(), Request::Granted(granted.unbind()))
     }
 
     #[inline]

@@ -1,3 +1,4 @@
+import functools
 import gc
 import pickle
 import weakref
@@ -39,7 +40,7 @@ def test_listeners_hear_every_key_or_their_own(hosts):
 
 def test_a_registry_in_a_cycle_with_its_listener_is_collected():
     hosts = Registry()
-    hosts.on_transition(lambda event, held=(hosts, hosts["a"].acquire()): held)
+    hosts.on_transition(functools.partial(print, hosts, hosts["a"].acquire()))
     watched = weakref.ref(hosts)
     del hosts
     gc.collect()
@@ -87,7 +88,8 @@ async def test_acquire_any_takes_the_first_that_admits(hosts, clock):
 
 def test_a_file_reloads_into_live_breakers_and_a_bad_one_changes_nothing(tmp_path):
     file = tmp_path / "tripword.toml"
-    text = '[defaults]\ncool_down = "1h"\n[breakers."ü"]\nprobes = 3\n[limits.pool]\nmax_requests = 4\n'
+    text = '[defaults]\ncool_down = "1h"\n[breakers."ü"]\nprobes = 3\n'
+    text += "[limits.pool]\nmax_requests = 4\n"
     file.write_text(text, encoding="utf-8-sig", newline="\r\n")
     hosts = Registry.from_file(file, ignore=Down)
     assert (hosts["ü"].policy_source, hosts["b"].policy_source) == ("override", "defaults")

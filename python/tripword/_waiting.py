@@ -3,41 +3,85 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import sys
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ._native import Wait
 
+_TIMED_OUT = "the call ran past call_timeout"
 
-def _asyncio_loop() -> Any:
-    running_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
-    return running_loop and running_loop()
+
+def _asyncio_task() -> Any:
+    asyncio = sys.modules.get("asyncio")
+    try:
+        return asyncio and asyncio._get_running_loop() and asyncio.current_task()
+    except AttributeError:
+        # Another thread is still importing it.
+        return None
 
 
 def _trio_task() -> Any:
+    trio = sys.modules.get("trio")
     try:
-        return sys.modules["trio"].lowlevel.current_task()
-    except (KeyError, AttributeError, RuntimeError):
+        return trio and trio.lowlevel.current_task()
+    except (AttributeError, RuntimeError):
         return None
 
 
 def current_task() -> int:
     """Tells this thread's tasks and greenlets apart."""
-    loop = _asyncio_loop()
-    task = (loop and sys.modules["asyncio"].current_task(loop)) or _trio_task()
     greenlet = getattr(sys.modules.get("greenlet"), "getcurrent", None)
-    return id(task or (greenlet and greenlet()))
+    return id(_asyncio_task() or _trio_task() or (greenlet and greenlet()))
 
 
 def _trio() -> Any:
-    """The trio module if it runs the caller, and None if asyncio does."""
-    if _trio_task() is not None:
-        return sys.modules["trio"]
-    if _asyncio_loop() is None:
-        raise RuntimeError("waiting and call_timeout need asyncio or trio")
-    return None
+    if not _trio_task():
+        raise RuntimeError("waiting and call_timeout need a task of asyncio or trio")
+    return sys.modules["trio"]
+
+
+class _Alarms:
+    """Timers for an asyncio loop that cost little if they are cancelled early, as most are.
+
+    They share one real timer, set for the earliest. Those that outlast it get one each.
+    """
+
+    _of_thread = threading.local()
+
+    def __init__(self, loop: Any) -> None:
+        self._loop = loop
+        self._unarmed: dict[Callable[[], None], float] = {}
+        self._armed: dict[Callable[[], None], Any] = {}
+        self._timer: Any = None
+        self._due = 0.0
+
+    @classmethod
+    def of(cls, loop: Any) -> _Alarms:
+        alarms: _Alarms | None = getattr(cls._of_thread, "alarms", None)
+        if alarms is None or alarms._loop is not loop:
+            alarms = cls._of_thread.alarms = cls(loop)
+        return alarms
+
+    def set(self, seconds: float, ring: Callable[[], None]) -> None:
+        due = self._unarmed[ring] = self._loop.time() + seconds
+        if self._timer is None or due < self._due:
+            if self._timer is not None:
+                self._timer.cancel()
+            # In an empty context, so that it keeps no request's variables alive.
+            context = contextvars.Context()
+            self._timer, self._due = self._loop.call_at(due, self._arm, context=context), due
+
+    def cancel(self, ring: Callable[[], None]) -> None:
+        if self._unarmed.pop(ring, None) is None and (timer := self._armed.pop(ring, None)):
+            timer.cancel()
+
+    def _arm(self) -> None:
+        unarmed, self._unarmed, self._timer = self._unarmed, {}, None
+        for ring, due in unarmed.items():
+            self._armed[ring] = self._loop.call_at(due, ring)
 
 
 def block(wait: Wait) -> object:
@@ -61,89 +105,76 @@ def block(wait: Wait) -> object:
 async def await_turn(wait: Wait) -> object:
     """Awaits the end of `wait`."""
     try:
-        trio = _trio()
+        if not (task := _asyncio_task()):
+            return await _await_turn_in_trio(wait, _trio())
+        loop = task.get_loop()
+        alarms, nap = _Alarms.of(loop), None
+
+        def end_nap() -> None:
+            if nap is not None and not nap.done():
+                nap.set_result(None)
+
+        def wake() -> None:
+            # While one of its tasks runs, the loop is on this thread and need not be woken.
+            if (waker := _asyncio_task()) and waker.get_loop() is loop:
+                end_nap()
+            else:
+                # The loop may have been closed.
+                with contextlib.suppress(RuntimeError):
+                    loop.call_soon_threadsafe(end_nap)
+
         while True:
-            nap = _TrioNap(trio) if trio else _AsyncioNap(_asyncio_loop())
-            answer = wait.poll(nap.wake)
-            if not isinstance(answer, float):
+            nap = loop.create_future()
+            if not isinstance(answer := wait.poll(wake), float):
                 return answer
-            await nap.take(answer)
+            alarms.set(answer, end_nap)
+            try:
+                await nap
+            finally:
+                alarms.cancel(end_nap)
     finally:
         wait.cancel()
 
 
-class _AsyncioNap:
-    def __init__(self, loop: Any) -> None:
-        self._loop = loop
-        self._over = loop.create_future()
+async def _await_turn_in_trio(wait: Wait, trio: Any) -> object:
+    token = trio.lowlevel.current_trio_token()
 
-    def wake(self) -> None:
-        # From the loop's own thread too: a destructor may call this while the loop is about to
-        # sleep. The loop may have been closed.
-        try:  # noqa: SIM105
-            self._loop.call_soon_threadsafe(self._end)
-        except RuntimeError:
-            pass
+    def wake() -> None:
+        with contextlib.suppress(trio.RunFinishedError):
+            token.run_sync_soon(woken.set)
 
-    def _end(self) -> None:
-        if not self._over.done():
-            self._over.set_result(None)
-
-    async def take(self, seconds: float) -> None:
-        timer = self._loop.call_later(seconds, self._end)
-        try:
-            await self._over
-        finally:
-            timer.cancel()
+    while True:
+        woken = trio.Event()
+        if not isinstance(answer := wait.poll(wake), float):
+            return answer
+        with trio.move_on_after(answer):
+            await woken.wait()
 
 
-class _TrioNap:
-    def __init__(self, trio: Any) -> None:
-        self._trio = trio
-        self._token = trio.lowlevel.current_trio_token()
-        self._over = trio.Event()
-
-    def wake(self) -> None:
-        with contextlib.suppress(self._trio.RunFinishedError):
-            self._token.run_sync_soon(self._over.set)
-
-    async def take(self, seconds: float) -> None:
-        with self._trio.move_on_after(seconds):
-            await self._over.wait()
-
-
-class Deadline:
-    """Cancels a call that runs past ``call_timeout``, in the caller's own task."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self.expired = False
-
-    async def run(self, body: Awaitable[object]) -> object:
-        if trio := _trio():
-            with trio.move_on_after(self._seconds):
-                return await body
-            self.expired = True
-            raise TimeoutError("the call ran past call_timeout")
-
-        import asyncio
-
-        task: Any = asyncio.current_task()
-        # Before 3.11 a task does not count its cancellations.
-        counts = hasattr(task, "uncancel")
-        cancels_before = task.cancelling() if counts else 0
-        timer = task.get_loop().call_later(self._seconds, self._expire, task)
-        try:
+async def within(seconds: float, body: Awaitable[object], expired: list[bool]) -> object:
+    """Cancels `body` after `seconds`, in the caller's own task, and then adds to `expired`."""
+    if not (task := _asyncio_task()):
+        with _trio().move_on_after(seconds):
             return await body
-        except asyncio.CancelledError as cancelled:
-            if self.expired and not (counts and task.cancelling() > cancels_before + 1):
-                raise TimeoutError("the call ran past call_timeout") from cancelled
-            raise
-        finally:
-            timer.cancel()
-            if self.expired and counts:
-                task.uncancel()
+        expired.append(True)
+        raise TimeoutError(_TIMED_OUT)
 
-    def _expire(self, task: Any) -> None:
-        self.expired = True
+    def expire() -> None:
+        expired.append(True)
         task.cancel()
+
+    # Before 3.11 a task does not count its cancellations.
+    counts = sys.version_info >= (3, 11)
+    cancels_before = task.cancelling() if counts else 0
+    alarms = _Alarms.of(task.get_loop())
+    alarms.set(seconds, expire)
+    try:
+        return await body
+    except sys.modules["asyncio"].CancelledError as cancelled:
+        if expired and not (counts and task.cancelling() > cancels_before + 1):
+            raise TimeoutError(_TIMED_OUT) from cancelled
+        raise
+    finally:
+        alarms.cancel(expire)
+        if expired and counts:
+            task.uncancel()

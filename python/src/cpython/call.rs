@@ -141,6 +141,10 @@ impl SavedArguments {
         }
     }
 
+    pub fn dispose(self, py: Python<'_>) {
+        self.values.into_iter().chain(self.keywords).for_each(|value| value.drop_ref(py));
+    }
+
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
         self.values.iter().try_for_each(|value| visit.call(value))
     }

@@ -49,8 +49,8 @@ impl<T> Exclusive<T> {
     }
 
     #[inline(always)]
-    pub fn get_mut(&mut self) -> &mut T {
-        self.value.get_mut()
+    pub fn into_inner(self) -> T {
+        self.value.into_inner()
     }
 
     /// Shows the value to the collector. One that is in use belongs to an object that is alive.

@@ -6,12 +6,15 @@
 mod call;
 mod cell;
 mod code;
+mod lean;
 mod raised;
 mod resume;
 
 pub use call::{Arguments, Callable, FastMethod, SavedArguments, VectorcallSlot, call};
 pub use cell::{Exclusive, Latch};
 pub use code::{function_flags, share_between_threads};
+pub(crate) use lean::pool;
+pub use lean::{Lean, Pool, give_up};
 use pyo3::prelude::*;
 pub use raised::{Flow, Raised, attached, from_any_python_thread};
 pub(crate) use resume::resumable_methods;

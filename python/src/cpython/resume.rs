@@ -53,8 +53,7 @@ fn stop_iteration<'py>(value: &Object<'py>) -> Raised<'py> {
 /// Whether an `async def` made `value`.
 #[inline(always)]
 pub fn is_native_coroutine(value: &Object<'_>) -> bool {
-    // SAFETY: it is a live object.
-    unsafe { ffi::PyCoro_CheckExact(value.as_ptr()) != 0 }
+    value.get_type_ptr() == &raw mut ffi::PyCoro_Type
 }
 
 /// `items.__anext__()`.
@@ -105,9 +104,9 @@ fn advance_by_method<'py>(target: &Object<'py>, input: Input<'_, 'py>) -> Flow<'
             let next = std::mem::transmute::<ffi::iternextfunc, Next>(next);
             match Bound::from_owned_ptr_or_opt(py, outliving_exit(|| next(target.as_ptr()))) {
                 Some(value) => Ok(value),
-                None => match Raised::take(py) {
-                    Some(error) => Err(error),
-                    None => return Ok(Step::Return(none(py))),
+                None => match Raised::take_unless_return(py) {
+                    Ok(value) => return Ok(Step::Return(value)),
+                    Err(error) => Err(error),
                 },
             }
         },

@@ -4,7 +4,7 @@ use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
-use tripword::Attempt;
+use tripword::Priority;
 
 use super::{Fallback, Guard, Kind};
 use crate::breaker::Breaker;
@@ -21,7 +21,7 @@ pub struct Guarded {
     pub(super) kind: Kind,
     function: Py<PyAny>,
     breaker: Py<Breaker>,
-    attempt: Attempt,
+    priority: Priority,
     fallback: Option<Py<PyAny>>,
     fallback_on_failure: bool,
     /// A Python function of the same kind, which lends its `__code__` and the like.
@@ -44,7 +44,7 @@ pub fn guard<'py>(
         kind: Kind::of(&function)?,
         function: function.unbind(),
         breaker: breaker.unbind(),
-        attempt: convert::attempt(priority, false, None)?,
+        priority: convert::priority(priority)?,
         fallback,
         fallback_on_failure,
         face,
@@ -69,7 +69,7 @@ impl Callable for Guarded {
     fn call<'py>(&self, py: Python<'py>, args: Arguments<'_>) -> Flow<'py> {
         let fallback = (self.fallback.as_ref())
             .map(|it| Fallback { function: it.bind(py), on_failure: self.fallback_on_failure });
-        let guard = Guard { breaker: self.breaker.bind(py), attempt: self.attempt, fallback };
+        let guard = Guard { breaker: self.breaker.bind(py), priority: self.priority, fallback };
         guard.call(self.kind, self.function.bind(py), args)
     }
 }

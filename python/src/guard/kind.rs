@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCFunction, PyType};
 use pyo3::{ffi, intern};
 
-use crate::cpython::{Flow, Object, function_flags};
+use crate::cpython::{Flow, Object, attached, function_flags};
 use crate::package::{METHOD, PARTIAL};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,13 +59,16 @@ impl Kind {
         if let Some(kind) = of_method.filter(|kind| *kind != Self::Plain) {
             return Ok(kind);
         }
-        // Compiled functions and mocks have no `__call__` to tell by, but pose as functions.
-        let Some(code) = callable.getattr_opt(intern!(py, "__code__"))? else {
+        Ok(attached(py, |_| Self::posed_as(callable))?)
+    }
+
+    /// Compiled functions and mocks have no `__call__` to tell by, but pose as functions.
+    fn posed_as(callable: &Object<'_>) -> PyResult<Self> {
+        let Some(code) = callable.getattr_opt(intern!(callable.py(), "__code__"))? else {
             return Ok(Self::Plain);
         };
-        let flags = code.getattr_opt(intern!(py, "co_flags"))?;
-        let flags = flags.filter(|flags| flags.is_instance_of::<pyo3::types::PyInt>());
-        Ok(flags.map(|flags| flags.extract()).transpose()?.map_or(Self::Plain, Self::of_flags))
+        let flags = code.getattr_opt("co_flags")?.and_then(|flags| flags.extract().ok());
+        Ok(flags.map_or(Self::Plain, Self::of_flags))
     }
 }
 

@@ -3,24 +3,29 @@
 mod function;
 mod kind;
 mod run;
+mod runners;
 mod stream;
 
 pub use function::guard;
 pub use kind::{Kind, kind_of};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
-use run::{Coroutine, Generator, Stage};
+use run::{Role, Stage};
+use runners::{Coroutine, Generator, is_coroutine};
 use stream::AsyncGenerator;
-use tripword::Attempt;
 use tripword::raw::Ticket;
+use tripword::{Attempt, Priority};
 
 use crate::breaker::Breaker;
-use crate::cpython::{Arguments, Flow, Object, Raised, Resumable, SavedArguments};
+use crate::cpython::{Arguments, Flow, Lean, Object, Raised, Resumable, SavedArguments};
 use crate::package::REJECTED;
 
 pub fn install(py: Python<'_>) -> PyResult<()> {
-    Coroutine::install(py);
-    Generator::install(py);
+    <Coroutine as Lean>::install(py);
+    <Coroutine as Resumable>::install(py);
+    <Generator as Lean>::install(py);
+    <Generator as Resumable>::install(py);
+    AsyncGenerator::install(py);
     function::install(py)
 }
 
@@ -47,7 +52,7 @@ fn is_rejection(error: &Raised<'_>) -> bool {
 #[derive(Clone, Copy)]
 pub struct Guard<'a, 'py> {
     pub breaker: &'a Bound<'py, Breaker>,
-    pub attempt: Attempt,
+    pub priority: Priority,
     pub fallback: Option<Fallback<'a, 'py>>,
 }
 
@@ -58,31 +63,54 @@ impl<'py> Guard<'_, 'py> {
             return self.call_later(kind, function, args);
         }
         let breaker = self.breaker.get();
-        let ticket = match Breaker::admit(self.breaker, self.attempt) {
-            Ok(ticket) => ticket,
-            Err(error) => return self.not_started(error, args),
+        let Some(quick) = breaker.raw().start_quickly() else {
+            return self.call_slowly(function, args);
         };
-        match breaker.run(function.py(), ticket, || args.pass_to(function)) {
-            Ok(value) if run::is_coroutine(&value) => self.carry_on(ticket, value, args),
-            Ok(value) => {
-                let outcome = breaker.outcome_of_value(&value);
-                breaker.raw().finish(ticket, outcome);
-                match self.fallback {
-                    Some(fallback) if outcome.is_failure() && fallback.on_failure => {
-                        fallback.answer(&value, args)
-                    }
-                    _ => Ok(value),
-                }
+        match args.pass_to(function) {
+            Ok(value) if !breaker.classifies && !is_coroutine(&value) && quick.succeed() => {
+                Ok(value)
             }
-            Err(error) => self.raised(ticket, error, args),
+            Ok(value) => self.returned(quick.ticket(), value, args),
+            Err(error) => self.raised(quick.ticket(), error, args),
         }
     }
 
     #[inline(never)]
-    fn not_started(self, error: Raised<'py>, args: Arguments<'_>) -> Flow<'py> {
+    fn call_slowly(self, function: &Object<'py>, args: Arguments<'_>) -> Flow<'py> {
+        let (py, breaker) = (function.py(), self.breaker.get());
+        let admission = match breaker.raw().refuse_quickly() {
+            Some(refusal) => Err(breaker.rejected(py, refusal)),
+            None => Breaker::admit(self.breaker, Attempt::new().priority(self.priority)),
+        };
+        match admission {
+            Ok(ticket) => match breaker.run(py, ticket, || args.pass_to(function)) {
+                Ok(value) => self.returned(ticket, value, args),
+                Err(error) => self.raised(ticket, error, args),
+            },
+            Err(error) => match self.fallback {
+                Some(fallback) if is_rejection(&error) => fallback.answer(error.value(), args),
+                _ => Err(error),
+            },
+        }
+    }
+
+    #[inline(never)]
+    fn returned(self, ticket: Ticket, value: Object<'py>, args: Arguments<'_>) -> Flow<'py> {
+        // The call is not over until its coroutine is.
+        if is_coroutine(&value) {
+            return Coroutine::run(
+                Role::Coroutine(self.plan(args)),
+                value,
+                Stage::Admitted(ticket),
+            );
+        }
+        let outcome = self.breaker.get().outcome_of_value(&value);
+        self.breaker.get().raw().finish(ticket, outcome);
         match self.fallback {
-            Some(fallback) if is_rejection(&error) => fallback.answer(error.value(), args),
-            _ => Err(error),
+            Some(fallback) if outcome.is_failure() && fallback.on_failure => {
+                fallback.answer(&value, args)
+            }
+            _ => Ok(value),
         }
     }
 
@@ -98,20 +126,14 @@ impl<'py> Guard<'_, 'py> {
         }
     }
 
-    /// A plain function returned a coroutine, so the call is not over until that is.
-    #[cold]
-    fn carry_on(self, ticket: Ticket, body: Object<'py>, args: Arguments<'_>) -> Flow<'py> {
-        Coroutine::of_call(self.plan(args), body, Stage::Admitted(ticket))
-    }
-
     /// Calling such a function runs none of it, so admission waits for its first step.
     #[inline(never)]
     fn call_later(self, kind: Kind, function: &Object<'py>, args: Arguments<'_>) -> Flow<'py> {
         let body = args.pass_to(function)?;
         match kind {
-            Kind::Generator => Generator::of_call(self.plan(args), body),
+            Kind::Generator => Generator::run(Role::Generator(self.plan(args)), body, Stage::Fresh),
             Kind::AsyncGenerator => AsyncGenerator::of_call(self.plan(args), body),
-            _ => Coroutine::of_call(self.plan(args), body, Stage::Fresh),
+            _ => Coroutine::run(Role::Coroutine(self.plan(args)), body, Stage::Fresh),
         }
     }
 
@@ -119,18 +141,18 @@ impl<'py> Guard<'_, 'py> {
     fn plan(self, args: Arguments<'_>) -> Plan {
         let save = |Fallback { function, on_failure }: Fallback<'_, '_>| {
             let args = args.save(function.py());
-            SavedFallback { function: function.clone().unbind(), on_failure, args }
+            Box::new(SavedFallback { function: function.clone().unbind(), on_failure, args })
         };
         let (breaker, fallback) = (self.breaker.clone().unbind(), self.fallback.map(save));
-        Plan { breaker, attempt: self.attempt, fallback }
+        Plan { breaker, priority: self.priority, fallback }
     }
 }
 
 /// A [`Guard`] and one call's arguments, kept until the call is made.
 struct Plan {
     breaker: Py<Breaker>,
-    attempt: Attempt,
-    fallback: Option<SavedFallback>,
+    priority: Priority,
+    fallback: Option<Box<SavedFallback>>,
 }
 
 struct SavedFallback {
@@ -147,6 +169,15 @@ impl SavedFallback {
 }
 
 impl Plan {
+    #[inline(always)]
+    fn dispose(self, py: Python<'_>) {
+        self.breaker.drop_ref(py);
+        if let Some(fallback) = self.fallback {
+            fallback.function.drop_ref(py);
+            fallback.args.dispose(py);
+        }
+    }
+
     fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.breaker)?;
         self.fallback.iter().try_for_each(|fallback| {

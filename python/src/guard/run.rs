@@ -4,19 +4,17 @@ use std::mem;
 
 use pyo3::exceptions::{PyGeneratorExit, PyStopAsyncIteration, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyFloat, PyString, PyType};
-use pyo3::{PyTraverseError, PyVisit, intern};
-use tripword::Outcome;
+use pyo3::types::{PyFloat, PyList, PyString};
+use pyo3::{PyTraverseError, PyVisit};
 use tripword::raw::{Entry, Patience, Ticket};
+use tripword::{Attempt, Outcome};
 
+use super::runners::is_coroutine;
 use super::stream::AsyncGenerator;
 use super::{Plan, SavedFallback, is_rejection};
 use crate::breaker::Breaker;
-use crate::cpython::{
-    Exclusive, Flow, Input, Object, Raised, Resumable, Step, advance, is_native_coroutine, none,
-    resumable_methods,
-};
-use crate::package::{AS_GENERATOR, DEADLINE};
+use crate::cpython::{Exclusive, Flow, Input, Object, Raised, Step, advance, give_up, none};
+use crate::package::{AS_GENERATOR, WITHIN};
 use crate::permit::Permit;
 use crate::waiting::{Wait, await_turn};
 
@@ -43,49 +41,53 @@ pub(super) enum Role {
     Closing(Py<AsyncGenerator>),
 }
 
+impl Role {
+    #[inline(always)]
+    fn plan(&self) -> &Plan {
+        match self {
+            Self::Coroutine(plan) | Self::Generator(plan) => plan,
+            Self::Item(stream) | Self::Closing(stream) => &stream.get().plan,
+        }
+    }
+}
+
 struct Progress {
     stage: Stage,
     /// What is resumed in place of the body: a wait, the body under a timer, or a fallback.
     detour: Option<Py<PyAny>>,
-    /// The timer of `call_timeout`.
-    deadline: Option<Py<PyAny>>,
+    /// Empty until the timer of `call_timeout` has cancelled the call.
+    expired: Option<Py<PyList>>,
     /// Whether it has an async generator's stage, and must give it back.
     borrowing: bool,
 }
 
 impl Progress {
     fn turn_to(&mut self, py: Python<'_>, detour: Option<Object<'_>>) {
-        if let Some(old) = mem::replace(&mut self.detour, detour.map(Bound::unbind)) {
-            old.drop_ref(py);
-        }
+        give_up(py, mem::replace(&mut self.detour, detour.map(Bound::unbind)));
     }
 }
 
 pub(super) struct Run {
     role: Role,
-    body: Py<PyAny>,
+    pub body: Py<PyAny>,
     progress: Exclusive<Progress>,
 }
 
-/// Whether a function that returned `value` has yet to do its work.
-#[inline(always)]
-pub(super) fn is_coroutine(value: &Object<'_>) -> bool {
-    is_native_coroutine(value) || Coroutine::is_class_of(value)
+#[cold]
+fn busy<'py>() -> Raised<'py> {
+    PyValueError::new_err("the guarded call is already executing").into()
 }
 
 impl Run {
     #[inline(always)]
     pub fn new(role: Role, body: Object<'_>, stage: Stage) -> Self {
-        let progress = Progress { stage, detour: None, deadline: None, borrowing: false };
+        let progress = Progress { stage, detour: None, expired: None, borrowing: false };
         Self { role, body: body.unbind(), progress: Exclusive::new(progress) }
     }
 
     #[inline(always)]
     fn plan(&self) -> &Plan {
-        match &self.role {
-            Role::Coroutine(plan) | Role::Generator(plan) => plan,
-            Role::Item(stream) | Role::Closing(stream) => &stream.get().plan,
-        }
+        self.role.plan()
     }
 
     #[inline(always)]
@@ -94,16 +96,28 @@ impl Run {
     }
 
     #[inline(always)]
-    fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
-        let busy = || PyValueError::new_err("the guarded call is already executing");
-        let now = &mut *self.progress.enter(py).ok_or_else(busy)?;
-        let (Role::Item(stream) | Role::Closing(stream)) = &self.role else {
-            return self.step(py, now, input);
-        };
+    pub fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
+        let Some(mut now) = self.progress.enter(py) else { return Err(busy()) };
+        match &self.role {
+            Role::Coroutine(_) | Role::Generator(_) => self.step(py, &mut now, input),
+            Role::Item(stream) | Role::Closing(stream) => {
+                self.step_item(stream.bind(py), &mut now, input)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn step_item<'py>(
+        &self,
+        stream: &Bound<'py, AsyncGenerator>,
+        now: &mut Progress,
+        input: Input<'_, 'py>,
+    ) -> Flow<'py, Step<'py>> {
+        let py = stream.py();
         if !now.borrowing && matches!(now.stage, Stage::Fresh) {
             (now.stage, now.borrowing) = (stream.get().lend(py)?, true);
         }
-        let step = self.step_item(py, now, input);
+        let step = self.step(py, now, input);
         if now.borrowing && !matches!(step, Ok(Step::Yield(_))) {
             now.borrowing = false;
             stream.get().give_back(py, mem::replace(&mut now.stage, Stage::Over));
@@ -111,16 +125,7 @@ impl Run {
         step
     }
 
-    #[inline(never)]
-    fn step_item<'py>(
-        &self,
-        py: Python<'py>,
-        now: &mut Progress,
-        input: Input<'_, 'py>,
-    ) -> Flow<'py, Step<'py>> {
-        self.step(py, now, input)
-    }
-
+    /// The steps of an ordinary call: no probe, no timer to start and nothing to wait for.
     #[inline(always)]
     fn step<'py>(
         &self,
@@ -128,16 +133,22 @@ impl Run {
         now: &mut Progress,
         input: Input<'_, 'py>,
     ) -> Flow<'py, Step<'py>> {
-        let quick = match (now.stage, input) {
-            (Stage::Running(ticket), _) => Some(ticket),
-            (Stage::Fresh, Input::Send(value)) if value.is_none() => {
-                self.plan().breaker.get().raw().enter_quickly()
+        match (&now.stage, input) {
+            (Stage::Running(ticket), _) if !ticket.is_probe() => {}
+            (&Stage::Admitted(ticket), _) if !ticket.is_probe() && !ticket.is_timed() => {
+                now.stage = Stage::Running(ticket);
             }
-            _ => None,
-        };
-        match quick {
-            Some(ticket) => self.run(py, now, ticket, input),
-            None => self.step_slowly(py, now, input),
+            (Stage::Fresh, Input::Send(value)) if value.is_none() => {
+                match self.plan().breaker.get().raw().enter_quickly() {
+                    Some(ticket) => now.stage = Stage::Running(ticket),
+                    None => return self.step_slowly(py, now, input),
+                }
+            }
+            _ => return self.step_slowly(py, now, input),
+        }
+        match advance(self.target(py, now), input) {
+            Ok(Step::Yield(value)) => Ok(Step::Yield(value)),
+            stopped => self.stopped(now, stopped.map(Step::value), &input),
         }
     }
 
@@ -150,12 +161,13 @@ impl Run {
     ) -> Flow<'py, Step<'py>> {
         let (plan, nothing) = (self.plan(), none(py));
         let breaker = plan.breaker.bind(py);
+        let attempt = Attempt::new().priority(plan.priority);
         let admission = match (now.stage, input) {
             (Stage::Fresh, Input::Send(value)) if value.is_none() => {
                 if let Role::Generator(_) = self.role {
-                    Breaker::admit(breaker, plan.attempt)
+                    Breaker::admit(breaker, attempt)
                 } else {
-                    match breaker.get().enter(py, plan.attempt, Patience::Full) {
+                    match breaker.get().enter(py, attempt, Patience::Full) {
                         Entry::Admitted(ticket) => Ok(ticket),
                         Entry::Refused(refusal) => Err(breaker.get().rejected(py, refusal)),
                         Entry::Waiting(waiting) => {
@@ -178,6 +190,7 @@ impl Run {
                     (Err(error), _) => Err(error),
                 }
             }
+            (Stage::Running(ticket), _) => return self.run(py, now, ticket, input),
             (Stage::Admitted(ticket), _) => return self.start(py, now, ticket, input),
             // The body's own `TypeError`, which does not start it.
             (Stage::Fresh, Input::Send(_)) => return advance(self.body.bind(py), input),
@@ -223,14 +236,13 @@ impl Run {
         if let (Some(left), Input::Send(_), Role::Coroutine(_) | Role::Item(_)) =
             (left, input, &self.role)
         {
-            let deadline = DEADLINE.call(py, [&PyFloat::new(py, left.as_secs_f64())])?;
-            now.turn_to(py, Some(deadline.call_method1(intern!(py, "run"), (&self.body,))?));
-            now.deadline = Some(deadline.unbind());
+            let (left, expired) = (PyFloat::new(py, left.as_secs_f64()), PyList::empty(py));
+            now.turn_to(py, Some(WITHIN.call(py, [&left, self.body.bind(py), &expired])?));
+            now.expired = Some(expired.unbind());
         }
         self.run(py, now, ticket, input)
     }
 
-    #[inline(always)]
     fn run<'py>(
         &self,
         py: Python<'py>,
@@ -238,35 +250,45 @@ impl Run {
         ticket: Ticket,
         input: Input<'_, 'py>,
     ) -> Flow<'py, Step<'py>> {
+        match self.plan().breaker.get().run(py, ticket, || advance(self.target(py, now), input)) {
+            Ok(Step::Yield(value)) => Ok(Step::Yield(value)),
+            stopped => self.stopped(now, stopped.map(Step::value), &input),
+        }
+    }
+
+    /// Reports a running call that has returned or raised.
+    #[inline(never)]
+    fn stopped<'py>(
+        &self,
+        now: &mut Progress,
+        result: Flow<'py>,
+        input: &Input<'_, 'py>,
+    ) -> Flow<'py, Step<'py>> {
+        let Stage::Running(ticket) = now.stage else { unreachable!("only a running call stops") };
         let breaker = self.plan().breaker.get();
-        let step = breaker.run(py, ticket, || advance(self.target(py, now), input));
-        let outcome = match (&step, &self.role, input) {
-            (Ok(Step::Yield(_)), ..) => {
-                now.stage = Stage::Running(ticket);
-                return step;
-            }
+        let outcome = match (&result, &self.role, input) {
             (Ok(_), Role::Generator(_), _) => Outcome::Success,
             (Ok(_), _, Input::Close) => Outcome::Ignored,
-            (Ok(Step::Return(value)), Role::Coroutine(_), _) => breaker.outcome_of_value(value),
+            (Ok(value), Role::Coroutine(_), _) => breaker.outcome_of_value(value),
             (Ok(_), Role::Item(_), _) => {
                 now.stage = Stage::Admitted(ticket);
-                return step;
+                return result.map(Step::Return);
             }
             (Ok(_), Role::Closing(_), _) => Outcome::Success,
             (Err(error), ..) => self.outcome_of_error(now, error),
         };
         now.stage = Stage::Over;
         breaker.raw().finish(ticket, outcome);
-        if outcome.is_failure() { self.failed(now, step, input) } else { step }
+        if outcome.is_failure() {
+            self.failed(now, result, *input)
+        } else {
+            result.map(Step::Return)
+        }
     }
 
     #[inline(never)]
     fn outcome_of_error(&self, now: &Progress, error: &Raised<'_>) -> Outcome {
-        let py = error.value().py();
-        let has_expired = |deadline: &Py<PyAny>| {
-            deadline.bind(py).getattr(intern!(py, "expired")).and_then(|it| it.is_truthy())
-        };
-        if now.deadline.as_ref().is_some_and(|deadline| has_expired(deadline).unwrap_or(false)) {
+        if now.expired.as_ref().is_some_and(|it| !it.bind(error.value().py()).is_empty()) {
             return Outcome::Failure;
         }
         match self.role {
@@ -280,18 +302,18 @@ impl Run {
     fn failed<'py>(
         &self,
         now: &mut Progress,
-        step: Flow<'py, Step<'py>>,
+        result: Flow<'py>,
         input: Input<'_, 'py>,
     ) -> Flow<'py, Step<'py>> {
         let is_closing = matches!(input, Input::Close) || matches!(self.role, Role::Closing(_));
         let fallback = self.plan().fallback.as_ref().filter(|it| it.on_failure && !is_closing);
-        match (fallback, step) {
-            (Some(fallback), Ok(step)) => self.fall_back(now, fallback, &step.value()),
+        match (fallback, result) {
+            (Some(fallback), Ok(value)) => self.fall_back(now, fallback, &value),
             // A task that is being cancelled must not go on as if it were not.
             (Some(fallback), Err(error)) if error.is::<pyo3::exceptions::PyException>() => {
                 self.fall_back(now, fallback, error.value())
             }
-            (_, step) => step,
+            (_, result) => result.map(Step::Return),
         }
     }
 
@@ -313,7 +335,7 @@ impl Run {
     }
 
     /// An attribute, such as `cr_frame`, of whatever would be resumed.
-    fn attribute<'py>(&self, name: &Bound<'py, PyString>) -> PyResult<Object<'py>> {
+    pub fn attribute<'py>(&self, name: &Bound<'py, PyString>) -> PyResult<Object<'py>> {
         let py = name.py();
         let is_own = name.to_str()?.starts_with("__");
         let target =
@@ -321,7 +343,7 @@ impl Run {
         target.as_ref().unwrap_or(self.body.bind(py)).getattr(name)
     }
 
-    fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+    pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         match &self.role {
             Role::Coroutine(plan) | Role::Generator(plan) => plan.traverse(&visit),
             Role::Item(stream) | Role::Closing(stream) => visit.call(stream),
@@ -329,96 +351,33 @@ impl Run {
         visit.call(&self.body)?;
         self.progress.traverse(&visit, |now| {
             visit.call(&now.detour)?;
-            visit.call(&now.deadline)
+            visit.call(&now.expired)
         })
     }
-}
 
-impl Drop for Run {
-    #[inline]
-    fn drop(&mut self) {
-        let Progress { stage, borrowing, .. } = *self.progress.get_mut();
+    /// The body goes first, so that its clean-up runs while the call still holds its slots.
+    #[inline(always)]
+    pub fn dispose(self, py: Python<'_>) {
+        let Progress { stage, detour, expired, borrowing } = self.progress.into_inner();
+        give_up(py, detour);
+        give_up(py, expired);
+        self.body.drop_ref(py);
         if let Stage::Admitted(ticket) | Stage::Running(ticket) = stage {
             let has_yielded = matches!(self.role, Role::Generator(_));
             let outcome = if has_yielded { Outcome::Success } else { Outcome::Abandoned };
-            self.plan().breaker.get().raw().finish(ticket, outcome);
+            self.role.plan().breaker.get().raw().finish_slowly(ticket, outcome);
         }
-        if let (true, Role::Item(stream) | Role::Closing(stream)) = (borrowing, &self.role) {
-            let stage = if let Stage::Waiting = stage { Stage::Fresh } else { Stage::Over };
-            Python::try_attach(|py| stream.get().give_back(py, stage));
-        }
-    }
-}
-
-/// A class that runs a [`Run`], and poses as its body.
-macro_rules! runner {
-    ($(#[$doc:meta])* $class:ident { $($own:tt)* }) => {
-        $(#[$doc])*
-        #[pyclass(frozen, weakref, immutable_type, module = "tripword._native")]
-        pub struct $class(pub(super) Run);
-
-        impl Resumable for $class {
-            #[inline(always)]
-            fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
-                self.0.resume(py, input)
+        match self.role {
+            Role::Coroutine(plan) | Role::Generator(plan) => plan.dispose(py),
+            Role::Item(stream) | Role::Closing(stream) => {
+                if borrowing {
+                    let never_began = matches!(stage, Stage::Waiting);
+                    stream
+                        .get()
+                        .give_back(py, if never_began { Stage::Fresh } else { Stage::Over });
+                }
+                stream.drop_ref(py);
             }
         }
-
-        resumable_methods! {
-            impl $class {
-                #[getter(__class__)]
-                fn class<'py>(&self, py: Python<'py>) -> Bound<'py, PyType> {
-                    self.0.body.bind(py).get_type()
-                }
-
-                fn __getattr__<'py>(&self, name: &Bound<'py, PyString>) -> PyResult<Object<'py>> {
-                    self.0.attribute(name)
-                }
-
-                fn __repr__(&self, py: Python<'_>) -> String {
-                    format!("<guarded {:?}>", self.0.body.bind(py))
-                }
-
-                fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-                    self.0.traverse(visit)
-                }
-
-                $($own)*
-            }
-        }
-    };
-}
-
-runner! {
-    /// A guarded coroutine.
-    Coroutine {
-        fn __await__(this: Bound<'_, Self>) -> Bound<'_, Self> {
-            this
-        }
-    }
-}
-
-runner! {
-    /// A guarded generator.
-    Generator {}
-}
-
-impl Coroutine {
-    #[inline(always)]
-    pub(super) fn of_call(plan: Plan, body: Object<'_>, stage: Stage) -> Flow<'_> {
-        Ok(Bound::new(body.py(), Self(Run::new(Role::Coroutine(plan), body, stage)))?.into_any())
-    }
-
-    #[inline(always)]
-    fn is_class_of(value: &Object<'_>) -> bool {
-        value.is_exact_instance_of::<Self>()
-    }
-}
-
-impl Generator {
-    #[inline(always)]
-    pub(super) fn of_call(plan: Plan, body: Object<'_>) -> Flow<'_> {
-        let py = body.py();
-        Ok(Bound::new(py, Self(Run::new(Role::Generator(plan), body, Stage::Fresh)))?.into_any())
     }
 }

@@ -7,8 +7,11 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use tripword::Outcome;
 
 use super::Plan;
-use super::run::{Coroutine, Role, Run, Stage};
-use crate::cpython::{Exclusive, Flow, Input, Object, advance, next_item, none};
+use super::run::{Role, Stage};
+use super::runners::Coroutine;
+use crate::cpython::{
+    Exclusive, Flow, Input, Lean, Object, advance, give_up, next_item, none, pool,
+};
 use crate::package::AS_ASYNC_GENERATOR;
 
 struct Progress {
@@ -35,7 +38,7 @@ impl AsyncGenerator {
     pub(super) fn of_call(plan: Plan, body: Object<'_>) -> Flow<'_> {
         let (py, body) = (body.py(), body.unbind());
         let progress = Exclusive::new(Progress { stage: Some(Stage::Fresh), substitute: None });
-        Ok(Bound::new(py, Self { plan, body, progress })?.into_any())
+        Ok(Self { plan, body, progress }.create(py)?.into_any())
     }
 
     /// Runs `work`, which calls no Python code, so the wait for another thread is a short one.
@@ -91,9 +94,9 @@ impl AsyncGenerator {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn step(role: Role, awaitable: Object<'_>) -> PyResult<Object<'_>> {
-    Ok(Bound::new(awaitable.py(), Coroutine(Run::new(role, awaitable, Stage::Fresh)))?.into_any())
+    Ok(Coroutine::run(role, awaitable, Stage::Fresh)?)
 }
 
 #[pymethods]
@@ -152,11 +155,17 @@ impl AsyncGenerator {
     }
 }
 
-impl Drop for AsyncGenerator {
-    fn drop(&mut self) {
+impl Lean for AsyncGenerator {
+    pool!();
+
+    fn dispose(self, py: Python<'_>) {
+        let Progress { stage, substitute } = self.progress.into_inner();
+        give_up(py, substitute);
+        self.body.drop_ref(py);
         // It is between items, so it has yielded.
-        if let Some(Stage::Admitted(ticket)) = self.progress.get_mut().stage {
+        if let Some(Stage::Admitted(ticket)) = stage {
             self.plan.breaker.get().raw().finish(ticket, Outcome::Success);
         }
+        self.plan.dispose(py);
     }
 }

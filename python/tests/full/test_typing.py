@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing_extensions import assert_type
 from tripword import Breaker, Limits, Outcome, Permit, Registry, Slot, State
 
-supplier = Breaker("s", cool_down="5s", fail_on=(OSError, KeyError), classify=Outcome.of_http_status)
+supplier = Breaker("s", cool_down="5s", fail_on=(OSError,), classify=Outcome.of_http_status)
 Breaker("s", cooldown=5)  # type: ignore[call-arg]
 Breaker("s", probes="2")  # type: ignore[arg-type]
 

@@ -1,0 +1,145 @@
+//! Objects that are made and dropped on every call, at a fraction of the usual cost.
+
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pyo3::prelude::*;
+use pyo3::pyclass::boolean_struct::True;
+use pyo3::{PyClass, ffi};
+
+use super::raised::slot;
+use super::{Flow, Raised};
+
+type Raw = *mut ffi::PyObject;
+
+/// A [`Lean`] class, and the memory of its last instance. The GIL guards that; without one, none
+/// is kept.
+pub struct Pool {
+    class: AtomicPtr<ffi::PyTypeObject>,
+    spare: AtomicPtr<ffi::PyObject>,
+}
+
+impl Pool {
+    pub const fn new() -> Self {
+        Self { class: AtomicPtr::new(null_mut()), spare: AtomicPtr::new(null_mut()) }
+    }
+}
+
+/// Defines [`Lean::pool`].
+macro_rules! pool {
+    () => {
+        #[inline(always)]
+        fn pool() -> &'static $crate::cpython::Pool {
+            static POOL: $crate::cpython::Pool = $crate::cpython::Pool::new();
+            &POOL
+        }
+    };
+}
+
+pub(crate) use pool;
+
+/// A class that has `__traverse__`, no `__dict__` and no subclass.
+pub trait Lean: PyClass<Frozen = True> + Sync {
+    fn pool() -> &'static Pool;
+
+    /// Ends an instance, in place of `Drop`. It gives up each `Py` by `drop_ref`.
+    fn dispose(self, py: Python<'_>);
+
+    /// Prepares the class, before any instance exists.
+    fn install(py: Python<'_>) {
+        let class = py.get_type::<Self>().into_ptr().cast::<ffi::PyTypeObject>();
+        // SAFETY: nothing else uses the class yet. The checks show that an instance is a header, the
+        // value, and perhaps a list of weak references, which is all that is made and freed here.
+        unsafe {
+            let weak = if (*class).tp_weaklistoffset > 0 { size_of::<Raw>() } else { 0 };
+            let size = size_of::<ffi::PyObject>() + size_of::<Self>() + weak;
+            assert_eq!((*class).tp_basicsize.cast_unsigned(), size);
+            assert!(ffi::PyType_IS_GC(class) != 0 && (*class).tp_dictoffset == 0);
+            assert!(ffi::PyType_HasFeature(class, ffi::Py_TPFLAGS_BASETYPE) == 0);
+            (*class).tp_dealloc = Some(dealloc::<Self>);
+        }
+        Self::pool().class.store(class, Relaxed);
+    }
+
+    #[inline(always)]
+    fn is_class_of(object: &Bound<'_, PyAny>) -> bool {
+        object.get_type_ptr() == Self::pool().class.load(Relaxed)
+    }
+
+    /// `Bound::new`.
+    #[inline(always)]
+    fn create(self, py: Python<'_>) -> Flow<'_, Bound<'_, Self>> {
+        let Pool { class, spare } = Self::pool();
+        let (class, kept) = (class.load(Relaxed), spare.load(Relaxed));
+        // SAFETY: the module installs the class before it is used. The memory is new, or that of an
+        // instance that is gone, and all of it is written before the collector is told of it.
+        unsafe {
+            let object = if kept.is_null() {
+                ffi::PyObject_GC_New::<ffi::PyObject>(class)
+            } else {
+                spare.store(null_mut(), Relaxed);
+                ffi::PyObject_Init(kept, class)
+            };
+            if object.is_null() {
+                let error = Raised::fetch(py);
+                self.dispose(py);
+                return Err(error);
+            }
+            let value = object.add(1).cast::<Self>();
+            value.write(self);
+            if let Some(weak) = weak_references(object) {
+                weak.write(null_mut());
+            }
+            ffi::PyObject_GC_Track(object.cast());
+            let made = Bound::from_owned_ptr(py, object).cast_into_unchecked::<Self>();
+            assert!(std::ptr::eq(made.get(), value));
+            Ok(made)
+        }
+    }
+}
+
+/// # Safety
+/// `object` has the header of an instance.
+#[inline(always)]
+unsafe fn weak_references(object: Raw) -> Option<*mut Raw> {
+    // SAFETY: a positive offset lies inside the instance.
+    unsafe {
+        let offset = (*ffi::Py_TYPE(object)).tp_weaklistoffset;
+        (offset > 0).then(|| object.byte_offset(offset).cast())
+    }
+}
+
+unsafe extern "C" fn dealloc<T: Lean>(object: Raw) {
+    // SAFETY: CPython calls it attached, with an instance that nobody else can reach. The value is
+    // moved out once, before the memory goes, and each instance owns a reference to its class.
+    unsafe {
+        ffi::PyObject_GC_UnTrack(object.cast());
+        if weak_references(object).is_some_and(|weak| cfg!(Py_GIL_DISABLED) || !(*weak).is_null()) {
+            ffi::PyObject_ClearWeakRefs(object);
+        }
+        let (class, value) = (ffi::Py_TYPE(object), object.add(1).cast::<T>().read());
+        let spare = &T::pool().spare;
+        if cfg!(Py_GIL_DISABLED) || !spare.load(Relaxed).is_null() {
+            ffi::PyObject_GC_Del(object.cast());
+        } else {
+            spare.store(object, Relaxed);
+        }
+        ffi::Py_DECREF(class.cast());
+        let disposed = slot(|py| {
+            value.dispose(py);
+            Ok(())
+        });
+        if disposed.is_none() {
+            ffi::PyErr_WriteUnraisable(null_mut());
+        }
+    }
+}
+
+/// Gives up a reference, if there is one.
+#[inline(always)]
+pub fn give_up<T>(py: Python<'_>, reference: Option<Py<T>>) {
+    if let Some(reference) = reference {
+        reference.drop_ref(py);
+    }
+}
