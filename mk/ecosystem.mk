@@ -7,7 +7,7 @@ bench: bench-ecosystem
 soak: soak-python
 
 ECOSYSTEM_TOOLS := $(VENV)/ecosystem-tools.stamp
-PYTHON_EXAMPLES := $(addprefix examples/,c_and_python fastapi gunicorn)
+PYTHON_EXAMPLES := $(addprefix examples/,c_and_python celery fastapi gunicorn)
 ECOSYSTEM_PYTEST := PATH="$(TOOLS)/bin:$$PATH" PYTHONPATH=python/tests/ecosystem \
 	scripts/with-servers $(VENV)/bin/python -m pytest -q -p loopback
 
