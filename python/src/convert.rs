@@ -12,7 +12,7 @@ use tripword::{
     Settings, State, Value,
 };
 
-use crate::cpython::{Object, none};
+use crate::cpython::{Object, call, import, none};
 use crate::errors::OrRaise;
 
 /// An enum of the core that is a `str` enum in Python.
@@ -27,9 +27,9 @@ pub trait Named: Copy + PartialEq + 'static {
     #[inline]
     fn member(self, py: Python<'_>) -> PyResult<Object<'_>> {
         if Self::members().get(py).is_none() {
-            let class = py.import("tripword._enums")?.getattr(Self::CLASS)?;
-            let members = Self::ALL.iter().map(|each| class.call1((each.name(),)).map(Py::from));
-            let _ = Self::members().set(py, members.collect::<PyResult<_>>()?);
+            let class = import(py, "tripword._enums", Self::CLASS)?;
+            let find = |each: &Self| call(&class, [&PyString::new(py, each.name())]).map(Py::from);
+            let _ = Self::members().set(py, Self::ALL.iter().map(find).collect::<Result<_, _>>()?);
         }
         let at = Self::ALL.iter().position(|each| *each == self).expect("every variant is listed");
         Ok(Self::members().get(py).expect("they have just been set")[at].bind(py).clone())

@@ -12,7 +12,7 @@ use tripword::{
 };
 
 use crate::convert::Named;
-use crate::cpython::{Flow, Object, Raised};
+use crate::cpython::{Flow, Object, Raised, outliving_exit};
 use crate::package::{CONFIG_ERROR, Import, REGISTRY_FULL, REJECTED, SCOPE_ERROR};
 
 /// A new `Rejected`. Its fields stay in `args` until they are read.
@@ -36,6 +36,11 @@ pub fn rejected<'py>(name: &Bound<'py, PyString>, refusal: Refusal) -> Raised<'p
 
 /// The core's form of a `Rejected`.
 pub fn rejection(error: &Object<'_>) -> PyResult<Rejection> {
+    outliving_exit(|| read_fields(error))
+}
+
+#[inline(never)]
+fn read_fields(error: &Object<'_>) -> PyResult<Rejection> {
     if !error.is_instance(REJECTED.get(error.py())?)? {
         return Err(crate::convert::wrong_type("rejection", error, "a Rejected"));
     }
@@ -69,7 +74,8 @@ pub fn instance<'py>(
     class: &Import,
     args: impl pyo3::call::PyCallArgs<'py>,
 ) -> PyErr {
-    let made = class.get(py).map_err(PyErr::from).and_then(|class| class.call1(args));
+    let made =
+        class.get(py).map_err(PyErr::from).and_then(|class| outliving_exit(|| class.call1(args)));
     made.map_or_else(|error| error, PyErr::from_value)
 }
 

@@ -1,5 +1,6 @@
 //! `tripword._native`: the core, translated for Python. `_native.pyi` documents it.
 
+mod blocks;
 mod breaker;
 mod clock;
 mod convert;
@@ -67,6 +68,7 @@ mod _native {
         <Acquiring as Lean>::install(py);
         <Acquiring as Resumable>::install(py);
         crate::waiting::Done::install(py);
+        crate::blocks::install(py)?;
         crate::guard::install(py)
     }
 }

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::cpython::{Flow, Object, call};
+use crate::cpython::{Flow, Object, call, import};
 
 pub struct Import {
     module: &'static str,
@@ -16,7 +16,7 @@ impl Import {
     pub fn get<'py>(&self, py: Python<'py>) -> Flow<'py, &Object<'py>> {
         if self.found.get(py).is_none() {
             // Outside the cell's lock, which a greenlet or a forked child could wait on for good.
-            let found = py.import(self.module)?.getattr(self.name)?;
+            let found = import(py, self.module, self.name)?;
             let _ = self.found.set(py, found.unbind());
         }
         Ok(self.found.get(py).expect("it has just been set").bind(py))

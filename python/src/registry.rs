@@ -11,7 +11,7 @@ use tripword::{Attempt, RegistryError, Value};
 
 use crate::breaker::Breaker;
 use crate::convert::{self, wrong_type};
-use crate::cpython::{Flow, Object, attached};
+use crate::cpython::{Flow, Object, attached, outliving_exit};
 use crate::errors::OrRaise;
 use crate::events;
 use crate::hooks::{Hooks, Listener};
@@ -64,7 +64,7 @@ fn key_list(keys: &Object<'_>) -> PyResult<Vec<String>> {
     if keys.is_instance_of::<PyString>() {
         return Err(wrong_type("keys", keys, "several keys"));
     }
-    keys.try_iter()?.map(|key| key?.extract()).collect()
+    outliving_exit(|| keys.try_iter()?.map(|key| key?.extract()).collect())
 }
 
 #[pymethods]

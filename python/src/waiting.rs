@@ -183,6 +183,28 @@ impl Acquiring {
         Self::new(granted.py(), Request::Granted(granted.unbind()))
     }
 
+    /// Starts an `async with` block.
+    #[inline]
+    pub fn enter(&self, py: Python<'_>) -> PyResult<()> {
+        self.progress.enter(py).ok_or_else(awaited_twice)?.in_block = true;
+        Ok(())
+    }
+
+    /// Ends the block, which raised `error` unless that is `None`.
+    #[inline]
+    pub fn leave(&self, error: &Object<'_>) {
+        let py = error.py();
+        let Some(granted) = self.progress.enter(py).and_then(|mut now| now.granted.take()) else {
+            return;
+        };
+        let granted = granted.into_bound(py);
+        if let Ok(permit) = granted.cast_exact::<Permit>() {
+            permit.get().leave(error);
+        } else if let Ok(slot) = granted.cast_exact::<Slot>() {
+            slot.get().release(py);
+        }
+    }
+
     #[inline]
     fn begin<'py>(&self, py: Python<'py>) -> Flow<'py, Begun<'py>> {
         match &self.request {
@@ -241,7 +263,7 @@ resumable_methods! {
         }
 
         fn __aenter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-            this.get().progress.enter(this.py()).ok_or_else(awaited_twice)?.in_block = true;
+            this.get().enter(this.py())?;
             Ok(this)
         }
 
@@ -252,16 +274,8 @@ resumable_methods! {
             error: &Object<'py>,
             _traceback: &Object<'py>,
         ) -> PyResult<Object<'py>> {
-            let py = error.py();
-            if let Some(granted) = self.progress.enter(py).and_then(|mut it| it.granted.take()) {
-                let granted = granted.into_bound(py);
-                if let Ok(permit) = granted.cast_exact::<Permit>() {
-                    permit.get().leave(error);
-                } else if let Ok(slot) = granted.cast_exact::<Slot>() {
-                    slot.get().release(py);
-                }
-            }
-            Done::get(py)
+            self.leave(error);
+            Done::get(error.py())
         }
 
         fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -261,7 +261,14 @@ def test_the_interpreter_exits_with_permits_and_daemon_threads_inside_calls():
                 except tripword.Rejected:
                     pass
 
-        for work in (spin, spin, lambda: asyncio.run(async_spin())):
+        def describe():
+            while True:
+                str(tripword.Rejected("b", "open", 1, 1))
+
+        def choose():
+            tripword.Registry().acquire_any(spin.__wrapped__() for _ in "a")
+
+        for work in (spin, spin, lambda: asyncio.run(async_spin()), describe, choose):
             threading.Thread(target=work, daemon=True).start()
         while limits.usage().in_use < 4:
             time.sleep(0.001)

@@ -102,6 +102,17 @@ def test_a_permit_takes_one_report_and_a_bad_one_does_not_spend_it(make):
     assert breaker.snapshot().time_left == 30
 
 
+def test_a_blocks_methods_can_be_called_by_hand(breaker):
+    permit = breaker.acquire()
+    leave = permit.__exit__
+    assert permit.__enter__() is type(permit).__enter__(permit) is leave.__self__ is permit
+    for call in (leave, lambda: leave(1, 2, 3, 4), lambda: permit.__enter__(1)):
+        with pytest.raises(TypeError):
+            call()
+    assert leave(Down, Down(), None) is None
+    assert ended(breaker) == {"failures": 1}
+
+
 @pytest.mark.anyio
 async def test_an_async_permit_is_awaited_or_entered(breaker):
     async with await breaker.acquire_async() as permit:

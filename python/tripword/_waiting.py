@@ -102,36 +102,44 @@ def block(wait: Wait) -> object:
         wait.cancel()
 
 
+class _Nap:
+    """A task's sleep. It is one small object, since thousands may wait. Calling it rings it."""
+
+    __slots__ = ("over",)
+
+    over: Any
+
+    def __call__(self) -> None:
+        if not self.over.done():
+            self.over.set_result(None)
+
+    def wake(self) -> None:
+        loop = self.over.get_loop()
+        # While one of its tasks runs, the loop is on this thread and need not be woken.
+        if (waker := _asyncio_task()) and waker.get_loop() is loop:
+            self()
+        else:
+            # The loop may have been closed.
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(self)
+
+
 async def await_turn(wait: Wait) -> object:
     """Awaits the end of `wait`."""
     try:
         if not (task := _asyncio_task()):
             return await _await_turn_in_trio(wait, _trio())
         loop = task.get_loop()
-        alarms, nap = _Alarms.of(loop), None
-
-        def end_nap() -> None:
-            if nap is not None and not nap.done():
-                nap.set_result(None)
-
-        def wake() -> None:
-            # While one of its tasks runs, the loop is on this thread and need not be woken.
-            if (waker := _asyncio_task()) and waker.get_loop() is loop:
-                end_nap()
-            else:
-                # The loop may have been closed.
-                with contextlib.suppress(RuntimeError):
-                    loop.call_soon_threadsafe(end_nap)
-
+        alarms, nap = _Alarms.of(loop), _Nap()
         while True:
-            nap = loop.create_future()
-            if not isinstance(answer := wait.poll(wake), float):
+            nap.over = loop.create_future()
+            if not isinstance(answer := wait.poll(nap.wake), float):
                 return answer
-            alarms.set(answer, end_nap)
+            alarms.set(answer, nap)
             try:
-                await nap
+                await nap.over
             finally:
-                alarms.cancel(end_nap)
+                alarms.cancel(nap)
     finally:
         wait.cancel()
 

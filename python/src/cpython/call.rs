@@ -95,6 +95,14 @@ impl<'a> Arguments<'a> {
         }
     }
 
+    /// The arguments, unless some are keywords.
+    #[inline(always)]
+    pub(super) fn only_positional<'py>(self, py: Python<'py>) -> Option<&'a [Object<'py>]> {
+        let values = self.keywords.is_null().then(|| self.all(py))?;
+        // SAFETY: a `Bound` is a transparent pointer to a live object, as each of these is.
+        Some(unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), values.len()) })
+    }
+
     /// Keeps them for a later call.
     pub fn save(self, py: Python<'_>) -> SavedArguments {
         // SAFETY: each pointer is a live object.
@@ -111,6 +119,7 @@ impl<'a> Arguments<'a> {
         self.count & !ffi::PY_VECTORCALL_ARGUMENTS_OFFSET
     }
 
+    #[inline(always)]
     fn all(self, py: Python<'_>) -> &'a [Raw] {
         // SAFETY: the keywords are null or a tuple, and `values` has one entry for each argument.
         unsafe {
@@ -150,13 +159,16 @@ impl SavedArguments {
     }
 }
 
-/// A class whose instances are called by vectorcall, and bind as functions do.
+/// A class whose instances are called by vectorcall.
 pub trait Callable: PyClass<Frozen = True> + Sync {
+    /// Whether its `__get__` binds it as a method.
+    const BINDS: bool;
+
     fn slot(&self) -> &VectorcallSlot;
 
     fn call<'py>(&self, py: Python<'py>, args: Arguments<'_>) -> Flow<'py>;
 
-    /// Prepares the class, before any other instance exists. It must define `__call__`.
+    /// Prepares the class, before any other instance exists.
     fn install(sample: &Bound<'_, Self>) {
         let offset = std::ptr::from_ref(sample.get().slot()).addr() - sample.as_ptr().addr();
         // SAFETY: nothing else uses the class yet. It has no subclass, so every instance has its
@@ -165,7 +177,8 @@ pub trait Callable: PyClass<Frozen = True> + Sync {
             let class = ffi::Py_TYPE(sample.as_ptr());
             (*class).tp_vectorcall_offset = offset.cast_signed();
             (*class).tp_call = Some(ffi::PyVectorcall_Call);
-            let flags = ffi::Py_TPFLAGS_HAVE_VECTORCALL | ffi::Py_TPFLAGS_METHOD_DESCRIPTOR;
+            let binds = if Self::BINDS { ffi::Py_TPFLAGS_METHOD_DESCRIPTOR } else { 0 };
+            let flags = ffi::Py_TPFLAGS_HAVE_VECTORCALL | binds;
             *(&raw mut (*class).tp_flags).cast::<std::ffi::c_ulong>() |= flags;
             ffi::PyType_Modified(class);
         }

@@ -13,16 +13,19 @@ use super::{Flow, Raised};
 
 type Raw = *mut ffi::PyObject;
 
-/// A [`Lean`] class, and the memory of its last instance. The GIL guards that; without one, none
-/// is kept.
+/// A [`Lean`] class, and the memory of a few instances that are gone. The GIL guards that;
+/// without one, none is kept.
 pub struct Pool {
     class: AtomicPtr<ffi::PyTypeObject>,
-    spare: AtomicPtr<ffi::PyObject>,
+    spares: [AtomicPtr<ffi::PyObject>; 2],
 }
 
 impl Pool {
     pub const fn new() -> Self {
-        Self { class: AtomicPtr::new(null_mut()), spare: AtomicPtr::new(null_mut()) }
+        Self {
+            class: AtomicPtr::new(null_mut()),
+            spares: [const { AtomicPtr::new(null_mut()) }; _],
+        }
     }
 }
 
@@ -70,16 +73,18 @@ pub trait Lean: PyClass<Frozen = True> + Sync {
     /// `Bound::new`.
     #[inline(always)]
     fn create(self, py: Python<'_>) -> Flow<'_, Bound<'_, Self>> {
-        let Pool { class, spare } = Self::pool();
-        let (class, kept) = (class.load(Relaxed), spare.load(Relaxed));
+        let Pool { class, spares } = Self::pool();
+        let (class, spare) =
+            (class.load(Relaxed), spares.iter().find(|it| !it.load(Relaxed).is_null()));
         // SAFETY: the module installs the class before it is used. The memory is new, or that of an
         // instance that is gone, and all of it is written before the collector is told of it.
         unsafe {
-            let object = if kept.is_null() {
-                ffi::PyObject_GC_New::<ffi::PyObject>(class)
-            } else {
+            let object = if let Some(spare) = spare {
+                let kept = spare.load(Relaxed);
                 spare.store(null_mut(), Relaxed);
                 ffi::PyObject_Init(kept, class)
+            } else {
+                ffi::PyObject_GC_New::<ffi::PyObject>(class)
             };
             if object.is_null() {
                 let error = Raised::fetch(py);
@@ -119,11 +124,9 @@ unsafe extern "C" fn dealloc<T: Lean>(object: Raw) {
             ffi::PyObject_ClearWeakRefs(object);
         }
         let (class, value) = (ffi::Py_TYPE(object), object.add(1).cast::<T>().read());
-        let spare = &T::pool().spare;
-        if cfg!(Py_GIL_DISABLED) || !spare.load(Relaxed).is_null() {
-            ffi::PyObject_GC_Del(object.cast());
-        } else {
-            spare.store(object, Relaxed);
+        match T::pool().spares.iter().find(|spare| spare.load(Relaxed).is_null()) {
+            Some(spare) if !cfg!(Py_GIL_DISABLED) => spare.store(object, Relaxed),
+            _ => ffi::PyObject_GC_Del(object.cast()),
         }
         ffi::Py_DECREF(class.cast());
         let disposed = slot(|py| {

@@ -7,7 +7,7 @@ use pyo3::exceptions::PySystemError;
 use pyo3::prelude::*;
 use pyo3::{PyTypeInfo, ffi};
 
-use super::Object;
+use super::{Object, outliving_exit};
 
 /// An exception on its way to the caller.
 pub struct Raised<'py>(Object<'py>);
@@ -216,7 +216,7 @@ pub fn from_any_python_thread<F: FnOnce(Python<'_>)>(work: F) -> Result<(), F> {
 pub(super) unsafe fn slot<'py, T>(body: impl FnOnce(Python<'py>) -> Flow<'py, T>) -> Option<T> {
     // SAFETY: the caller's promise.
     let py = unsafe { Python::assume_attached() };
-    let flow = catch_unwind(AssertUnwindSafe(|| body(py)))
+    let flow = catch_unwind(AssertUnwindSafe(|| outliving_exit(|| body(py))))
         .unwrap_or_else(|_| Err(PySystemError::new_err("tripword panicked").into()));
     flow.map_err(Raised::restore).ok()
 }

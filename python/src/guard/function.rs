@@ -61,6 +61,8 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
 }
 
 impl Callable for Guarded {
+    const BINDS: bool = true;
+
     fn slot(&self) -> &VectorcallSlot {
         &self.slot
     }
