@@ -1,6 +1,6 @@
 # The loom models. Their flag changes every crate, so they have a target folder of their own.
 
-.PHONY: test-loom lint-loom
+.PHONY: test-loom lint-loom mutants
 test: test-loom
 lint: lint-loom
 
@@ -11,3 +11,6 @@ test-loom:
 
 lint-loom:
 	$(LOOM_CARGO) clippy -p tripword-loom-tests --all-targets -- -D warnings
+
+mutants:
+	loom-tests/mutants

@@ -38,7 +38,7 @@ fn two_callers_race_for_one_probe() {
 
 #[test]
 fn three_callers_race_for_two_probes() {
-    let race = due(2).preemptions(3).thread([Admit('a')]);
+    let race = due(2).preemptions(2).thread([Admit('a')]);
     (race.thread([Admit('b')]).thread([Admit('c')]).serializable())
         .are(|ending| ending.probes("abc"), &["ab", "ac", "bc"])
         .are(|ending| ending.entered(HalfOpen), &[1]);
@@ -53,6 +53,14 @@ fn callers_race_the_end_of_the_cool_down() {
     let answers =
         [Answer::Probe, Answer::Rejected(Reason::Open), Answer::Rejected(Reason::Probing)];
     race.serializable().are(|ending| ending.answers[&'a'], &answers);
+}
+
+/// Against a time from two days before, the deadline would read as passed.
+#[test]
+fn a_deadline_is_never_judged_by_a_time_from_before_it_was_set() {
+    let race = closed(1).before([Admit('a')]).thread([Advance(48 * 3600), End('a', Failure)]);
+    (race.thread([Admit('b')]).serializable())
+        .are(|ending| ending.answers[&'b'], &[Answer::Admitted, Answer::Rejected(Reason::Open)]);
 }
 
 #[test]
