@@ -3,10 +3,14 @@
 #[cfg(loom)]
 mod model;
 #[cfg(loom)]
-pub(crate) use model::{OnceBox, Swap};
+mod model_atomic;
 
 #[cfg(loom)]
-pub(crate) use loom::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
+pub(crate) use {
+    loom::sync::atomic::{Ordering, fence},
+    model::{OnceBox, Swap},
+    model_atomic::{AtomicU64, AtomicUsize},
+};
 #[cfg(not(loom))]
 pub(crate) use {
     once_cell::race::OnceBox,

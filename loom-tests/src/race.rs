@@ -74,13 +74,17 @@ impl Race {
     }
 
     /// Every ending that loom finds. Which schedules it tries depends on which thread starts
-    /// first, so each order of starting is run.
-    pub fn explore(&self) -> Endings {
+    /// first, so each order of starting is run. So is a shallower search that skips no schedule:
+    /// see `sync/model_atomic.rs` in the core.
+    fn explore(&self) -> Endings {
         let mut endings = Endings::default();
         let whole_scripts = self.threads.iter().map(std::slice::from_ref).collect();
         for threads in interleavings(whole_scripts) {
-            let race = Self { threads, ..self.clone() };
-            endings.gather(self.preemptions, move || race.run_at_once());
+            let shallow = if self.preemptions.is_some() { 1 } else { 2 };
+            for (name, preemptions) in [("plain", self.preemptions), ("thorough", Some(shallow))] {
+                let race = Self { threads: threads.clone(), ..self.clone() };
+                endings.gather(preemptions, move || race.run_at_once(name));
+            }
         }
         endings
     }
@@ -99,19 +103,19 @@ impl Race {
         endings
     }
 
-    fn run_at_once(&self) -> Ending {
+    fn run_at_once(&self, thread_name: &str) -> Ending {
         let stage = Arc::new(Stage::new(&self.policy));
         let spawn = |script: &Vec<Op>| {
             let (stage, warm_up, script) = (stage.clone(), self.warm_up.clone(), script.clone());
             let ((warmed, warm), (start, started)) = (channel(), channel());
-            let thread = loom::thread::spawn(move || {
+            let thread = loom::thread::Builder::new().name(thread_name.into()).spawn(move || {
                 stage.run(&warm_up);
                 warmed.send(()).unwrap();
                 started.recv().unwrap();
                 stage.run(&script);
             });
             warm.recv().unwrap();
-            (start, thread)
+            (start, thread.unwrap())
         };
         let (starts, threads): (Vec<_>, Vec<_>) = self.threads.iter().map(spawn).unzip();
         stage.run(&self.before);

@@ -31,7 +31,7 @@ impl<T> Swap<T> {
 }
 
 pub(crate) struct OnceBox<T> {
-    published: loom::sync::atomic::AtomicBool,
+    published: AtomicUsize,
     value: OnceLock<Box<T>>,
 }
 
@@ -43,14 +43,14 @@ impl<T> Default for OnceBox<T> {
 
 impl<T> OnceBox<T> {
     pub fn get(&self) -> Option<&T> {
-        let published = self.published.load(Ordering::Acquire);
+        let published = self.published.load(Ordering::Acquire) == 1;
         self.value.get().filter(|_| published).map(Box::as_ref)
     }
 
     pub fn get_or_init(&self, make: impl FnOnce() -> Box<T>) -> &T {
         self.get().unwrap_or_else(|| {
             let made = make();
-            self.published.swap(true, Ordering::AcqRel);
+            self.published.swap(1, Ordering::AcqRel);
             self.value.get_or_init(|| made)
         })
     }
