@@ -20,8 +20,10 @@ pub struct Call {
 #[derive(Clone, Copy)]
 enum Stall {
     None,
-    /// When an abandoned call next counts as a failure.
-    Due(u64),
+    /// The time of the first abandoned call since the last success.
+    Began(u64),
+    /// The time of the last that counted as a failure.
+    Counted(u64),
 }
 
 pub struct Model {
@@ -166,15 +168,18 @@ impl Model {
 
     fn stalled(&mut self) -> bool {
         let Some(stall_after) = self.keys.stall_after() else { return false };
-        match self.stall {
-            Stall::None => self.stall = Stall::Due(self.now + stall_after),
-            Stall::Due(due) if self.now >= due => {
-                self.stall = Stall::Due(self.now + stall_after.div_ceil(5));
-                return true;
+        let stalled = match self.stall {
+            Stall::None => {
+                self.stall = Stall::Began(self.now);
+                false
             }
-            Stall::Due(_) => {}
+            Stall::Began(at) => self.now - at >= stall_after,
+            Stall::Counted(at) => (self.now - at) * 5 >= stall_after,
+        };
+        if stalled {
+            self.stall = Stall::Counted(self.now);
         }
-        false
+        stalled
     }
 
     fn end_probe(&mut self, id: u64, lease_end: u64, outcome: Outcome) {
