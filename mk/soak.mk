@@ -1,0 +1,28 @@
+# Long runs of the Rust core, and one percent of each under `make test`.
+
+.PHONY: test-soak soak-rust soak-fuzz
+test: test-soak
+soak: soak-rust soak-fuzz
+
+SOAK_BUILD := --locked -p tripword --features host,valkey
+SOAK_PARTS := threads kills restarts forks calls
+FUZZ_SCALE ?= 100
+
+test-soak: servers
+	cargo build $(SOAK_BUILD) --example soak
+	scripts/with-servers cargo run $(SOAK_BUILD) --example soak -- 1 90 $(SOAK_PARTS)
+
+soak-rust: servers
+	cargo build --release $(SOAK_BUILD) --example soak
+	scripts/with-servers cargo run --release $(SOAK_BUILD) --example soak -- 100 $(SOAK_SECONDS) $(SOAK_PARTS)
+
+# RUSTC_BOOTSTRAP lets the stable compiler use the sanitizer that it ships with. Naming the target
+# keeps the sanitizer out of build scripts and macros.
+ASAN_TEST = RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=address -Copt-level=1" TRIPWORD_FUZZ_SCALE=$(FUZZ_SCALE) \
+	cargo test $(SOAK_BUILD) --target-dir target/asan --target $(shell rustc --print host-tuple)
+
+soak-fuzz:
+	$(ASAN_TEST) --test parse_fuzz
+	$(ASAN_TEST) --test host files::
+	$(ASAN_TEST) --test fleet urls::
+	$(ASAN_TEST) --lib fleet::record::
