@@ -10,7 +10,7 @@ FUZZ_SCALE ?= 100
 
 test-soak: servers
 	cargo build $(SOAK_BUILD) --example soak
-	scripts/with-servers cargo run $(SOAK_BUILD) --example soak -- 1 90 $(SOAK_PARTS)
+	scripts/with-servers cargo run $(SOAK_BUILD) --example soak -- 1 600 $(SOAK_PARTS)
 
 soak-rust: servers
 	cargo build --release $(SOAK_BUILD) --example soak

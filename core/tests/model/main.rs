@@ -68,7 +68,8 @@ fn step(keys: impl Strategy<Value = Key> + 'static, successes: u32) -> impl Stra
     let gaps = &[30, 100, 110, 1_000, 1_100, 3_000, 30_000, 60_000, 66_000, DAY, 40 * DAY][..];
     let commands = &[State::Closed, State::Closed, State::ForcedOpen, State::ForcedClosed][..];
     prop_oneof![
-        40 => outcome(successes).prop_map(|outcome| Step::Calls(1, outcome)),
+        25 => outcome(successes).prop_map(|outcome| Step::Calls(1, outcome)),
+        15 => (0..3_u64, outcome(successes)).prop_map(|(ms, outcome)| Step::Wrapped(ms, outcome)),
         2 => (2..40_usize, outcome(successes)).prop_map(|(n, outcome)| Step::Calls(n, outcome)),
         12 => Just(Step::Admit),
         12 => (0..4_usize, outcome(successes)).prop_map(|(age, outcome)| Step::End(age, outcome)),

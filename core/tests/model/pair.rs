@@ -13,6 +13,8 @@ use crate::naive::{Call, Model};
 #[derive(Clone, Debug)]
 pub enum Step {
     Calls(usize, Outcome),
+    /// A call through `call_with`, which takes this many milliseconds.
+    Wrapped(u64, Outcome),
     /// Starts a call, and leaves it running.
     Admit,
     /// Ends one of the running calls.
@@ -50,6 +52,19 @@ impl Pair {
                     if let Some(call) = self.admit() {
                         self.end(call, outcome);
                     }
+                }
+            }
+            Step::Wrapped(millis, outcome) => {
+                let work = || {
+                    self.clock.advance(Duration::from_millis(millis));
+                    Ok::<_, ()>(())
+                };
+                let (result, call) =
+                    (self.breaker.call_with(work, |_| outcome), self.model.admit());
+                assert_eq!(result.is_ok(), call.is_ok(), "{result:?}");
+                if let Ok(call) = call {
+                    self.model.advance(millis);
+                    self.model.end(call, outcome);
                 }
             }
             Step::Admit => {
@@ -133,9 +148,10 @@ impl Pair {
         let events: Vec<_> = self.events.try_iter().collect();
         let changes: Vec<_> = events.iter().map(|e| (e.old, e.new, e.cause)).collect();
         assert_eq!(changes, std::mem::take(&mut self.model.events));
-        for event in events {
-            self.causes.push(event.cause);
-            assert_eq!(event.at, self.clock.wall_time());
+        self.causes.extend(events.iter().map(|event| event.cause));
+        if let Some(event) = events.last() {
+            // A wrapped probe's admission came before its time passed.
+            assert!(event.at == self.clock.wall_time() || event.new == State::HalfOpen);
             if matches!(event.new, State::Open | State::HalfOpen) {
                 assert_eq!(event.failed_rounds, self.model.failed_rounds);
             }
