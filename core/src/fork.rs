@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
+static COUNT: AtomicU32 = AtomicU32::new(0);
 
 /// The threads that hold forks off, plus `FORKING` for each fork under way.
 static GATE: AtomicUsize = AtomicUsize::new(0);
@@ -16,11 +17,16 @@ thread_local! {
 }
 
 /// Changes in the child of each fork that follows the first [`watch`].
-#[cfg(any(feature = "host", feature = "fleet"))]
 #[inline]
 pub(crate) fn generation() -> u32 {
     // Relaxed: it changes only in a new child, which has one thread.
     GENERATION.load(Ordering::Relaxed)
+}
+
+/// Changes on both sides of each fork. It holds still under a [`HoldOff`].
+#[cfg(feature = "host")]
+pub(crate) fn count() -> u32 {
+    COUNT.load(Ordering::Relaxed)
 }
 
 /// Installs the fork handlers. Racing first callers may each do so, which is harmless.
@@ -57,7 +63,7 @@ impl Drop for HoldOff {
 mod handlers {
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    use super::{DEPTH, FORKING, GATE, GENERATION};
+    use super::{COUNT, DEPTH, FORKING, GATE, GENERATION};
 
     pub fn install() {
         static INSTALLED: AtomicBool = AtomicBool::new(false);
@@ -77,6 +83,7 @@ mod handlers {
         while !GATE.load(Ordering::Acquire).is_multiple_of(FORKING) {
             std::thread::yield_now();
         }
+        COUNT.fetch_add(1, Ordering::Relaxed);
     }
 
     extern "C" fn in_parent() {

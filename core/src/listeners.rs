@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use crate::state::Transition;
 
+type Listener = Arc<dyn Fn(&Transition) + Send + Sync>;
+
 #[derive(Clone, Default)]
-pub(crate) struct Listeners(Vec<Arc<dyn Fn(&Transition) + Send + Sync>>);
+pub(crate) struct Listeners(Vec<Listener>);
 
 impl Listeners {
     pub fn add(&mut self, listener: impl Fn(&Transition) + Send + Sync + 'static) {

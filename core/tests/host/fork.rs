@@ -98,3 +98,30 @@ fn forking_while_other_threads_make_breakers_hangs_no_child() {
         });
     });
 }
+
+#[test]
+fn a_child_does_not_ride_on_its_parents_probe() {
+    alone(|store| {
+        fail(&join_at(store, Duration::ZERO), 3);
+        let breaker = join_at(store, COOL_DOWN);
+        let probe = breaker.try_acquire().unwrap();
+        probe.run(|| Child::run(|| assert_eq!(refusal(&breaker), Reason::Probing)));
+    });
+}
+
+#[test]
+fn forks_beside_a_registry_that_makes_circuits_hang_neither_side() {
+    alone(|store| {
+        let hosts = tripword::Registry::builder().host(store).max_breakers(8).build().unwrap();
+        let done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for key in (0..32).cycle().take_while(|_| !done.load(Ordering::SeqCst)) {
+                    hosts.get(&key.to_string()).unwrap();
+                }
+            });
+            (0..100).for_each(|_| Child::run(|| drop(hosts.get("child's").unwrap())));
+            done.store(true, Ordering::SeqCst);
+        });
+    });
+}
