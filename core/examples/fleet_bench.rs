@@ -108,6 +108,7 @@ fn trip_reaches_twelve() {
         });
         let admits = |replica: &Breaker| replica.acquire().map(|permit| permit.ignore()).is_ok();
         assert!(replicas.iter().all(admits));
+        sleep(Duration::from_millis(fastrand::u64(..500)));
         replicas[0].acquire().unwrap().failure();
         let tripped = Instant::now();
         while replicas.iter().filter(|replica| admits(replica)).count() > 0 {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::live::Mode;
 use super::{Core, Entry, Patience, TaskId, Ticket, Waiting};
 use crate::attempt::Attempt;
-use crate::fleet::{self, Answer, Link};
+use crate::fleet::{self, Answer, Link, Pulse};
 use crate::fork;
 use crate::limits;
 use crate::machine::{Circuit, Phase, Role, Verdict};
@@ -15,7 +15,7 @@ use crate::outcome::Outcome;
 use crate::policy::Policy;
 use crate::rejection::{Reason, Refusal};
 use crate::sync::Ordering;
-use crate::tally::Tally;
+use crate::tally::{Lane, Tally};
 use crate::wait::{Progress, Wait};
 use crate::word::Word;
 
@@ -74,7 +74,56 @@ impl Drop for FleetWaiting {
     }
 }
 
+/// A call on a fresh, closed circuit, which ends on the thread that admitted it. If it does not
+/// [`succeed`](Self::succeed), its [`ticket`](Self::ticket) must be finished.
+#[derive(Clone, Copy)]
+pub(super) struct FleetCall<'a> {
+    core: &'a Core,
+    link: &'a Link,
+    lane: &'a Lane,
+    pulse: &'a Pulse,
+    healthy: Word,
+    process: u32,
+}
+
+impl FleetCall<'_> {
+    #[inline(always)]
+    pub fn ticket(self) -> Ticket {
+        Ticket::closed(self.healthy, self.process).with(Ticket::FLEET)
+    }
+
+    /// Ends the call as a success, if that changes nothing shared. On `false` nothing was done.
+    #[inline(always)]
+    pub fn succeed(self) -> bool {
+        let hot = &self.core.hot;
+        let unusual = (Word::load(self.core.word().0).0 ^ self.healthy.0) | hot.stall.bits();
+        let quiet = unusual == 0
+            && self.process == fork::generation()
+            && self.link.count_success(self.pulse, &hot.clock);
+        if quiet {
+            self.lane.add(Tally::Successes);
+        }
+        quiet
+    }
+}
+
 impl Core {
+    /// Admits the call if the circuit is a fleet's, fresh and closed, and nothing else has a say.
+    /// Wait-free.
+    #[inline(always)]
+    pub(super) fn start_in_fleet(&self) -> Option<FleetCall<'_>> {
+        let link = self.hot.home.link()?;
+        let pulse = link.steady_pulse(&self.hot.clock)?;
+        let word = Word::load(self.word().0);
+        if !word.is_closed() || self.limits.is_some() || self.mode().has(Mode::TIMED) {
+            return None;
+        }
+        let lane = self.hot.lanes.mine()?;
+        lane.add(Tally::Admitted);
+        let (healthy, process) = (word.healthy(), fork::generation());
+        Some(FleetCall { core: self, link, lane, pulse, healthy, process })
+    }
+
     #[inline(never)]
     pub(super) fn enter_fleet(
         self: &Arc<Self>,
@@ -83,13 +132,10 @@ impl Core {
         patience: Patience,
         task: TaskId<'_>,
     ) -> Entry {
-        let fresh = link.admits(&self.hot.clock);
-        let word = Word::load(self.word().0);
-        if fresh && word.is_closed() && self.limits.is_none() && !self.mode().has(Mode::TIMED) {
-            self.tally(Tally::Admitted);
-            return Entry::Admitted(Ticket::closed(word, fork::generation()).with(Ticket::FLEET));
+        match self.start_in_fleet() {
+            Some(call) => Entry::Admitted(call.ticket()),
+            None => self.enter_fleet_slowly(link, *attempt, patience, task),
         }
-        self.enter_fleet_slowly(link, fresh.then(|| word.unpack()), *attempt, patience, task)
     }
 
     /// Slots come first, as in the other scopes, so that a call refused by a limit uses no lease.
@@ -97,11 +143,11 @@ impl Core {
     fn enter_fleet_slowly(
         self: &Arc<Self>,
         link: &Link,
-        fresh: Option<Circuit>,
         attempt: Attempt,
         patience: Patience,
         task: TaskId<'_>,
     ) -> Entry {
+        let fresh = link.admits(&self.hot.clock).then(|| self.circuit());
         let probing = matches!(self.circuit().phase, Phase::Open { .. } | Phase::HalfOpen(_));
         if probing && self.is_inside_probe(task) {
             return Entry::Admitted(Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER));
@@ -193,42 +239,42 @@ impl Core {
         Ok(Role::Uncounted)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn finish_fleet(&self, link: &Link, ticket: Ticket, outcome: Outcome) {
+        let Ticket { word: healthy, process, .. } = ticket;
         if outcome == Outcome::Success
             && ticket.flags == Ticket::FLEET
-            && ticket.process == fork::generation()
-            && self.hot.stall.bits() == 0
-            && self.succeed_quietly(link, ticket)
+            && let (Some(lane), Some(pulse)) = (self.hot.lanes.mine(), link.pulse())
+            && (FleetCall { core: self, link, lane, pulse, healthy, process }).succeed()
         {
-            return self.tally(Tally::Successes);
+            return;
         }
         self.finish_fleet_slowly(link, ticket, outcome);
     }
 
-    #[inline(always)]
     fn succeed_quietly(&self, link: &Link, ticket: Ticket) -> bool {
-        Word::load(self.word().0) == ticket.word && link.count_success(&self.hot.clock)
+        Word::load(self.word().0) == ticket.word
+            && link.pulse().is_some_and(|pulse| link.count_success(pulse, &self.hot.clock))
     }
 
     #[inline(never)]
     fn finish_fleet_slowly(&self, link: &Link, ticket: Ticket, outcome: Outcome) {
-        let mut owes_event = false;
+        let mut events = Vec::new();
         if ticket.process == fork::generation() {
             let (verdict, tally) = self.judge(ticket, outcome);
             self.tally(tally);
-            owes_event = match (ticket.role(), verdict) {
-                (Role::Uncounted, _) | (Role::Closed(_), Verdict::Neutral) => false,
-                (Role::Closed(_), Verdict::Success) if self.succeed_quietly(link, ticket) => false,
+            events = match (ticket.role(), verdict) {
+                (Role::Uncounted, _) | (Role::Closed(_), Verdict::Neutral) => Vec::new(),
+                (Role::Closed(_), Verdict::Success) if self.succeed_quietly(link, ticket) => {
+                    Vec::new()
+                }
                 (role, _) => link.replica().record(role, verdict),
             };
         }
         if let Some(attempt) = ticket.held() {
             self.release(attempt);
         }
-        if owes_event {
-            link.replica().announce();
-        }
+        events.into_iter().for_each(|event| self.announce(event));
     }
 
     pub(crate) fn fleet_policy(&self) -> Policy {

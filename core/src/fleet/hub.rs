@@ -90,6 +90,8 @@ struct Agenda {
     sweep: Vec<Arc<Replica>>,
     sweep_at: Millis,
     worker: Option<Thread>,
+    /// Why the store is being left alone.
+    outage: Option<StoreError>,
     impatient_until: Option<Instant>,
 }
 
@@ -224,12 +226,23 @@ impl Hub {
         if batch.is_empty() { Err(next.map(|at| at.saturating_sub(now))) } else { Ok(batch) }
     }
 
-    /// Leaves the store alone for `store_retry_delay`.
-    pub fn back_off(&self) {
+    pub fn outage(&self) -> Option<StoreError> {
+        self.agenda.lock().outage.clone()
+    }
+
+    /// Says whether there was one.
+    pub fn end_outage(&self) -> bool {
+        self.down_until.store(0, Ordering::Relaxed);
+        self.agenda.lock().outage.take().is_some()
+    }
+
+    /// Leaves the store alone for `store_retry_delay`, and says whether the outage is new.
+    pub fn back_off(&self, cause: &StoreError) -> bool {
         let (mut agenda, now) = (self.agenda.lock(), self.source.clock.now());
         agenda.sweep.clear();
         agenda.sweep_at = now + self.source.retry_delay;
         self.down_until.store(agenda.sweep_at, Ordering::Relaxed);
+        agenda.outage.replace(cause.clone()).is_none()
     }
 
     /// Whether a drop or the exit may wait. One that has waited in vain spares those after it.

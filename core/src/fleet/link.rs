@@ -8,10 +8,11 @@ use arc_swap::{ArcSwap, Guard};
 
 use super::hub::Source;
 use super::replica::Replica;
-use super::signals::Signals;
+use super::signals::{Pulse, Signals};
+use super::time::Micros;
 use super::{StoreError, process};
 use crate::breaker::Core;
-use crate::clock::{Clock, Millis};
+use crate::clock::Clock;
 use crate::fork;
 use crate::lock::Lock;
 use crate::machine::Command;
@@ -51,26 +52,40 @@ impl Link {
     }
 
     /// Notes that the circuit is in use, and says whether its word is fresh.
-    #[inline(always)]
     pub fn admits(&self, clock: &Clock) -> bool {
-        self.signals.admits(clock, || self.follow_fork())
+        self.follow_fork();
+        self.signals.note_use(clock);
+        self.signals.is_fresh(clock)
+    }
+
+    /// This thread's pulse, if [`admits`](Self::admits) would say yes and change nothing.
+    #[inline(always)]
+    pub fn steady_pulse(&self, clock: &Clock) -> Option<&Pulse> {
+        self.signals.steady_pulse(clock)
+    }
+
+    /// This thread's pulse, once it has used the breaker.
+    #[inline(always)]
+    pub fn pulse(&self) -> Option<&Pulse> {
+        self.signals.pulse()
     }
 
     /// Counts a success that changes nothing. On `false` nothing was done.
     #[inline(always)]
-    pub fn count_success(&self, clock: &Clock) -> bool {
-        self.signals.count_success(clock, |now| {
-            if self.signals.fresh_until() <= now {
-                self.wake(now);
-            }
-        })
+    pub fn count_success(&self, pulse: &Pulse, clock: &Clock) -> bool {
+        self.signals.count_success(pulse, || self.stamp(clock))
     }
 
-    /// A call that outlasts its circuit's activity may still end a streak.
     #[cold]
-    fn wake(&self, now: Millis) {
-        self.signals.used_at.fetch_max(now, Relaxed);
-        self.replica().activate();
+    #[inline(never)]
+    fn stamp(&self, clock: &Clock) -> Micros {
+        let now = clock.micros();
+        // A call that outlasts its circuit's activity may still end a streak.
+        if self.signals.fresh_until() <= now / 1000 {
+            self.signals.used_at.fetch_max(now / 1000, Relaxed);
+            self.replica().activate();
+        }
+        now
     }
 
     /// Keeps the word fresh for someone who only reads it.

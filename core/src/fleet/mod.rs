@@ -47,4 +47,5 @@ pub(crate) use hub::CustomStore;
 pub(crate) use link::Link;
 pub use process::flush_all;
 pub(crate) use replica::{Answer, Waiter};
+pub(crate) use signals::Pulse;
 pub use store::{Connection, Found, Reading, Store, Stored, Write, Written};

@@ -15,13 +15,19 @@ const SUCCESSES_PER_STAMP: u64 = 32;
 
 /// One thread's use of a breaker. The thread is its only writer.
 #[derive(Default)]
-struct Pulse {
+pub(crate) struct Pulse {
     /// The tick of the coarse clock, and the fork generation, of its latest admission.
     seen: AtomicU64,
     successes: AtomicU64,
     stamp_due: AtomicU64,
     /// Local time, no later than its latest success.
     stamp: AtomicU64,
+}
+
+/// Never zero, which a new pulse holds.
+#[inline(always)]
+fn mark(tick: Millis) -> u64 {
+    !(tick ^ u64::from(crate::fork::generation()) << 44)
 }
 
 #[derive(Default)]
@@ -40,30 +46,33 @@ pub(super) struct Signals {
 }
 
 impl Signals {
-    /// Whether the word may admit a call. `new_tick` runs at most once per tick and thread.
     #[inline(always)]
-    pub fn admits(&self, clock: &Clock, new_tick: impl FnOnce()) -> bool {
-        let tick = clock.coarse();
-        let seen = !(tick ^ u64::from(crate::fork::generation()) << 44);
-        if self.pulses.mine().is_none_or(|pulse| pulse.seen.load(Relaxed) != seen) {
-            self.note_use(tick, seen);
-            new_tick();
-        }
-        tick + Clock::MAX_LAG < self.fresh_until() || self.is_fresh(clock)
+    pub fn pulse(&self) -> Option<&Pulse> {
+        self.pulses.mine()
     }
 
-    #[cold]
-    fn note_use(&self, tick: Millis, seen: u64) {
-        self.used_at.fetch_max(tick, Relaxed);
+    /// This thread's pulse, if it has noted its use in this tick and the word is surely fresh.
+    #[inline(always)]
+    pub fn steady_pulse(&self, clock: &Clock) -> Option<&Pulse> {
+        let (tick, pulse) = (clock.coarse(), self.pulse()?);
+        let steady = pulse.seen.load(Relaxed) == mark(tick);
+        (steady & (tick + Clock::MAX_LAG < self.fresh_until())).then_some(pulse)
+    }
+
+    /// Keeps the circuit among those that are refreshed. It writes once per tick and thread.
+    pub fn note_use(&self, clock: &Clock) {
+        let tick = clock.coarse();
         self.pulses.with(|pulse| {
-            pulse.seen.store(seen, Relaxed);
-            pulse.stamp_due.store(0, Relaxed);
+            if pulse.seen.load(Relaxed) != mark(tick) {
+                pulse.seen.store(mark(tick), Relaxed);
+                pulse.stamp_due.store(0, Relaxed);
+                self.used_at.fetch_max(tick, Relaxed);
+            }
         });
     }
 
-    #[inline(never)]
     pub fn is_fresh(&self, clock: &Clock) -> bool {
-        clock.now() < self.fresh_until()
+        clock.is_before(self.fresh_until())
     }
 
     /// Acquire: whoever sees a date finds a word at least as new.
@@ -76,25 +85,20 @@ impl Signals {
         self.fresh_until.store(time, Release);
     }
 
-    /// Counts a success that changes nothing. On `false` nothing was done.
+    /// Counts a success that changes nothing, with the local time from `now` if a stamp is due.
+    /// On `false` nothing was done.
     #[inline(always)]
-    pub fn count_success(&self, clock: &Clock, stamped: impl FnOnce(Millis)) -> bool {
-        let Some(pulse) = self.pulses.mine() else { return false };
+    pub fn count_success(&self, pulse: &Pulse, now: impl FnOnce() -> Micros) -> bool {
         if self.judges_successes.load(Relaxed) {
             return false;
         }
         let successes = pulse.successes.load(Relaxed) + 1;
-        let stamp = (successes >= pulse.stamp_due.load(Relaxed)).then(|| {
-            let now = clock.micros();
-            pulse.stamp.store(now, Relaxed);
+        if successes >= pulse.stamp_due.load(Relaxed) {
+            pulse.stamp.store(now(), Relaxed);
             pulse.stamp_due.store(successes + SUCCESSES_PER_STAMP, Relaxed);
-            now
-        });
+        }
         // Release: whoever counts the success sees its stamp.
         pulse.successes.store(successes, Release);
-        if let Some(now) = stamp {
-            stamped(now / 1000);
-        }
         true
     }
 

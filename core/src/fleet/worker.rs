@@ -19,8 +19,6 @@ pub(super) struct Worker {
     bounds: Bounds,
     /// A test's manual clock is the fleet's time too, so that it can skip a cool-down.
     follows_store: bool,
-    /// Why the store is being left alone.
-    outage: Option<StoreError>,
     /// Runs listeners, so that one which blocks or uses its breaker holds up no request.
     announcer: Option<Sender<Arc<Replica>>>,
 }
@@ -28,8 +26,8 @@ pub(super) struct Worker {
 impl Worker {
     pub fn new(hub: Arc<Hub>) -> Self {
         let follows_store = !hub.source.clock.is_manual();
-        let (connection, bounds, outage, announcer) = Default::default();
-        Self { hub, connection, bounds, follows_store, outage, announcer }
+        let (connection, bounds, announcer) = Default::default();
+        Self { hub, connection, bounds, follows_store, announcer }
     }
 
     /// A worker that takes its manual clock for a machine's own.
@@ -72,7 +70,7 @@ impl Worker {
         if batch.is_empty() {
             return true;
         }
-        if let Some(outage) = &self.outage {
+        if let Some(outage) = &hub.outage() {
             let (now, retry_at) = (clock.now(), hub.down_until.load(Ordering::Relaxed));
             if now < retry_at && !batch.iter().any(|replica| replica.has_orders()) {
                 batch.iter().for_each(|replica| replica.fail(outage));
@@ -91,10 +89,9 @@ impl Worker {
         let (reading, sent) = match self.read(&names) {
             Ok(answer) => answer,
             Err(error) => {
-                if self.outage.replace(error.clone()).is_none() {
+                if hub.back_off(&error) {
                     log::error!(target: "tripword", "calls will be rejected as unavailable: {error}");
                 }
-                hub.back_off();
                 for replica in batch {
                     replica.signals.store_errors.fetch_add(1, Ordering::Relaxed);
                     replica.fail(&error);
@@ -112,8 +109,7 @@ impl Worker {
                 Some((replica, replica.take_reading(found, sent / 1000, offset)?))
             })
             .collect();
-        if self.outage.take().is_some() {
-            hub.down_until.store(0, Ordering::Relaxed);
+        if hub.end_outage() {
             log::warn!(target: "tripword", "the fleet's store answers again");
         }
         if proposals.is_empty() {

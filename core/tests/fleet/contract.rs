@@ -18,6 +18,8 @@ on_each_store!(
     try_acquire_never_waits_and_asks_in_the_background,
     async_callers_await_the_refresh,
     a_wait_ends_at_the_callers_timeout_and_gives_back_its_slot,
+    a_stuck_worker_makes_one_caller_wait_and_no_more,
+    a_new_breaker_learns_the_cause_of_an_outage_at_once,
     a_queued_caller_meets_the_state_of_the_moment,
     an_outage_rejects_once_the_snapshot_expires_and_is_retried,
     a_trip_stops_its_replica_at_once_and_the_others_within_max_staleness,
@@ -124,6 +126,29 @@ fn a_wait_ends_at_the_callers_timeout_and_gives_back_its_slot(fleet: Fleet) {
     assert_eq!(replica.try_acquire().unwrap_err().reason(), Reason::Overloaded);
 }
 
+fn a_stuck_worker_makes_one_caller_wait_and_no_more(fleet: Fleet) {
+    let (store, builder) = (fleet.store(), |store| fleet.builder(store, policy()));
+    let stall = store.stall_next_read();
+    let replica = builder(&store).store_timeout(Duration::from_millis(200)).build().unwrap();
+    assert_eq!(refusal(&replica), Reason::Unavailable);
+    assert!(replica.store_error().unwrap().to_string().contains("did not answer"));
+    assert!(poll_once(std::pin::pin!(replica.acquire_async())).is_ready());
+    drop(stall);
+    eventually("it recovers", || {
+        fleet.clock.advance(SECOND / 10);
+        replica.acquire().is_ok()
+    });
+}
+
+fn a_new_breaker_learns_the_cause_of_an_outage_at_once(fleet: Fleet) {
+    let (first, store) = fleet.watched(policy());
+    store.set_down(true);
+    assert_eq!(refusal(&first), Reason::Unavailable);
+    let second = fleet.builder(&store, policy()).build().unwrap();
+    assert_eq!((refusal(&second), store.reads()), (Reason::Unavailable, 1));
+    assert_eq!(second.store_error().unwrap().to_string(), "an injected fault");
+}
+
 fn a_queued_caller_meets_the_state_of_the_moment(fleet: Fleet) {
     let limits =
         Limits::builder().max_requests(1).max_pending_requests(1).pending_timeout(PATIENCE);
@@ -191,6 +216,7 @@ fn a_drop_flushes(fleet: Fleet) {
     let (replica, store) = fleet.watched(policy());
     fail(&replica, 2);
     drop(replica);
+    eventually("it is written", || fleet.stored().is_some());
     assert_eq!((store.writes(), fleet.streak()), (1, 2));
 }
 

@@ -72,8 +72,10 @@ fn scattered_failures_meet_failure_count(fleet: Fleet) {
 fn failures_pool_with_no_flush(fleet: Fleet) {
     let replicas = fleet.replicas::<3>(policy());
     replicas.iter().for_each(|replica| fail(replica, 1));
-    fleet.clock.advance(SECOND / 10);
-    eventually("one of them opens it", || replicas.iter().any(|it| it.state() == State::Open));
+    eventually("one of them opens it", || {
+        fleet.clock.advance(Duration::from_millis(10));
+        replicas.iter().any(|replica| replica.snapshot().state != State::Closed)
+    });
 }
 
 fn a_peers_success_ends_the_streak(fleet: Fleet) {

@@ -219,10 +219,12 @@ impl Replica {
         self.hub.source.refresh_period().min(crate::clock::millis(self.hub.source.timeout))
     }
 
-    /// Adds a call's outcome. Call [`announce`](Self::announce) if it returns `true`.
-    pub(crate) fn record(self: &Arc<Self>, role: Role, verdict: Verdict) -> bool {
+    /// Adds a call's outcome, and gives the events that the caller now owes.
+    pub(crate) fn record(self: &Arc<Self>, role: Role, verdict: Verdict) -> Vec<Applied> {
         let mut held = self.hold();
-        let Some(circuit) = held.core.as_ref().map(|core| core.circuit()) else { return false };
+        let Some(circuit) = held.core.as_ref().map(|core| core.circuit()) else {
+            return Vec::new();
+        };
         held.take_successes();
         let fresh = self.signals.is_fresh(self.clock());
         let cause = match role {
@@ -234,20 +236,25 @@ impl Replica {
             {
                 held.with_ledger(|ledger, moment| ledger.end_probe(lease_end, verdict, moment))
             }
-            _ => return false,
+            _ => return Vec::new(),
         };
         held.show(cause);
         self.signals.used_at.fetch_max(self.clock().now(), Relaxed);
         let need = held.need();
         held.schedule(need);
-        !held.inner.events.is_empty()
+        std::mem::take(&mut held.inner.events)
     }
 
     /// Fires the events that are owed.
-    pub(crate) fn announce(self: &Arc<Self>) {
-        let Some(core) = self.core.get().and_then(Weak::upgrade) else { return };
+    pub(super) fn announce(&self) {
         let events = std::mem::take(&mut self.inner.lock().events);
-        events.into_iter().for_each(|event| core.announce(event));
+        self.fire(events);
+    }
+
+    fn fire(&self, events: Vec<Applied>) {
+        if let Some(core) = self.core.get().and_then(Weak::upgrade) {
+            events.into_iter().for_each(|event| core.announce(event));
+        }
     }
 
     #[cfg(test)]
@@ -257,7 +264,8 @@ impl Replica {
 
     /// Why the latest request for this circuit failed, if it did.
     pub(crate) fn error(&self) -> Option<StoreError> {
-        self.inner.lock().error.clone()
+        let own = self.inner.lock().error.clone();
+        own.or_else(|| self.hub.outage())
     }
 
     /// Fills in what only the fleet knows.

@@ -17,10 +17,9 @@ impl Replica {
     /// `false` if the replica has no use for a turn now.
     pub(in crate::fleet) fn begin_turn(&self) -> bool {
         let mut inner = self.inner.lock();
-        let resting =
-            inner.seats.is_empty() && self.clock().now() < self.read_retry_at.load(Relaxed);
-        inner.scheduled = None;
-        if inner.in_turn || (resting && !inner.departed) {
+        let resting = self.clock().now() < self.read_retry_at.load(Relaxed);
+        let asked = inner.scheduled.take() == Some(Need::Now);
+        if inner.in_turn || (resting && !asked) {
             return false;
         }
         (inner.in_turn, inner.last_turn_owed) = (true, false);
@@ -117,7 +116,7 @@ impl Replica {
             self.hub.leave(self);
         } else {
             held.inner.lease_wanted = false;
-            held.schedule(Need::Routine);
+            held.schedule(if failed { Need::Routine } else { need });
         }
         let unheard = !held.inner.events.is_empty() && held.inner.seats.is_empty();
         let wakers = held.wakers();
@@ -130,7 +129,7 @@ impl Replica {
         unheard
     }
 
-    fn retry_time(&self) -> Millis {
+    pub(super) fn retry_time(&self) -> Millis {
         self.clock().now() + self.hub.source.retry_delay
     }
 }

@@ -1,5 +1,6 @@
 //! Callers who wait for a replica's turn: to be admitted, to flush, or with a command.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use super::{Answer, Replica};
 use crate::breaker::Core;
 use crate::clock::Millis;
 use crate::fleet::hub::Need;
-use crate::fleet::process::{self};
+use crate::fleet::process;
 use crate::fleet::{StoreError, StoreErrorKind};
 use crate::machine::Command;
 use crate::wait::Progress;
@@ -40,6 +41,8 @@ pub(crate) struct Waiter {
     replica: Arc<Replica>,
     seat: u64,
     deadline: Instant,
+    /// The caller will not wait for all of `store_timeout`.
+    hurried: bool,
     generation: u32,
 }
 
@@ -47,7 +50,9 @@ impl Replica {
     /// Starts a caller's wait, of `store_timeout` or until its own `deadline`.
     pub(crate) fn wait(self: &Arc<Self>, deadline: Option<Instant>) -> Waiter {
         let mut waiter = self.seat(Want::Admission);
-        waiter.deadline = deadline.map_or(waiter.deadline, |own| own.min(waiter.deadline));
+        if let Some(sooner) = deadline.filter(|own| *own < waiter.deadline) {
+            (waiter.deadline, waiter.hurried) = (sooner, true);
+        }
         waiter
     }
 
@@ -55,8 +60,7 @@ impl Replica {
     pub(crate) fn order(self: &Arc<Self>, command: Option<Command>) -> Result<(), StoreError> {
         let waiter = self.begin_order(command);
         let result = waiter.block();
-        let _seat = self.inner.lock().seats.remove(&waiter.seat);
-        self.announce();
+        waiter.leave();
         result
     }
 
@@ -83,7 +87,13 @@ impl Replica {
         held.inner.seats.insert(seat, Seat { want, waker: None, served: false, result: None });
         held.schedule(Need::Now);
         let deadline = Instant::now() + self.hub.source.timeout;
-        Waiter { replica: self.clone(), seat, deadline, generation: crate::fork::generation() }
+        Waiter {
+            replica: self.clone(),
+            seat,
+            deadline,
+            hurried: false,
+            generation: crate::fork::generation(),
+        }
     }
 }
 
@@ -98,18 +108,49 @@ impl Waiter {
         let failed = self.result(waker).is_some();
         let left = self.deadline.saturating_duration_since(Instant::now());
         let answer = match replica.answer(core) {
+            Answer::Ask(None) if left.is_zero() && !self.hurried => {
+                Answer::Unavailable(self.blame_store())
+            }
             Answer::Ask(_) if failed || left.is_zero() => {
                 Answer::Unavailable(replica.ask_in_background(false))
             }
             Answer::Ask(_) => {
-                replica.hold().schedule(Need::Now);
+                let mut held = replica.hold();
+                // If the waker is gone, a turn has ended since that answer, and may have changed it.
+                if held.inner.seats.get(&self.seat).is_some_and(|seat| seat.waker.is_some()) {
+                    held.schedule(Need::Now);
+                }
                 return Progress::Pending(left);
             }
             answer => answer,
         };
-        let _seat = replica.inner.lock().seats.remove(&self.seat);
-        replica.announce();
+        self.leave();
         Progress::Done(answer)
+    }
+
+    /// Gives up the seat, and fires the events that were left for whoever was waiting.
+    fn leave(&self) {
+        let mut inner = self.replica.inner.lock();
+        let (_seat, events) = (inner.seats.remove(&self.seat), std::mem::take(&mut inner.events));
+        drop(inner);
+        self.replica.fire(events);
+    }
+
+    /// Spares later callers the wait, even if the worker is stuck where no timeout reaches, as in
+    /// a name lookup. The next reading lifts it.
+    fn blame_store(&self) -> Millis {
+        let (replica, mut inner) = (&self.replica, self.replica.inner.lock());
+        if !replica.signals.is_fresh(replica.clock()) {
+            replica.read_retry_at.store(replica.retry_time(), Ordering::Relaxed);
+            inner.error.get_or_insert_with(|| self.timed_out());
+        }
+        replica.hub.source.retry_delay
+    }
+
+    fn timed_out(&self) -> StoreError {
+        let timeout = self.replica.hub.source.timeout;
+        let message = format_args!("the store did not answer within {timeout:?}");
+        StoreError::new(StoreErrorKind::Unreachable, message).of_circuit(&self.replica.name)
     }
 
     pub(in crate::fleet) fn result(&self, waker: &Waker) -> Option<Result<(), StoreError>> {
@@ -131,10 +172,7 @@ impl Waiter {
             }
             let left = self.deadline.saturating_duration_since(Instant::now());
             if left.is_zero() || process::is_worker() {
-                let timeout = self.replica.hub.source.timeout;
-                let message = format_args!("the store did not confirm it within {timeout:?}");
-                let error = StoreError::new(StoreErrorKind::Unreachable, message);
-                return Err(error.of_circuit(&self.replica.name));
+                return Err(self.timed_out());
             }
             bell.wait(left);
         }

@@ -1,217 +1,29 @@
-//! DynamoDB. A circuit is one item: `name`, `version`, `record`, and `expires` while it is closed.
+//! The requests that make DynamoDB a store.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use aws_config::{BehaviorVersion, SdkConfig};
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::config::interceptors::BeforeDeserializationInterceptorContextRef;
-use aws_sdk_dynamodb::config::retry::RetryConfig;
-use aws_sdk_dynamodb::config::{
-    ConfigBag, IdentityCache, Intercept, ProvideCredentials, Region, RuntimeComponents,
-};
-use aws_sdk_dynamodb::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::config::{ConfigBag, Intercept, RuntimeComponents};
+use aws_sdk_dynamodb::error::{BoxError, ProvideErrorMetadata};
 use aws_sdk_dynamodb::operation::describe_table::DescribeTableOutput;
 use aws_sdk_dynamodb::types::{
     AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType, KeysAndAttributes,
     ScalarAttributeType, TableStatus,
 };
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
-use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
-use url::Url;
 
-use super::address::{invalid, parameters};
-use super::{
-    Connection, Found, Reading, Store, StoreError, StoreErrorKind, Stored, Write, Written,
+use super::{Item, Session, Table};
+use crate::fleet::{
+    Connection, Found, Reading, StoreError, StoreErrorKind, Stored, Write, Written,
 };
 
 /// DynamoDB's limit for one `BatchGetItem`.
 const MAX_KEYS: usize = 100;
 const MAX_WRITES_AT_ONCE: usize = 32;
-/// Credentials get longer than a request: one that is always cut short would never end.
-const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(10);
-const RENEW_AHEAD: Duration = Duration::from_secs(240);
-const RENEW_PAUSE: Duration = Duration::from_secs(30);
 const TABLE_CREATION: Duration = Duration::from_secs(120);
-
-type Item = HashMap<String, AttributeValue>;
-
-#[derive(Clone)]
-pub(super) struct Table {
-    name: String,
-    prefix: String,
-    region: Option<String>,
-    endpoint: Option<String>,
-}
-
-impl Table {
-    pub fn at(url: &Url) -> Result<Self, StoreError> {
-        let has_secret = |url: &Url| !url.username().is_empty() || url.password().is_some();
-        if has_secret(url) {
-            return Err(invalid("DynamoDB takes its credentials from the AWS configuration"));
-        }
-        let name = url.host_str().unwrap_or_default();
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        let bare = url.port().is_none() && matches!(url.path(), "" | "/");
-        if !(bare && (3..=255).contains(&name.len()) && name.chars().all(allowed)) {
-            return Err(invalid("expected dynamodb://TABLE: 3 to 255 letters, digits, _, - or ."));
-        }
-        let (prefix, [region, endpoint]) = parameters(url, ["region", "endpoint"])?;
-        let is_http = |url: Url| matches!(url.scheme(), "http" | "https") && !has_secret(&url);
-        if endpoint.as_deref().is_some_and(|endpoint| !Url::parse(endpoint).is_ok_and(is_http)) {
-            return Err(invalid("endpoint must be an http:// or https:// URL, with no password"));
-        }
-        Ok(Self { name: name.to_owned(), prefix, region, endpoint })
-    }
-
-    fn key(&self, name: &str) -> AttributeValue {
-        AttributeValue::S(format!("{}{name}", self.prefix))
-    }
-
-    fn name_of<'a>(&self, item: &'a Item) -> Option<&'a str> {
-        item.get("name")?.as_s().ok()?.strip_prefix(&self.prefix)
-    }
-
-    fn error(&self, kind: StoreErrorKind, what: impl std::fmt::Display) -> StoreError {
-        StoreError::new(kind, format_args!("DynamoDB table {:?} {what}", self.name))
-    }
-
-    fn late(&self) -> StoreError {
-        self.error(StoreErrorKind::Unreachable, "did not answer in time")
-    }
-
-    fn explain<E, R>(&self, error: &SdkError<E, R>) -> StoreError
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-        R: std::fmt::Debug,
-    {
-        let Some(code) = error.code() else {
-            let what = format_args!("cannot be reached: {}", causes(error));
-            return self.error(StoreErrorKind::Unreachable, what);
-        };
-        let any = |parts: &[&str]| parts.iter().any(|part| code.contains(part));
-        let (kind, what) = if code == "ResourceNotFoundException" {
-            (StoreErrorKind::MissingTable, "does not exist in this region")
-        } else if any(&["Throttl", "Throughput", "RequestLimit"]) {
-            (StoreErrorKind::Throttled, "is throttled")
-        } else if any(&["AccessDenied", "UnrecognizedClient", "Signature", "Token"]) {
-            (StoreErrorKind::Credentials, "refused the credentials")
-        } else {
-            (StoreErrorKind::Other, "refused the request")
-        };
-        // A signature error goes on to quote the request, session token and all.
-        let detail = error.message().and_then(|message| message.lines().next()).unwrap_or_default();
-        self.error(kind, format_args!("{what}: {code}: {detail}"))
-    }
-}
-
-fn causes(error: &dyn std::error::Error) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}
-
-impl Store for Table {
-    fn connect(&self) -> Result<Box<dyn Connection>, StoreError> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| self.error(StoreErrorKind::Other, error))?;
-        let tls =
-            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
-        let mut loader =
-            aws_config::defaults(BehaviorVersion::latest()).http_client(tls.build_https());
-        if let Some(region) = &self.region {
-            loader = loader.region(Region::new(region.clone()));
-        }
-        let config = runtime.block_on(loader.load());
-        if config.region().is_none() {
-            let what = "has no region: add ?region= to the URL, or set AWS_REGION";
-            return Err(self.error(StoreErrorKind::Invalid, what));
-        }
-        let mut session =
-            Session { table: self.clone(), runtime: Some(runtime), config, client: None };
-        session.client()?;
-        Ok(Box::new(session))
-    }
-}
-
-struct Session {
-    table: Table,
-    /// `None` only during the drop.
-    runtime: Option<Runtime>,
-    config: SdkConfig,
-    /// With the time at which its credentials are to be renewed.
-    client: Option<(Client, Option<SystemTime>)>,
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        // An ordinary drop would wait for a name lookup that hangs.
-        self.runtime.take().map(Runtime::shutdown_background);
-    }
-}
-
-impl Session {
-    fn run<T>(&self, timeout: Duration, work: impl Future<Output = T>) -> Option<T> {
-        self.runtime.as_ref()?.block_on(async { tokio::time::timeout(timeout, work).await.ok() })
-    }
-
-    fn request<T, E, R>(
-        &self,
-        timeout: Duration,
-        send: impl Future<Output = Result<T, SdkError<E, R>>>,
-    ) -> Result<T, StoreError>
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-        R: std::fmt::Debug,
-    {
-        let reply = self.run(timeout, send).ok_or_else(|| self.table.late())?;
-        reply.map_err(|error| self.table.explain(&error))
-    }
-
-    fn client(&mut self) -> Result<Client, StoreError> {
-        let now = SystemTime::now();
-        let due = |(_, renew_at): &(_, Option<SystemTime>)| renew_at.is_some_and(|at| at <= now);
-        let (client, renew_at) = match self.client.take() {
-            Some(current) if !due(&current) => current,
-            // The old credentials may have minutes left.
-            Some((old, _)) => self.renew().unwrap_or((old, Some(now + RENEW_PAUSE))),
-            None => self.renew()?,
-        };
-        Ok(self.client.insert((client, renew_at)).0.clone())
-    }
-
-    fn renew(&self) -> Result<(Client, Option<SystemTime>), StoreError> {
-        let none = |why: &str| {
-            self.table.error(StoreErrorKind::Credentials, format_args!("has no credentials: {why}"))
-        };
-        let provider = self.config.credentials_provider().ok_or_else(|| none("no provider"))?;
-        let credentials =
-            self.run(CREDENTIALS_TIMEOUT, async { provider.provide_credentials().await });
-        let credentials = credentials.ok_or_else(|| none("their provider did not answer"))?;
-        let credentials = credentials.map_err(|error| none(&causes(&error)))?;
-        let soonest = SystemTime::now() + RENEW_PAUSE;
-        let renew_at = credentials.expiry().map(|expiry| soonest.max(expiry - RENEW_AHEAD));
-        // One quick retry gets past a closed connection, and lets the SDK correct a skewed clock.
-        let retry = RetryConfig::standard().with_max_attempts(2);
-        let mut config = aws_sdk_dynamodb::config::Builder::from(&self.config)
-            .credentials_provider(credentials)
-            .identity_cache(IdentityCache::no_cache())
-            .retry_config(retry.with_max_backoff(Duration::from_millis(20)));
-        if let Some(endpoint) = &self.table.endpoint {
-            config = config.endpoint_url(endpoint);
-        }
-        Ok((Client::from_conf(config.build()), renew_at))
-    }
-
-    /// Forgets credentials that were refused, so that rotated ones are found.
-    fn checked<T>(&mut self, reply: Result<T, StoreError>) -> Result<T, StoreError> {
-        if reply.as_ref().is_err_and(|error| error.kind() == StoreErrorKind::Credentials) {
-            self.client = None;
-        }
-        reply
-    }
-}
 
 /// Keeps the `Date` header, which is the only clock that DynamoDB shows.
 #[derive(Clone, Debug, Default)]
