@@ -185,6 +185,7 @@ async def test_call_timeout_cancels_an_async_generator(make):
     assert ended(breaker) == {"failures": 1}
 
 
+@pytest.mark.filterwarnings("ignore:coroutine method .asend.")
 async def test_an_async_generator_waits_its_turn_and_holds_its_slot_to_the_end(make, clock):
     limits = Limits(max_requests=1, max_pending_requests=1, clock=clock)
     made, held = make(limits=limits)(async_rows)(1, 2), limits.acquire()

@@ -31,8 +31,12 @@ pub struct Arguments<'a> {
 /// The entry for an object without one. It is opaque, or the compiler would assume that it never
 /// unwinds.
 #[inline(never)]
-fn any_callable() -> ffi::vectorcallfunc {
-    std::hint::black_box(ffi::PyObject_Vectorcall)
+fn any_callable() -> Vectorcall {
+    unsafe extern "C-unwind" fn entry(f: Raw, values: *const Raw, count: usize, names: Raw) -> Raw {
+        // SAFETY: its caller keeps to the protocol of vectorcall.
+        unsafe { ffi::PyObject_Vectorcall(f, values, count, names) }
+    }
+    std::hint::black_box(entry)
 }
 
 /// Calls `function` with positional arguments.
@@ -60,11 +64,10 @@ impl<'a> Arguments<'a> {
         // a nullable function pointer at its offset. "C" and "C-unwind" pass arguments alike.
         unsafe {
             let class = ffi::Py_TYPE(target);
-            let direct = (ffi::PyType_HasFeature(class, ffi::Py_TPFLAGS_HAVE_VECTORCALL) != 0)
+            let own = (ffi::PyType_HasFeature(class, ffi::Py_TPFLAGS_HAVE_VECTORCALL) != 0)
                 .then(|| *target.byte_offset((*class).tp_vectorcall_offset).cast())
                 .flatten();
-            let entry: ffi::vectorcallfunc = direct.unwrap_or_else(any_callable);
-            let entry = std::mem::transmute::<ffi::vectorcallfunc, Vectorcall>(entry);
+            let entry = own.unwrap_or_else(any_callable);
             Raised::check(function.py(), outliving_exit(|| entry(target, values, count, keywords)))
         }
     }

@@ -50,6 +50,24 @@ fn stop_iteration<'py>(value: &Object<'py>) -> Raised<'py> {
     call(&class, [value]).map_or_else(|error| error, Raised::of)
 }
 
+/// One for the interpreter, which from 3.12 on awaits by `tp_iternext`, and reads only its `value`.
+#[inline]
+fn bare_stop_iteration(value: Object<'_>) -> Raised<'_> {
+    // SAFETY: an exception class has a `tp_new`, which takes null for no arguments. It leaves the
+    // value null, so setting that loses no reference.
+    unsafe {
+        let class = ffi::PyExc_StopIteration.cast::<ffi::PyTypeObject>();
+        let made = (*class).tp_new.unwrap_unchecked()(class, null_mut(), null_mut());
+        match Raised::check(value.py(), made) {
+            Ok(stop) => {
+                (*made.cast::<ffi::PyStopIterationObject>()).value = value.into_ptr();
+                Raised::of(stop)
+            }
+            Err(error) => error,
+        }
+    }
+}
+
 /// Whether an `async def` made `value`.
 #[inline(always)]
 pub fn is_native_coroutine(value: &Object<'_>) -> bool {
@@ -134,6 +152,9 @@ fn advance_by_method<'py>(target: &Object<'py>, input: Input<'_, 'py>) -> Flow<'
 
 /// A class that is a generator or a coroutine. It gets its methods from [`resumable_methods`].
 pub trait Resumable: PyClass<Frozen = True> + Sync {
+    /// Whether programs, and not only `await`, call `next` on it.
+    const IS_GENERATOR: bool = false;
+
     fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>>;
 
     /// Prepares the class, before any instance exists.
@@ -173,7 +194,8 @@ unsafe extern "C" fn next<T: Resumable>(this: Raw) -> Raw {
             match this.get().resume(py, Input::Send(&pyo3::types::PyNone::get(py)))? {
                 Step::Yield(value) => Ok(value.into_ptr()),
                 Step::Return(value) if value.is_none() => Ok(null_mut()),
-                Step::Return(value) => Err(stop_iteration(&value)),
+                Step::Return(value) if T::IS_GENERATOR => Err(stop_iteration(&value)),
+                Step::Return(value) => Err(bare_stop_iteration(value)),
             }
         })
     }

@@ -17,7 +17,7 @@ pub(super) fn is_coroutine(value: &Object<'_>) -> bool {
 
 /// A class that runs a [`Run`], and poses as its body.
 macro_rules! runner {
-    ($(#[$doc:meta])* $class:ident { $($own:tt)* }) => {
+    ($(#[$doc:meta])* $class:ident, is_generator: $is_generator:literal { $($own:tt)* }) => {
         $(#[$doc])*
         #[pyclass(frozen, weakref, immutable_type, module = "tripword._native")]
         pub struct $class(Run);
@@ -40,6 +40,8 @@ macro_rules! runner {
         }
 
         impl Resumable for $class {
+            const IS_GENERATOR: bool = $is_generator;
+
             #[inline(always)]
             fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
                 self.0.resume(py, input)
@@ -73,7 +75,7 @@ macro_rules! runner {
 
 runner! {
     /// A guarded coroutine.
-    Coroutine {
+    Coroutine, is_generator: false {
         fn __await__(this: Bound<'_, Self>) -> Bound<'_, Self> {
             this
         }
@@ -82,5 +84,5 @@ runner! {
 
 runner! {
     /// A guarded generator.
-    Generator {}
+    Generator, is_generator: true {}
 }
