@@ -338,3 +338,22 @@ fn every_failure_counts_exactly_once() {
         world.end();
     }
 }
+
+#[test]
+fn scattered_failures_leave_it_closed_and_an_outage_opens_it_everywhere() {
+    for seed in 30..32 {
+        let world = World::new(seed, |_| Policy::builder().consecutive_failures(5));
+        world.faulty.set(false);
+        world.failure_chance.set(0.02);
+        world.run_for(60_000);
+        assert!(world.counts.borrow().failures > 100);
+        assert_eq!(world.server.borrow().record().circuit.since, 0, "seed {seed} opened");
+
+        world.failure_chance.set(1.0);
+        world.run_for(2 * MAX_STALENESS);
+        let admitted = world.counts.borrow().admitted;
+        world.run_for(2 * MAX_STALENESS);
+        assert_eq!(world.counts.borrow().admitted, admitted);
+        world.end();
+    }
+}
