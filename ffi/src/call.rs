@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use tripword::raw::{ProbeScope, native_task};
+use tripword::raw::{Core, ProbeScope, Ticket, native_task};
 use tripword::{Attempt, Breaker, Outcome};
 
 use crate::boundary::{boxed, cleared, free, given, guard};
@@ -11,10 +11,10 @@ use crate::breaker::{borrow, tripword_breaker};
 use crate::enums::{TRIPWORD_SUCCESS, outcome_from_c, tripword_outcome};
 use crate::permit::{core, enter, tripword_permit};
 use crate::rejection::tripword_rejection;
-use crate::status::tripword_status;
+use crate::status::{Result, tripword_status};
 
 /// Makes a guarded call, and says how it ended. It may instead record `permit` itself, to give a
-/// Retry-After; what it returns is then disregarded.
+/// Retry-After; what it returns is then disregarded. It must not move the permit or acquire into it.
 pub type tripword_work = Option<
     unsafe extern "C" fn(user_data: *mut c_void, permit: *mut tripword_permit) -> tripword_outcome,
 >;
@@ -29,31 +29,47 @@ pub unsafe extern "C" fn tripword_call(
     user_data: *mut c_void,
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
 ) -> tripword_status {
-    guard(|| {
+    guard(move || {
         // SAFETY: the handle is null or live.
-        let live = unsafe { borrow(breaker) }?;
-        let (core, work) = (live.raw(), given(work, "work")?);
-        let ticket = match core.enter_quickly() {
-            Some(ticket) => ticket,
-            None => enter(&live, &Attempt::new(), true, rejection)?,
+        let core = given(unsafe { core(breaker) }, "breaker")?;
+        let work = given(work, "work")?;
+        let run = |ticket| {
+            let mut permit = tripword_permit::new(breaker, ticket);
+            // SAFETY: the contract of `tripword_work`; the permit outlives the call.
+            let outcome = unsafe { work(user_data, &raw mut permit) };
+            (!permit.breaker.is_null()).then_some(outcome)
         };
-        let mut permit = tripword_permit::new(breaker, ticket);
-        let scope = ticket.is_probe().then(|| core.enter_probe(native_task()));
-        // SAFETY: the contract of `tripword_work`; the permit outlives the call.
-        let outcome = unsafe { work(user_data, &raw mut permit) };
-        drop(scope);
-        if permit.breaker.is_null() {
-            return Ok(());
+        let Some(quick) = core.start_quickly() else {
+            // SAFETY: the handle is live.
+            return call_slowly(&*unsafe { borrow(breaker) }?, run, rejection);
+        };
+        match run(quick.ticket()) {
+            Some(TRIPWORD_SUCCESS) if quick.succeed() => Ok(()),
+            outcome => finish(core, quick.ticket(), outcome),
         }
-        let ticket = permit.ticket(breaker)?;
-        if outcome == TRIPWORD_SUCCESS && core.succeed_quickly(ticket) {
-            return Ok(());
-        }
-        // Nobody else can end the call, so even a bad outcome must give its slots back.
-        let outcome = outcome_from_c(outcome);
-        core.finish_slowly(ticket, *outcome.as_ref().unwrap_or(&Outcome::Ignored));
-        outcome.map(drop)
     })
+}
+
+#[inline(never)]
+fn call_slowly(
+    breaker: &Breaker,
+    run: impl FnOnce(Ticket) -> Option<tripword_outcome>,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+) -> Result {
+    let ticket = enter(breaker, &Attempt::new(), true, rejection)?;
+    let scope = ticket.is_probe().then(|| breaker.raw().enter_probe(native_task()));
+    let outcome = run(ticket);
+    drop(scope);
+    finish(breaker.raw(), ticket, outcome)
+}
+
+/// `outcome` is `None` if the work has recorded its own.
+#[inline(always)]
+fn finish(core: &Core, ticket: Ticket, outcome: Option<tripword_outcome>) -> Result {
+    let Some(outcome) = outcome.map(outcome_from_c) else { return Ok(()) };
+    // Nobody else can end the call, so even a bad outcome must give its slots back.
+    core.finish_slowly(ticket, *outcome.as_ref().unwrap_or(&Outcome::Ignored));
+    outcome.map(drop)
 }
 
 /// Marks a probe's own code as running, as `tripword_call` does.

@@ -2,11 +2,12 @@
 //!
 //! The healthy paths cannot panic and stand outside the guard. Everything else is a tail call.
 
+use std::hint::cold_path;
 use std::mem::MaybeUninit;
 use std::ptr::null;
 
 use tripword::raw::{Core, Entry, Patience, Ticket, block, native_task};
-use tripword::{Attempt, Breaker};
+use tripword::{Attempt, Breaker, Outcome};
 
 use crate::boundary::{given, guard};
 use crate::breaker::{borrow, tripword_breaker};
@@ -64,46 +65,79 @@ pub(crate) unsafe fn core<'a>(breaker: *const tripword_breaker) -> Option<&'a Co
 
 /// Safety: the handle is null or live.
 #[inline(always)]
-unsafe fn acquire(
+unsafe fn acquire<const WAITS: bool>(
     breaker: *const tripword_breaker,
     permit: Option<&mut MaybeUninit<tripword_permit>>,
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
-    waits: bool,
 ) -> tripword_status {
     // SAFETY: the caller's promise.
-    let permit = match (unsafe { core(breaker) }, permit) {
+    match (unsafe { core(breaker) }, permit) {
         (Some(core), Some(permit)) => match core.enter_quickly() {
             Some(ticket) => {
                 permit.write(tripword_permit::new(breaker, ticket));
-                return TRIPWORD_OK;
+                TRIPWORD_OK
             }
-            None => Some(permit),
+            // SAFETY: the caller's promise.
+            None => unsafe { acquire_otherwise::<WAITS>(breaker, permit, rejection) },
         },
-        (_, permit) => permit,
-    };
-    // SAFETY: the caller's promise.
-    unsafe { acquire_slowly(breaker, permit, rejection, None, waits) }
+        (_, permit) => {
+            cold_path();
+            // SAFETY: the caller's promise.
+            unsafe { acquire_with(breaker, permit, rejection, None, WAITS) }
+        }
+    }
 }
 
-/// Safety: the handle is null or live. It is `extern "C"`, and so cannot unwind, to be a tail call.
+/// Safety: the handle is live. Like each of the functions that the healthy paths end in, it is
+/// `extern "C"`, which cannot unwind, so that the call is a jump.
 #[inline(never)]
-unsafe extern "C" fn acquire_slowly(
+unsafe extern "C" fn acquire_otherwise<const WAITS: bool>(
+    breaker: *const tripword_breaker,
+    permit: &mut MaybeUninit<tripword_permit>,
+    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+) -> tripword_status {
+    guard(move || {
+        // SAFETY: the caller's promise.
+        let live = unsafe { borrow(breaker) }?;
+        let decision = enter(&live, &Attempt::new(), WAITS, rejection);
+        fill(permit, breaker, decision)
+    })
+}
+
+#[inline(always)]
+fn fill(
+    permit: &mut MaybeUninit<tripword_permit>,
+    breaker: *const tripword_breaker,
+    decision: Result<Ticket>,
+) -> Result {
+    match decision {
+        Ok(ticket) => _ = permit.write(tripword_permit::new(breaker, ticket)),
+        Err(_) => _ = permit.write(tripword_permit::EMPTY),
+    }
+    decision.map(drop)
+}
+
+/// Safety: the handle is null or live.
+#[inline(never)]
+unsafe extern "C" fn acquire_with(
     breaker: *const tripword_breaker,
     permit: Option<&mut MaybeUninit<tripword_permit>>,
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
     attempt: Option<&tripword_attempt>,
     waits: bool,
 ) -> tripword_status {
-    guard(|| {
-        let permit = given(permit, "permit")?.write(tripword_permit::EMPTY);
+    guard(move || {
+        let permit = given(permit, "permit")?;
         // SAFETY: the caller's promise.
-        let live = unsafe { borrow(breaker) }?;
-        let ticket = enter(&live, &attempt_from_c(attempt)?, waits, rejection)?;
-        *permit = tripword_permit::new(breaker, ticket);
-        Ok(())
+        let decision = unsafe { borrow(breaker) }.and_then(|live| {
+            let attempt = attempt_from_c(attempt)?;
+            live.raw().enter_quickly().map_or_else(|| enter(&live, &attempt, waits, rejection), Ok)
+        });
+        fill(permit, breaker, decision)
     })
 }
 
+/// Asks a breaker that did not admit the call quickly.
 #[inline(always)]
 pub(crate) fn enter(
     breaker: &Breaker,
@@ -111,8 +145,9 @@ pub(crate) fn enter(
     waits: bool,
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
 ) -> Result<Ticket> {
-    let patience = if waits { Patience::Full } else { Patience::None };
-    let decision = match breaker.raw().enter_slowly(attempt, patience, &native_task) {
+    let (core, patience) = (breaker.raw(), if waits { Patience::Full } else { Patience::None });
+    let ask = || core.enter_slowly(attempt, patience, &native_task);
+    let decision = match core.refuse_quickly().map_or_else(ask, Entry::Refused) {
         Entry::Admitted(ticket) => Ok(ticket),
         Entry::Refused(refusal) => Err(refusal),
         Entry::Waiting(waiting) => block(waiting),
@@ -129,7 +164,7 @@ pub unsafe extern "C" fn tripword_acquire(
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
 ) -> tripword_status {
     // SAFETY: the handle is null or live.
-    unsafe { acquire(breaker, permit, rejection, true) }
+    unsafe { acquire::<true>(breaker, permit, rejection) }
 }
 
 /// `tripword_acquire` that never waits. Lock-free; wait-free while closed.
@@ -140,7 +175,7 @@ pub unsafe extern "C" fn tripword_try_acquire(
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
 ) -> tripword_status {
     // SAFETY: the handle is null or live.
-    unsafe { acquire(breaker, permit, rejection, false) }
+    unsafe { acquire::<false>(breaker, permit, rejection) }
 }
 
 /// `tripword_acquire` with a priority, as a retry, or with a bound on the wait. `attempt` is
@@ -153,7 +188,7 @@ pub unsafe extern "C" fn tripword_acquire_with(
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
 ) -> tripword_status {
     // SAFETY: the handle is null or live.
-    unsafe { acquire_slowly(breaker, permit, rejection, attempt, true) }
+    unsafe { acquire_with(breaker, permit, rejection, attempt, true) }
 }
 
 /// `tripword_acquire_with` that never waits.
@@ -165,27 +200,40 @@ pub unsafe extern "C" fn tripword_try_acquire_with(
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
 ) -> tripword_status {
     // SAFETY: the handle is null or live.
-    unsafe { acquire_slowly(breaker, permit, rejection, attempt, false) }
+    unsafe { acquire_with(breaker, permit, rejection, attempt, false) }
 }
 
 /// Ends a call, and clears its permit. On an error nothing changes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tripword_record(
     breaker: *const tripword_breaker,
-    mut permit: Option<&mut tripword_permit>,
+    permit: Option<&mut tripword_permit>,
     outcome: tripword_outcome,
 ) -> tripword_status {
     // SAFETY: the handle is null or live.
-    if let (Some(core), Some(permit)) = (unsafe { core(breaker) }, &mut permit)
-        && outcome == TRIPWORD_SUCCESS
-        && permit.breaker == breaker
-        && core.succeed_quickly(Ticket::from_bits(permit.opaque))
-    {
-        permit.breaker = null();
-        return TRIPWORD_OK;
+    match (unsafe { core(breaker) }, permit) {
+        (Some(core), Some(permit)) if permit.breaker == breaker && outcome == TRIPWORD_SUCCESS => {
+            if !core.succeed_quickly(Ticket::from_bits(permit.opaque)) {
+                return succeed_slowly(core, permit);
+            }
+            permit.breaker = null();
+            TRIPWORD_OK
+        }
+        (_, permit) => {
+            cold_path();
+            // SAFETY: the handle is null or live.
+            unsafe { record_slowly(breaker, permit, outcome, TRIPWORD_NONE) }
+        }
     }
-    // SAFETY: the handle is null or live.
-    unsafe { record_slowly(breaker, permit, outcome, TRIPWORD_NONE) }
+}
+
+#[inline(never)]
+extern "C" fn succeed_slowly(core: &Core, permit: &mut tripword_permit) -> tripword_status {
+    guard(move || {
+        permit.breaker = null();
+        core.finish_slowly(Ticket::from_bits(permit.opaque), Outcome::Success);
+        Ok(())
+    })
 }
 
 /// Safety: the handle is null or live.
