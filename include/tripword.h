@@ -156,7 +156,7 @@ typedef struct {
 typedef int32_t tripword_outcome;
 
 // Makes a guarded call, and says how it ended. It may instead record `permit` itself, to give a
-// Retry-After; what it returns is then disregarded.
+// Retry-After; what it returns is then disregarded. It must not move the permit or acquire into it.
 typedef tripword_outcome (*tripword_work)(void *user_data, tripword_permit *permit);
 
 // A breaker's state and tallies. Tallies are this process's, are never cleared, and are exact once

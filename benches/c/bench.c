@@ -1,6 +1,6 @@
 // The C API, through the shared library, beside a mutex breaker.
-// Usage: bench HOST_DIRECTORY [ROW_FILTER]. With TRIPWORD_TEST_VALKEY set, it times fleet scope too.
-#define _GNU_SOURCE
+// Usage: bench HOST_DIRECTORY [ROW_FILTER]. With TRIPWORD_TEST_VALKEY set, it times fleet scope
+// too.
 #include <semaphore.h>
 #include <sys/mman.h>
 
@@ -42,10 +42,15 @@ static tripword_outcome succeed(void *user_data, tripword_permit *permit) {
     return TRIPWORD_SUCCESS;
 }
 
-static void reject(const tripword_breaker *breaker) {
+static inline void reject(const tripword_breaker *breaker, tripword_rejection *why) {
     tripword_permit permit;
-    tripword_rejection rejection;
-    if (tripword_acquire(breaker, &permit, &rejection) != TRIPWORD_REJECTED) abort();
+    if (tripword_acquire(breaker, &permit, why) != TRIPWORD_REJECTED) abort();
+}
+
+static void probe(const tripword_breaker *breaker) {
+    tripword_permit permit;
+    if (tripword_acquire(breaker, &permit, NULL) != TRIPWORD_OK || !permit.is_probe) abort();
+    tripword_record(breaker, &permit, TRIPWORD_IGNORED);
 }
 
 static void take_slot(const tripword_limits *limits) {
@@ -57,7 +62,12 @@ static void take_slot(const tripword_limits *limits) {
 LOOP(ours_healthy, guarded(subject, false))
 LOOP(ours_scripted, guarded(subject, SCRIPTED))
 LOOP(ours_wrapped, must(tripword_call(subject, succeed, NULL, NULL)))
-LOOP(ours_rejected, reject(subject))
+LOOP(ours_rejected, reject(subject, NULL))
+LOOP(ours_explained, tripword_rejection why; reject(subject, &why))
+LOOP(ours_probe, probe(subject))
+LOOP(ours_snapshot, tripword_snapshot read; must(tripword_breaker_snapshot(subject, &read)))
+LOOP(ours_made, tripword_breaker *made; must(tripword_breaker_new("bench", NULL, &made));
+     tripword_breaker_free(made))
 LOOP(ours_slot, take_slot(subject))
 LOOP(peer_healthy, locked(subject, BY_STREAK, false))
 LOOP(peer_scripted, locked(subject, BY_STREAK, SCRIPTED))
@@ -114,6 +124,18 @@ static void streak_rows(void) {
     for (size_t i = 0; i < 4; i++) {
         versus("rejected while open", THREADS[i], 0, ours_rejected, ours, peer_rejected, &peer);
     }
+    // The peer gives no reason and no hint.
+    versus("rejected, with reason and hints", 1, 0, ours_explained, ours, peer_rejected, &peer);
+    tripword_breaker_free(ours);
+}
+
+static void rows_without_a_peer(void) {
+    tripword_breaker *ours = breaker_of(POLICY("consecutive_failures", "1", "cool_down", "1ms"));
+    guarded(ours, true);
+    nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+    row("C", "probe", 1, 0, &(contender){"tripword", ours_probe, ours}, 1);
+    row("C", "snapshot", 1, 0, &(contender){"tripword", ours_snapshot, ours}, 1);
+    row("C", "make and free a breaker", 1, 0, &(contender){"tripword", ours_made, NULL}, 1);
     tripword_breaker_free(ours);
 }
 
@@ -145,7 +167,8 @@ static void limit_rows(void) {
     must(tripword_limits_new("bench", keys, NULL, &limits));
     sem_t semaphore;
     sem_init(&semaphore, 0, 1000);
-    contender both[] = {{"tripword", ours_slot, limits}, {"POSIX semaphore", peer_slot, &semaphore}};
+    contender both[] = {{"tripword", ours_slot, limits},
+                        {"POSIX semaphore", peer_slot, &semaphore}};
     for (size_t threads = 1; threads <= 2; threads++) {
         row("C", "take and release a slot", threads, 0, both, 2);
     }
@@ -238,6 +261,7 @@ int main(int argc, char **argv) {
     row_filter = argv[2];
     must(tripword_set_log(TRIPWORD_LOG_OFF, NULL, NULL, NULL));
     streak_rows();
+    rows_without_a_peer();
     window_rows("success", 0);
     window_rows("1% failures", 0.01);
     policy_rows("slow_call, success", POLICY("slow_call", "1m"), ours_healthy, peer_timed);

@@ -10,6 +10,9 @@ using tripword::Breaker;
 // Within 10% of the C API's speed.
 constexpr double TARGET = 0.9;
 
+// Both sides' steps are part of their loops, however many loops use them.
+#define STEP [[gnu::always_inline]] inline
+
 // Keeps the compiler from dropping a result.
 void use(std::size_t value) { asm volatile("" : : "r"(value)); }
 
@@ -25,60 +28,61 @@ void versus(const char* what, Subject& subject) {
     for (std::size_t threads : {1, 2}) row("C++", what, threads, TARGET, both, 2);
 }
 
-void succeed_in_c(const tripword_breaker* breaker) {
+STEP void succeed_in_c(const tripword_breaker* breaker) {
     tripword_permit permit;
     tripword_rejection rejection;
     if (tripword_acquire(breaker, &permit, &rejection) != TRIPWORD_OK) abort();
     tripword_record(breaker, &permit, TRIPWORD_SUCCESS);
 }
 
-void c_permit(const Breaker& breaker, std::size_t) { succeed_in_c(breaker.c_handle()); }
+STEP void c_permit(const Breaker& breaker, std::size_t) { succeed_in_c(breaker.c_handle()); }
 
-void cpp_permit(const Breaker& breaker, std::size_t) {
+STEP void cpp_permit(const Breaker& breaker, std::size_t) {
     auto permit = breaker.acquire();
     if (!permit) abort();
     permit.success();
 }
 
-void cpp_call(const Breaker& breaker, std::size_t i) {
+STEP void cpp_call(const Breaker& breaker, std::size_t i) {
     use(breaker.call([i] { return i; }).value());
 }
 
-void cpp_fallback(const Breaker& breaker, std::size_t i) {
+STEP void cpp_fallback(const Breaker& breaker, std::size_t i) {
     use(breaker.call([i] { return i; }, [](const auto& why) { return why.name.size(); }));
 }
 
-void c_rejected(const Breaker& breaker, std::size_t) {
+STEP void c_rejected(const Breaker& breaker, std::size_t) {
     tripword_permit permit;
     tripword_rejection rejection;
     if (tripword_acquire(breaker.c_handle(), &permit, &rejection) != TRIPWORD_REJECTED) abort();
 }
 
-void cpp_rejected(const Breaker& breaker, std::size_t) {
+STEP void cpp_rejected(const Breaker& breaker, std::size_t) {
     if (breaker.acquire()) abort();
 }
 
-void c_slot(const tripword::Limits& limits, std::size_t) {
+STEP void c_slot(const tripword::Limits& limits, std::size_t) {
     tripword_slot slot;
     tripword_rejection why;
-    must(tripword_limits_try_acquire(limits.c_handle(), TRIPWORD_RESOURCE_REQUEST, NULL, &slot, &why));
+    must(tripword_limits_try_acquire(limits.c_handle(), TRIPWORD_RESOURCE_REQUEST, NULL, &slot,
+                                     &why));
     tripword_limits_release(limits.c_handle(), &slot);
 }
 
-void cpp_slot(const tripword::Limits& limits, std::size_t) {
+STEP void cpp_slot(const tripword::Limits& limits, std::size_t) {
     if (!limits.try_acquire()) abort();
 }
 
 std::vector<std::string> keys;
 
-void c_registry(const tripword::Registry& registry, std::size_t i) {
+STEP void c_registry(const tripword::Registry& registry, std::size_t i) {
     tripword_breaker* breaker;
     must(tripword_registry_get(registry.c_handle(), keys[i % 128].c_str(), &breaker));
     succeed_in_c(breaker);
     tripword_breaker_free(breaker);
 }
 
-void cpp_registry(const tripword::Registry& registry, std::size_t i) {
+STEP void cpp_registry(const tripword::Registry& registry, std::size_t i) {
     cpp_call(registry[keys[i % 128]], i);
 }
 

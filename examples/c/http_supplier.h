@@ -34,7 +34,8 @@ static void read_head(int connection, char *text, size_t size) {
     size_t length = 0;
     ssize_t got;
     text[0] = '\0';
-    while (!strstr(text, "\r\n\r\n") && (got = read(connection, text + length, size - length - 1)) > 0) {
+    while (!strstr(text, "\r\n\r\n") &&
+           (got = read(connection, text + length, size - length - 1)) > 0) {
         text[length += (size_t)got] = '\0';
     }
 }

@@ -56,7 +56,9 @@ static void look_up(const tripword_breaker *supplier, const char *sku) {
     switch (asked.status) {
     case 200: printf("  %-8s confirmed: %d in stock\n", sku, asked.stock); break;
     case 404: printf("  %-8s confirmed: none in stock\n", sku); break;
-    case 400: printf("  %-8s our request was malformed, which is not held against it\n", sku); break;
+    case 400:
+        printf("  %-8s our request was malformed, which is not held against it\n", sku);
+        break;
     default: printf("  %-8s availability unknown: the supplier did not answer\n", sku);
     }
 }

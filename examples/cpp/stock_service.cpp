@@ -27,13 +27,15 @@ std::size_t append(char* data, std::size_t, std::size_t length, void* body) {
 }
 
 Response get(const std::string& url, tripword::Duration timeout) {
-    thread_local const std::unique_ptr<CURL, void (*)(CURL*)> curl(curl_easy_init(), curl_easy_cleanup);
+    thread_local const std::unique_ptr<CURL, void (*)(CURL*)> curl(curl_easy_init(),
+                                                                   curl_easy_cleanup);
     Response response;
     curl_easy_setopt(curl.get(), CURLOPT_URL, url.c_str());
     curl_easy_setopt(curl.get(), CURLOPT_PROXY, "");
     curl_easy_setopt(curl.get(), CURLOPT_NOSIGNAL, 1L);
     // To libcurl, 0 is no timeout at all.
-    curl_easy_setopt(curl.get(), CURLOPT_TIMEOUT_MS, std::max(1L, static_cast<long>(timeout.count())));
+    curl_easy_setopt(curl.get(), CURLOPT_TIMEOUT_MS,
+                     std::max(1L, static_cast<long>(timeout.count())));
     curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, append);
     curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &response.body);
     if (curl_easy_perform(curl.get()) == CURLE_OK) {
@@ -52,7 +54,9 @@ public:
     // The count in stock, or nothing if availability is unknown. The fallback confirms nothing.
     std::optional<int> stock(const std::string& sku) const {
         const Response response = supplier_.call_with(
-            [&](tripword::Permit& permit) { return get(origin_ + "/stock/" + sku, *permit.time_left()); },
+            [&](tripword::Permit& permit) {
+                return get(origin_ + "/stock/" + sku, *permit.time_left());
+            },
             [](const Response& got) {
                 return tripword::Verdict(tripword::http_outcome(got.status), got.retry_after);
             },
@@ -66,10 +70,12 @@ public:
 
 private:
     std::string origin_;
-    tripword::Limits limits_{"supplier", tripword::LimitKeys().max_requests(4).max_pending_requests(8)};
+    tripword::Limits limits_{"supplier",
+                             tripword::LimitKeys().max_requests(4).max_pending_requests(8)};
     tripword::Breaker supplier_{
         "supplier",
-        tripword::Policy().consecutive_failures(5).cool_down(200ms).call_timeout(2s).limits(limits_)};
+        tripword::Policy().consecutive_failures(5).cool_down(200ms).call_timeout(2s).limits(
+            limits_)};
 };
 
 // Serves lookups on 8 threads: 100 each, and more until `done`.
@@ -95,7 +101,8 @@ void serve(const char* phase, const StockService& service, Done done) {
 int main() {
     curl_global_init(CURL_GLOBAL_DEFAULT);
     tripword::set_log(tripword::LogLevel::info);
-    const StockService service("http://127.0.0.1:" + std::to_string(ntohs(start_supplier().sin_port)));
+    const StockService service("http://127.0.0.1:" +
+                               std::to_string(ntohs(start_supplier().sin_port)));
     const auto is_closed = [&] { return service.supplier().state() == tripword::State::closed; };
 
     serve("The supplier works", service, is_closed);

@@ -222,7 +222,7 @@ pub unsafe extern "C" fn tripword_record(
         (_, permit) => {
             cold_path();
             // SAFETY: the handle is null or live.
-            unsafe { record_slowly(breaker, permit, outcome, TRIPWORD_NONE) }
+            unsafe { record_any(breaker, permit, outcome, TRIPWORD_NONE) }
         }
     }
 }
@@ -238,7 +238,7 @@ extern "C" fn succeed_slowly(core: &Core, permit: &mut tripword_permit) -> tripw
 
 /// Safety: the handle is null or live.
 #[inline(never)]
-unsafe extern "C" fn record_slowly(
+unsafe extern "C" fn record_any(
     breaker: *const tripword_breaker,
     permit: Option<&mut tripword_permit>,
     outcome: tripword_outcome,
@@ -251,7 +251,7 @@ unsafe extern "C" fn record_slowly(
         let outcome = outcome_from_c(outcome)?.with_retry_after(duration(retry_after_ms));
         let ticket = permit.ticket(breaker)?;
         permit.breaker = null();
-        core.finish_slowly(ticket, outcome);
+        core.finish(ticket, outcome);
         Ok(())
     })
 }
@@ -266,7 +266,7 @@ pub unsafe extern "C" fn tripword_record_retry_after(
     retry_after_ms: i64,
 ) -> tripword_status {
     // SAFETY: the handle is null or live.
-    unsafe { record_slowly(breaker, permit, outcome, retry_after_ms) }
+    unsafe { record_any(breaker, permit, outcome, retry_after_ms) }
 }
 
 /// What is left of `call_timeout`, rounded up, or `TRIPWORD_NONE` if none is set. Pass it to the

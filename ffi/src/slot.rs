@@ -24,13 +24,12 @@ pub struct tripword_slot {
 }
 
 #[inline(always)]
-fn take(
+fn take<const WAITS: bool>(
     limits: Option<&tripword_limits>,
     resource: tripword_resource,
     attempt: Option<&tripword_attempt>,
     slot: Option<&mut MaybeUninit<tripword_slot>>,
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
-    waits: bool,
 ) -> tripword_status {
     guard(move || {
         let tripword_attempt { priority, retry, .. } = attempt.copied().unwrap_or_default();
@@ -39,7 +38,7 @@ fn take(
             given(slot, "slot")?.write(tripword_slot { limits: null(), resource, priority, retry });
         let handle @ tripword_limits(limits) = given(limits, "limits")?;
         let resource = Resource::from_c(resource, "resource")?;
-        let taken = if waits {
+        let taken = if WAITS {
             let turn = limits.begin(resource, attempt_from_c(attempt)?);
             turn.and_then(|waiter| waiter.map_or(Ok(()), block))
         } else if retry {
@@ -70,7 +69,7 @@ pub extern "C" fn tripword_limits_acquire(
     slot: Option<&mut MaybeUninit<tripword_slot>>,
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
 ) -> tripword_status {
-    take(limits, resource, attempt, slot, rejection, true)
+    take::<true>(limits, resource, attempt, slot, rejection)
 }
 
 /// `tripword_limits_acquire` that never waits. Lock-free.
@@ -82,7 +81,7 @@ pub extern "C" fn tripword_limits_try_acquire(
     slot: Option<&mut MaybeUninit<tripword_slot>>,
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
 ) -> tripword_status {
-    take(limits, resource, attempt, slot, rejection, false)
+    take::<false>(limits, resource, attempt, slot, rejection)
 }
 
 /// Gives a slot back, and clears it.

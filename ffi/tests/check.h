@@ -29,19 +29,19 @@ bool nap(int *naps);
 }
 #endif
 
-#define TEST(name)                                                               \
-    static void name(void);                                                      \
+#define TEST(name)                                                                       \
+    static void name(void);                                                              \
     __attribute__((constructor)) static void add_##name(void) { add_test(#name, name); } \
     static void name(void)
 
 #define CHECK(...) ((__VA_ARGS__) ? (void)0 : fail_test(__FILE__, __LINE__, "%s", #__VA_ARGS__))
 
-#define CHECK_EQ(actual, expected)                                                          \
-    do {                                                                                    \
-        long long got = (long long)(actual), wanted = (long long)(expected);                \
-        if (got != wanted) {                                                                \
-            fail_test(__FILE__, __LINE__, "%s is %lld, not %lld", #actual, got, wanted);    \
-        }                                                                                   \
+#define CHECK_EQ(actual, expected)                                                       \
+    do {                                                                                 \
+        long long got = (long long)(actual), wanted = (long long)(expected);             \
+        if (got != wanted) {                                                             \
+            fail_test(__FILE__, __LINE__, "%s is %lld, not %lld", #actual, got, wanted); \
+        }                                                                                \
     } while (0)
 
 #define CHECK_HAS(text, part) \

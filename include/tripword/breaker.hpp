@@ -128,7 +128,9 @@ public:
         return detail::guarded(permit, std::forward<Work>(work), classify);
     }
 
-    std::string_view name() const noexcept { return detail::view(tripword_breaker_name(c_handle())); }
+    std::string_view name() const noexcept {
+        return detail::view(tripword_breaker_name(c_handle()));
+    }
 
     // What the next caller will meet. It reads half-open as soon as the cool-down is over.
     State state() const {
@@ -176,7 +178,9 @@ public:
 
     // Each fails only if a fleet's store did not take it.
     Status force_open() const { return detail::checked(tripword_breaker_force_open(c_handle())); }
-    Status force_closed() const { return detail::checked(tripword_breaker_force_closed(c_handle())); }
+    Status force_closed() const {
+        return detail::checked(tripword_breaker_force_closed(c_handle()));
+    }
     Status reset() const { return detail::checked(tripword_breaker_reset(c_handle())); }
 
     // Fleet scope: writes what is unwritten and reads the store's state, within store_timeout.

@@ -11,9 +11,11 @@ class Deferral {
 public:
     // Puts a rejected job off until the later of `retry_at`, when its own retry policy would run
     // it, and the rejection's hint; but no later than `max_deferral` after it was first put off.
-    // From that time on the error is TRIPWORD_DEFERRAL_EXHAUSTED. Both times default to the present.
+    // From that time on the error is TRIPWORD_DEFERRAL_EXHAUSTED. Both times default to the
+    // present.
     static Result<Deferral> after(const std::optional<Deferral>& previous, const Rejection& why,
-                                  Duration max_deferral, std::optional<Time> retry_at = std::nullopt,
+                                  Duration max_deferral,
+                                  std::optional<Time> retry_at = std::nullopt,
                                   std::optional<Time> now = std::nullopt) {
         const auto ms = [](std::optional<Time> at) -> std::int64_t {
             return at ? at->time_since_epoch().count() : TRIPWORD_NONE;

@@ -52,7 +52,7 @@ class Answer {
 public:
     // Only if it was rejected.
     Rejection rejection() const {
-        if (status_ != TRIPWORD_REJECTED) raise({TRIPWORD_ERROR_ARGUMENT, "it was not rejected"});
+        if (status_ != TRIPWORD_REJECTED) raise_not_rejected();
         return Rejection(rejection_);
     }
 
@@ -75,6 +75,10 @@ protected:
     }
 
 private:
+    [[noreturn, gnu::cold]] static void raise_not_rejected() {
+        raise({TRIPWORD_ERROR_ARGUMENT, "it was not rejected"});
+    }
+
     tripword_status status_;
     tripword_rejection rejection_;
 };
@@ -199,7 +203,9 @@ public:
     static Limits adopt(tripword_limits* handle) { return Limits(handle); }
     const tripword_limits* c_handle() const noexcept { return handle_.get(); }
 
-    std::string_view name() const noexcept { return detail::view(tripword_limits_name(c_handle())); }
+    std::string_view name() const noexcept {
+        return detail::view(tripword_limits_name(c_handle()));
+    }
 
     // For a request or connection slot the thread waits its turn, if max_pending_requests leaves it
     // a place.
@@ -233,7 +239,9 @@ public:
     }
 
     // Changes the keys that `changes` names, and keeps the others and every count.
-    Status update(const LimitKeys& changes) const { return change(tripword_limits_update, changes); }
+    Status update(const LimitKeys& changes) const {
+        return change(tripword_limits_update, changes);
+    }
 
     // update(), but what `keys` does not name goes back to its default.
     Status replace(const LimitKeys& keys) const { return change(tripword_limits_replace, keys); }

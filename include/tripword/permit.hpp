@@ -37,7 +37,7 @@ public:
     }
 
     ~BasicPermit() {
-        if (*this) record(std::uncaught_exceptions() > 0 ? Outcome::failure : Outcome::abandoned);
+        if (detail::rarely(raw_.breaker)) end_unreported();
     }
 
     // Whether the call was admitted, and is not yet reported.
@@ -81,7 +81,7 @@ public:
     // calls that `work` makes to the same breaker ride on it.
     template <class Work>
     decltype(auto) run(Work&& work) {
-        const auto probe = is_probe() ? enter_probe() : nullptr;
+        const auto probe = detail::rarely(is_probe()) ? enter_probe() : nullptr;
         if constexpr (std::is_invocable_v<Work>) {
             return std::invoke(std::forward<Work>(work));
         } else {
@@ -98,7 +98,11 @@ private:
         ask([&](tripword_rejection* why) { return question(&raw_, why); });
     }
 
-    detail::Owned<tripword_probe, tripword_probe_leave> enter_probe() const noexcept {
+    [[gnu::cold]] void end_unreported() noexcept {
+        record(std::uncaught_exceptions() > 0 ? Outcome::failure : Outcome::abandoned);
+    }
+
+    [[gnu::cold]] detail::Owned<tripword_probe, tripword_probe_leave> enter_probe() const noexcept {
         tripword_probe* probe = nullptr;
         tripword_probe_enter(raw_.breaker, &raw_, &probe);
         return detail::Owned<tripword_probe, tripword_probe_leave>(probe);

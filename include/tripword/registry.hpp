@@ -69,9 +69,8 @@ public:
                                                  attempt.c_attempt(), &chosen, &granted, &why);
         if (status == TRIPWORD_REJECTED) return Error(Rejection(why));
         if (status != TRIPWORD_OK) return detail::last_error(status);
-        return OwnedPermit(detail::BreakerHandle(chosen), [&](auto* permit, auto*) {
-            return *permit = granted, TRIPWORD_OK;
-        });
+        return OwnedPermit(detail::BreakerHandle(chosen),
+                           [&](auto* permit, auto*) { return *permit = granted, TRIPWORD_OK; });
     }
 
     std::size_t size() const noexcept { return tripword_registry_size(c_handle()); }

@@ -53,7 +53,9 @@ namespace detail {
 
 inline Error last_error(tripword_status status) { return {status, tripword_last_error()}; }
 
-[[noreturn]] inline void raise_last(tripword_status status) { raise(last_error(status)); }
+[[noreturn, gnu::cold]] inline void raise_last(tripword_status status) {
+    raise(last_error(status));
+}
 
 // For calls that only misuse can fail, such as one on an object that was moved from.
 inline void expect(tripword_status status) {
@@ -92,8 +94,10 @@ public:
 
 private:
     void check() const {
-        if (!has_value()) detail::raise(Error(error()));
+        if (!has_value()) raise();
     }
+
+    [[noreturn, gnu::cold]] void raise() const { detail::raise(Error(error())); }
 
     std::variant<Value, E> held_;
 };

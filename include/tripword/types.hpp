@@ -83,6 +83,9 @@ enum class PolicySource : tripword_policy_source {
 
 namespace detail {
 
+// Keeps the healthy path straight.
+constexpr bool rarely(bool condition) noexcept { return __builtin_expect(condition, false); }
+
 template <class Enum>
 constexpr std::int32_t raw(Enum value) noexcept {
     return static_cast<std::int32_t>(value);

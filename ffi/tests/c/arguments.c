@@ -148,8 +148,9 @@ TEST(a_number_that_is_no_constant_is_an_error_and_loses_no_permit) {
     tripword_slot slot;
     CHECK_ERROR(tripword_record(f->breaker, &permit, 4), TRIPWORD_ERROR_ARGUMENT, "outcome = 4");
     OK(tripword_record(f->breaker, &permit, TRIPWORD_SUCCESS));
-    CHECK_ERROR(tripword_acquire_with(f->breaker, &(tripword_attempt){.priority = -1}, &other, NULL),
-                TRIPWORD_ERROR_ARGUMENT, "priority = -1");
+    CHECK_ERROR(
+        tripword_acquire_with(f->breaker, &(tripword_attempt){.priority = -1}, &other, NULL),
+        TRIPWORD_ERROR_ARGUMENT, "priority = -1");
     CHECK_ERROR(tripword_limits_acquire(limits, 5, NULL, &slot, NULL), TRIPWORD_ERROR_ARGUMENT,
                 "resource = 5");
     CHECK_ERROR(tripword_set_log(9, NULL, NULL, NULL), TRIPWORD_ERROR_ARGUMENT, "level = 9");
@@ -158,7 +159,8 @@ TEST(a_number_that_is_no_constant_is_an_error_and_loses_no_permit) {
     CHECK(snapshot_of(f->breaker).admitted == 2 && snapshot_of(f->breaker).ignored == 1);
     CHECK(strcmp(tripword_state_name(TRIPWORD_STATE_COUNT), "unknown") == 0);
     CHECK(strcmp(tripword_resource_name(TRIPWORD_RESOURCE_NONE), "unknown") == 0);
-    CHECK(strcmp(tripword_resource_name(TRIPWORD_RESOURCE_CONNECTION_POOL), "connection_pool") == 0);
+    CHECK(strcmp(tripword_resource_name(TRIPWORD_RESOURCE_CONNECTION_POOL), "connection_pool") ==
+          0);
     tripword_limits_free(limits);
     stop(f);
 }
@@ -209,7 +211,8 @@ TEST(a_bad_setting_names_its_key) {
     };
     tripword_policy *policy = tripword_policy_new();
     for (size_t i = 0; i < sizeof BAD / sizeof *BAD; i++) {
-        CHECK_ERROR(tripword_policy_set(policy, BAD[i][0], BAD[i][1]), TRIPWORD_ERROR_SETTING, BAD[i][0]);
+        CHECK_ERROR(tripword_policy_set(policy, BAD[i][0], BAD[i][1]), TRIPWORD_ERROR_SETTING,
+                    BAD[i][0]);
         CHECK_HAS(tripword_last_error(), BAD[i][2]);
     }
     tripword_breaker *breaker;
@@ -240,7 +243,8 @@ TEST(an_update_merges_its_keys_and_keeps_the_state) {
     check_value(f->breaker, "probe_lease", "1m 30s");
     check_value(f->breaker, "slow_call", "off");
     char *value;
-    CHECK_ERROR(tripword_breaker_get(f->breaker, "probs", &value), TRIPWORD_ERROR_SETTING, "probes");
+    CHECK_ERROR(tripword_breaker_get(f->breaker, "probs", &value), TRIPWORD_ERROR_SETTING,
+                "probes");
     report(f->breaker, TRIPWORD_FAILURE, 1);
     CHECK_EQ(state_of(f->breaker), TRIPWORD_OPEN);
     OK(tripword_policy_set(changes, "scope", "host"));

@@ -25,9 +25,11 @@ TEST(a_rejection_without_a_hint_still_defers_and_bad_input_does_not) {
     tripword_rejection why = refuse(f->breaker);
     tripword_deferral job;
     OK(tripword_defer(NULL, &why, TRIPWORD_NONE, 3600 * SECOND, TRIPWORD_NONE, &job));
-    CHECK(job.reason == TRIPWORD_REASON_FORCED_OPEN && job.due_ms >= job.first_deferred_ms + 5 * SECOND);
+    CHECK(job.reason == TRIPWORD_REASON_FORCED_OPEN &&
+          job.due_ms >= job.first_deferred_ms + 5 * SECOND);
     OK(tripword_defer(NULL, &why, INT64_MAX, INT64_MAX, 250000000000000, &job));
-    CHECK_ERROR(tripword_defer("{}", &why, 0, 1, 0, &job), TRIPWORD_ERROR_ARGUMENT, "not a deferral");
+    CHECK_ERROR(tripword_defer("{}", &why, 0, 1, 0, &job), TRIPWORD_ERROR_ARGUMENT,
+                "not a deferral");
     CHECK_ERROR(tripword_defer(NULL, &why, 0, TRIPWORD_NONE, 0, &job), TRIPWORD_ERROR_ARGUMENT,
                 "max_deferral_ms");
     CHECK_ERROR(tripword_defer(NULL, NULL, 0, 1, 0, &job), TRIPWORD_ERROR_ARGUMENT, "NULL");

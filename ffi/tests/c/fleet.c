@@ -8,10 +8,10 @@
 
 // gcc's ASan can hang a child that is forked while another thread allocates. So each test has a
 // process of its own, and forks its replicas before its first breaker starts a worker.
-#define FLEET_TEST(name)                                                     \
-    static void name##_alone(void);                                          \
+#define FLEET_TEST(name)                                                                  \
+    static void name##_alone(void);                                                       \
     static void name##_then_exit(void *unused) { (void)unused, name##_alone(), exit(0); } \
-    TEST(name) { join_child(fork_child(name##_then_exit, NULL)); }           \
+    TEST(name) { join_child(fork_child(name##_then_exit, NULL)); }                        \
     static void name##_alone(void)
 
 static const char *store_url(const char *variable) {
@@ -112,7 +112,9 @@ static bool is_refused(const tripword_breaker *breaker, tripword_reason reason) 
     return false;
 }
 
-static void find_no_probe_left(void *breaker) { EVENTUALLY(is_refused(breaker, TRIPWORD_REASON_PROBING)); }
+static void find_no_probe_left(void *breaker) {
+    EVENTUALLY(is_refused(breaker, TRIPWORD_REASON_PROBING));
+}
 
 FLEET_TEST(fleet_workers_forked_with_the_breaker_share_its_one_probe) {
     fixture *f = join(new_circuit(), valkey(), PAIRS("cool_down", "100ms", "probe_lease", "1h"));
@@ -225,7 +227,8 @@ static const char *start_proxy(void) {
     proxy.holding = proxy.held = proxy.stopping = false;
     proxy.requests = 0;
     proxy.listener = socket(AF_INET, SOCK_STREAM, 0);
-    CHECK(bind(proxy.listener, (struct sockaddr *)&address, size) == 0 && listen(proxy.listener, 16) == 0);
+    CHECK(bind(proxy.listener, (struct sockaddr *)&address, size) == 0 &&
+          listen(proxy.listener, 16) == 0);
     CHECK(getsockname(proxy.listener, (struct sockaddr *)&address, &size) == 0);
     snprintf(proxy.url, sizeof proxy.url, "redis://127.0.0.1:%d", ntohs(address.sin_port));
     CHECK(pthread_create(&proxy.thread, NULL, run_proxy, NULL) == 0);
@@ -261,7 +264,8 @@ FLEET_TEST(fleet_calls_are_unavailable_while_replies_are_late_and_a_late_one_adm
     tripword_permit permit;
     tripword_rejection why;
     const tripword_attempt hasty = {.has_timeout = true, .timeout_ms = 5};
-    EVENTUALLY(tripword_acquire_with(f->breaker, &hasty, &permit, &why) == TRIPWORD_REJECTED && proxy.held);
+    EVENTUALLY(tripword_acquire_with(f->breaker, &hasty, &permit, &why) == TRIPWORD_REJECTED &&
+               proxy.held);
     CHECK_EQ(why.reason, TRIPWORD_REASON_UNAVAILABLE);
 
     // The reply that is held says closed, and grows older than max_staleness.
@@ -278,7 +282,8 @@ FLEET_TEST(fleet_calls_are_unavailable_while_replies_are_late_and_a_late_one_adm
 FLEET_TEST(fleet_commands_fail_and_calls_are_unavailable_when_the_store_is_silent) {
     const char *url = start_proxy();
     proxy.holding = true;
-    fixture *f = join(new_circuit(), url, PAIRS("store_timeout", "50ms", "store_retry_delay", "1h"));
+    fixture *f =
+        join(new_circuit(), url, PAIRS("store_timeout", "50ms", "store_retry_delay", "1h"));
     for (int i = 0; i < 1000; i++) CHECK_EQ(refuse(f->breaker).reason, TRIPWORD_REASON_UNAVAILABLE);
     EVENTUALLY(snapshot_of(f->breaker).store_errors > 0);
     CHECK(proxy.requests < 10);

@@ -34,16 +34,37 @@ typedef struct {
     int depth;
 } player;
 
-static const char *const KEYS[] = {
-    "consecutive_failures", "failure_count", "failure_rate", "min_calls", "window", "window_calls",
-    "slow_call", "call_timeout", "cool_down", "max_cool_down", "jitter", "max_retry_after", "probes",
-    "close_after", "probe_lease", "stall_after", "dry_run", "max_staleness", "max_requests",
-    "max_pending_requests", "pending_timeout", "max_connections", "max_connection_pools",
-    "max_retries", "retry_budget_percent", "min_retry_concurrency"};
+static const char *const KEYS[] = {"consecutive_failures",
+                                   "failure_count",
+                                   "failure_rate",
+                                   "min_calls",
+                                   "window",
+                                   "window_calls",
+                                   "slow_call",
+                                   "call_timeout",
+                                   "cool_down",
+                                   "max_cool_down",
+                                   "jitter",
+                                   "max_retry_after",
+                                   "probes",
+                                   "close_after",
+                                   "probe_lease",
+                                   "stall_after",
+                                   "dry_run",
+                                   "max_staleness",
+                                   "max_requests",
+                                   "max_pending_requests",
+                                   "pending_timeout",
+                                   "max_connections",
+                                   "max_connection_pools",
+                                   "max_retries",
+                                   "retry_budget_percent",
+                                   "min_retry_concurrency"};
 static const char *const VALUES[] = {
-    "0", "1", "2", "3", "31", "65535", "100000", "-1", "4294967296", "0.5", "1e-320", "NaN", "inf",
-    "1ms", "50ms", "1s", "PT5S", "24h", "25h", "off", "true", "false", "",
-    "Thu, 01 Jan 1970 00:01:00 GMT"};
+    "0",      "1",   "2",          "3",     "31",     "65535",
+    "100000", "-1",  "4294967296", "0.5",   "1e-320", "NaN",
+    "inf",    "1ms", "50ms",       "1s",    "PT5S",   "24h",
+    "25h",    "off", "true",       "false", "",       "Thu, 01 Jan 1970 00:01:00 GMT"};
 static const char *const NAMES[] = {"a", "b", "c", "d", "e", "../x", "\"\n\\", "\xe2\x82\xac", ""};
 static const int64_t NUMBERS[] = {0, 1, 7, 50, 1000, 60000, -1, INT64_MIN, INT64_MAX};
 
@@ -57,19 +78,15 @@ static int below(player *p, int bound) { return (int)(nrand48(p->random) % bound
 // Mostly `text` itself; sometimes NULL, damaged or too long.
 static const char *mangled(player *p, const char *text) {
     switch (below(p, 24)) {
-    case 0:
-        return NULL;
-    case 1:
-        memset(p->text, 'x', sizeof p->text - 1);
-        return p->text;
+    case 0: return NULL;
+    case 1: memset(p->text, 'x', sizeof p->text - 1); return p->text;
     case 2:
     case 3:
         memset(p->text, 0, sizeof p->text);
         strcpy(p->text, text);
         p->text[below(p, (int)strlen(text) + 1)] = (char)below(p, 256);
         return p->text;
-    default:
-        return text;
+    default: return text;
     }
 }
 
@@ -98,7 +115,8 @@ static void note_granted(const tripword_breaker *breaker) {
 }
 
 static void end_permit(player *p, int at) {
-    if (p->permits[at].breaker) OK(tripword_record(p->permit_breakers[at], &p->permits[at], below(p, 4)));
+    if (p->permits[at].breaker)
+        OK(tripword_record(p->permit_breakers[at], &p->permits[at], below(p, 4)));
     tripword_breaker_free(p->permit_breakers[at]);
     p->permit_breakers[at] = NULL;
 }
@@ -135,7 +153,8 @@ static tripword_outcome work(void *user_data, tripword_permit *permit) {
     note_granted(permit->breaker);
     if (p->depth++ < 3) step(p);
     p->depth--;
-    if (!below(p, 4)) OK(tripword_record_retry_after(permit->breaker, permit, below(p, 4), PICK(NUMBERS)));
+    if (!below(p, 4))
+        OK(tripword_record_retry_after(permit->breaker, permit, below(p, 4), PICK(NUMBERS)));
     return constant(p, 4);
 }
 
@@ -200,10 +219,12 @@ static void use_limits(player *p, const tripword_limits *limits) {
     char *value = NULL;
     switch (below(p, 8)) {
     case 0:
-        checked(tripword_limit_keys_set(OR_NULL(p->keys), constant(p, 2), TEXT(KEYS), TEXT(VALUES)));
+        checked(
+            tripword_limit_keys_set(OR_NULL(p->keys), constant(p, 2), TEXT(KEYS), TEXT(VALUES)));
         break;
     case 1:
-        checked((below(p, 2) ? tripword_limits_update : tripword_limits_replace)(limits, OR_NULL(p->keys)));
+        checked((below(p, 2) ? tripword_limits_update : tripword_limits_replace)(limits,
+                                                                                 OR_NULL(p->keys)));
         break;
     case 2:
         checked(tripword_limits_usage(limits, constant(p, 5), constant(p, 2), OR_NULL(&usage)));
@@ -211,9 +232,7 @@ static void use_limits(player *p, const tripword_limits *limits) {
         tripword_string_free(value);
         break;
     case 3:
-    case 4:
-        checked(tripword_limits_release(limits, OR_NULL(slot)));
-        break;
+    case 4: checked(tripword_limits_release(limits, OR_NULL(slot))); break;
     default:
         if (slot->limits) OK(tripword_limits_release(slot->limits, slot));
         checked((below(p, 2) ? tripword_limits_acquire : tripword_limits_try_acquire)(
@@ -235,7 +254,8 @@ static tripword_policy *fresh_policy(player *p) {
 static void replace_breaker(player *p, tripword_breaker **own) {
     tripword_breaker_free(*own);
     tripword_policy *policy = fresh_policy(p);
-    for (int i = below(p, 12); i > 0; i--) checked(tripword_policy_set(policy, PICK(KEYS), TEXT(VALUES)));
+    for (int i = below(p, 12); i > 0; i--)
+        checked(tripword_policy_set(policy, PICK(KEYS), TEXT(VALUES)));
     const tripword_registry *registry = PICK(world.registries);
     int how = below(p, 3);
     checked(how == 0   ? tripword_breaker_new(TEXT(NAMES), policy, own)
@@ -249,7 +269,8 @@ static void steer(player *p, tripword_breaker *breaker) {
     char *text = NULL;
     switch (below(p, 16)) {
     case 0:
-        checked((below(p, 2) ? tripword_breaker_force_open : tripword_breaker_force_closed)(breaker));
+        checked(
+            (below(p, 2) ? tripword_breaker_force_open : tripword_breaker_force_closed)(breaker));
         break;
     case 1:
     case 2:
@@ -281,8 +302,7 @@ static void steer(player *p, tripword_breaker *breaker) {
         tripword_policy_free(p->policy);
         p->policy = tripword_policy_new();
         break;
-    default:
-        checked(tripword_policy_set(OR_NULL(p->policy), TEXT(KEYS), TEXT(VALUES)));
+    default: checked(tripword_policy_set(OR_NULL(p->policy), TEXT(KEYS), TEXT(VALUES)));
     }
     tripword_string_free(text);
 }
@@ -301,7 +321,8 @@ static void step(player *p) {
         replace_breaker(p, &PICK(p->breakers));
     } else {
         // Now and then to the end of time.
-        OK(tripword_clock_advance(world.clock, below(p, 2000) ? (uint64_t)below(p, 200) : UINT64_MAX));
+        OK(tripword_clock_advance(world.clock,
+                                  below(p, 2000) ? (uint64_t)below(p, 200) : UINT64_MAX));
     }
     tripword_breaker_free(breaker);
 }
@@ -340,7 +361,8 @@ static void play_round(const char *config) {
     player setter = player_of(THREADS);
     world.next_thread = 0;
     world.clock = tripword_clock_new(world.seed);
-    for (int i = 0; i < SHARED; i++) world.limits[i] = limits_of(world.clock, PAIRS("max_requests", "4"));
+    for (int i = 0; i < SHARED; i++)
+        world.limits[i] = limits_of(world.clock, PAIRS("max_requests", "4"));
     for (int i = 0; i < SHARED; i++) {
         tripword_policy *policy = fresh_policy(&setter);
         OK(tripword_breaker_new(NAMES[i], policy, &world.breakers[i]));

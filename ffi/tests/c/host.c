@@ -104,7 +104,9 @@ static void fail_under_a_higher_threshold(void *directory) {
     CHECK_EQ(state_of(newer->breaker), TRIPWORD_CLOSED);
 }
 
-static void force_open(void *directory) { OK(tripword_breaker_force_open(join(directory)->breaker)); }
+static void force_open(void *directory) {
+    OK(tripword_breaker_force_open(join(directory)->breaker));
+}
 
 TEST(processes_with_different_thresholds_keep_working_and_share_a_force) {
     const char *directory = temporary_directory();

@@ -16,7 +16,8 @@ TEST(a_limit_is_a_hard_ceiling_for_its_own_resource_and_priority) {
     tripword_slot first, second;
     tripword_rejection why;
     OK(tripword_limits_acquire(limits, connection, NULL, &first, NULL));
-    CHECK_EQ(tripword_limits_try_acquire(limits, connection, NULL, &second, &why), TRIPWORD_REJECTED);
+    CHECK_EQ(tripword_limits_try_acquire(limits, connection, NULL, &second, &why),
+             TRIPWORD_REJECTED);
     CHECK(why.reason == TRIPWORD_REASON_OVERLOADED && why.resource == connection);
     char *message;
     OK(tripword_rejection_message(&why, &message));
@@ -43,14 +44,16 @@ TEST(the_retry_budget_follows_the_traffic_and_a_release_frees_both_slots) {
     while (tripword_limits_try_acquire(limits, REQUEST, &retry, &slots[held], NULL) == 0) held++;
     CHECK_EQ(held, 3);
     tripword_rejection why;
-    CHECK_EQ(tripword_limits_try_acquire(limits, REQUEST, &retry, &slots[3], &why), TRIPWORD_REJECTED);
+    CHECK_EQ(tripword_limits_try_acquire(limits, REQUEST, &retry, &slots[3], &why),
+             TRIPWORD_REJECTED);
     CHECK_EQ(why.resource, TRIPWORD_RESOURCE_RETRY);
     while (held < 50) OK(tripword_limits_acquire(limits, REQUEST, NULL, &slots[held++], NULL));
     CHECK_EQ(usage_of(limits, TRIPWORD_RESOURCE_RETRY).limit, 10);
     OK(tripword_limits_acquire(limits, REQUEST, &retry, &slots[held++], NULL));
     OK(tripword_limits_acquire(limits, TRIPWORD_RESOURCE_RETRY, &retry, &slots[held++], NULL));
     while (held > 0) OK(tripword_limits_release(limits, &slots[--held]));
-    CHECK_EQ(usage_of(limits, TRIPWORD_RESOURCE_RETRY).in_use + usage_of(limits, REQUEST).in_use, 0);
+    CHECK_EQ(usage_of(limits, TRIPWORD_RESOURCE_RETRY).in_use + usage_of(limits, REQUEST).in_use,
+             0);
     tripword_limits_free(limits);
 }
 
@@ -86,8 +89,9 @@ TEST(one_permit_holds_the_slot_and_an_overload_is_no_failure) {
                              &other, NULL));
     OK(tripword_record(f->breaker, &other, TRIPWORD_SUCCESS));
     OK(tripword_record(f->breaker, &permit, TRIPWORD_SUCCESS));
-    CHECK_EQ(tripword_try_acquire_with(f->breaker, &(tripword_attempt){.retry = true}, &other, &why),
-             TRIPWORD_REJECTED);
+    CHECK_EQ(
+        tripword_try_acquire_with(f->breaker, &(tripword_attempt){.retry = true}, &other, &why),
+        TRIPWORD_REJECTED);
     CHECK_EQ(why.resource, TRIPWORD_RESOURCE_RETRY);
     CHECK(usage_of(limits, REQUEST).in_use == 0 && snapshot_of(f->breaker).failures == 0);
     tripword_limits_free(limits);
@@ -122,7 +126,8 @@ static tripword_status answer_of(waiter *w) {
 
 TEST(waiters_are_served_in_order_time_out_and_meet_the_state_again) {
     tripword_clock *clock = tripword_clock_new(0);
-    tripword_limits *limits = limits_of(clock, PAIRS("max_requests", "1", "max_pending_requests", "3"));
+    tripword_limits *limits =
+        limits_of(clock, PAIRS("max_requests", "1", "max_pending_requests", "3"));
     fixture *f = start_limited(limits);
     f->clock = clock;
     report(f->breaker, TRIPWORD_FAILURE, 1);

@@ -10,8 +10,9 @@ TEST(prometheus_text_has_breakers_and_limits_under_any_name) {
     OK(tripword_scrape_limits(scrape, limits));
     char *page;
     OK(tripword_scrape_prometheus(scrape, &page));
-    CHECK_HAS(page, "{breaker=\"a \\\"b\\\"\\n\\\\\",scope=\"process\",policy_source=\"override\","
-                    "outcome=\"success\"} 7\n");
+    CHECK_HAS(page,
+              "{breaker=\"a \\\"b\\\"\\n\\\\\",scope=\"process\",policy_source=\"override\","
+              "outcome=\"success\"} 7\n");
     CHECK_HAS(page, "=\"cluster\"");
     tripword_string_free(page);
     OK(tripword_scrape_prometheus(scrape, &page));

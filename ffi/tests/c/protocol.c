@@ -51,7 +51,8 @@ static void stand_still_while_another_calls(void *breaker, const tripword_transi
 
 TEST(a_thread_stopped_inside_a_transition_blocks_nobody) {
     fixture *f = start(PAIRS("probes", "2"));
-    OK(tripword_breaker_on_transition(f->breaker, stand_still_while_another_calls, f->breaker, NULL));
+    OK(tripword_breaker_on_transition(f->breaker, stand_still_while_another_calls, f->breaker,
+                                      NULL));
     trip(f->breaker);
     advance(f, COOL_DOWN);
     CHECK(admit(f->breaker).is_probe);
@@ -176,7 +177,8 @@ static tripword_outcome call_inner(void *inner, tripword_permit *permit) {
 TEST(an_outer_breaker_counts_nothing_for_an_open_inner_one) {
     fixture *outer = start(NO_PAIRS), *inner = start(NO_PAIRS);
     trip(inner->breaker);
-    for (int i = 0; i < 10; i++) OK(tripword_call(outer->breaker, call_inner, inner->breaker, NULL));
+    for (int i = 0; i < 10; i++)
+        OK(tripword_call(outer->breaker, call_inner, inner->breaker, NULL));
     CHECK(snapshot_of(outer->breaker).failures == 0 && snapshot_of(outer->breaker).ignored == 10);
     stop(outer);
     stop(inner);

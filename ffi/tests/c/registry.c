@@ -89,19 +89,22 @@ TEST(acquire_any_takes_the_first_that_admits_or_names_the_earliest) {
         OK(tripword_record(chosen, &permit, TRIPWORD_FAILURE));
         tripword_breaker_free(chosen);
     }
-    CHECK_EQ(tripword_acquire_any(registry, keys, 2, NULL, &chosen, &permit, &why), TRIPWORD_REJECTED);
+    CHECK_EQ(tripword_acquire_any(registry, keys, 2, NULL, &chosen, &permit, &why),
+             TRIPWORD_REJECTED);
     CHECK(chosen == NULL && why.reason == TRIPWORD_REASON_NO_ENDPOINT);
     CHECK(why.name.data == keys[1] && why.retry_after_ms > 0);
-    CHECK_EQ(tripword_acquire_any(registry, NULL, 0, NULL, &chosen, &permit, &why), TRIPWORD_REJECTED);
+    CHECK_EQ(tripword_acquire_any(registry, NULL, 0, NULL, &chosen, &permit, &why),
+             TRIPWORD_REJECTED);
     tripword_registry_free(registry);
 }
 
 TEST(a_config_file_reloads_and_a_bad_one_changes_nothing) {
     const char *directory = temporary_directory();
-    const char *file = write_file(directory, "caf\xc3\xa9.toml",
-                                  "\xef\xbb\xbf[defaults]\r\nconsecutive_failures = 4\r\n\r\n"
-                                  "[breakers.\"m\xc3\xbcller\"]\r\nlimits = \"pool\"\r\nprobes = 1\r\n"
-                                  "[limits.pool]\r\nmax_requests = 9\r\n");
+    const char *file =
+        write_file(directory, "caf\xc3\xa9.toml",
+                   "\xef\xbb\xbf[defaults]\r\nconsecutive_failures = 4\r\n\r\n"
+                   "[breakers.\"m\xc3\xbcller\"]\r\nlimits = \"pool\"\r\nprobes = 1\r\n"
+                   "[limits.pool]\r\nmax_requests = 9\r\n");
     tripword_registry *registry;
     OK(tripword_registry_new(NULL, file, 0, &registry));
     CHECK_EQ(report_to(registry, "a", TRIPWORD_FAILURE, 1).policy_source, TRIPWORD_SOURCE_DEFAULTS);

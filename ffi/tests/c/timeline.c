@@ -29,9 +29,9 @@ static int calls_since(supplier *s) {
     return calls;
 }
 
-#define CHECK_AT(f, expected_state, streak)                         \
-    do {                                                            \
-        CHECK_EQ(state_of((f)->breaker), expected_state);           \
+#define CHECK_AT(f, expected_state, streak)                               \
+    do {                                                                  \
+        CHECK_EQ(state_of((f)->breaker), expected_state);                 \
         CHECK_EQ(snapshot_of((f)->breaker).consecutive_failures, streak); \
     } while (0)
 

@@ -2,7 +2,8 @@
 #include "fixture.h"
 
 TEST(a_success_can_complete_the_failure_rate) {
-    fixture *f = start(PAIRS("consecutive_failures", "off", "failure_rate", "0.5", "min_calls", "10"));
+    fixture *f =
+        start(PAIRS("consecutive_failures", "off", "failure_rate", "0.5", "min_calls", "10"));
     report(f->breaker, TRIPWORD_FAILURE, 9);
     CHECK_EQ(state_of(f->breaker), TRIPWORD_CLOSED);
     report(f->breaker, TRIPWORD_SUCCESS, 1);
@@ -42,7 +43,8 @@ TEST(a_count_window_equals_a_naive_model) {
 }
 
 TEST(a_time_window_keeps_an_outcome_for_its_length_and_at_most_a_tenth_more) {
-    fixture *f = start(PAIRS("consecutive_failures", "off", "failure_count", "100000", "window", "10s"));
+    fixture *f =
+        start(PAIRS("consecutive_failures", "off", "failure_count", "100000", "window", "10s"));
     int64_t failed_at[STEPS], now = 0;
     srand48(2);
     for (int step = 0; step < STEPS; step++) {

@@ -8,7 +8,8 @@ using namespace std::chrono_literals;
 using namespace tripword;
 
 static_assert(!std::is_copy_constructible_v<Permit> && !std::is_copy_assignable_v<Permit>);
-static_assert(std::is_nothrow_move_constructible_v<Permit> && std::is_nothrow_move_assignable_v<Slot>);
+static_assert(std::is_nothrow_move_constructible_v<Permit> &&
+              std::is_nothrow_move_assignable_v<Slot>);
 static_assert(std::is_same_v<decltype(std::declval<Breaker>().acquire()), OwnedPermit>);
 
 namespace {
@@ -38,7 +39,8 @@ TEST(an_outage_from_first_timeout_to_recovery) {
     int calls = 0;
     const auto step = [&](int status, int answer, State state, unsigned streak) {
         const auto ask = [&] { return calls++, status; };
-        CHECK_EQ(f.breaker.call_with(ask, http_outcome, [](const Rejection&) { return -1; }), answer);
+        CHECK_EQ(f.breaker.call_with(ask, http_outcome, [](const Rejection&) { return -1; }),
+                 answer);
         CHECK(f.breaker.state() == state && f.breaker.snapshot().consecutive_failures == streak);
     };
     for (unsigned i = 1; i <= 3; i++) step(408, 408, State::closed, i);
@@ -126,17 +128,38 @@ TEST(a_recursive_call_rides_on_its_probe) {
 
 TEST(every_typed_setter_reaches_its_key) {
     const Breaker breaker("b", Policy()
-                                   .consecutive_failures(off).failure_count(7).failure_rate(0.25)
-                                   .min_calls(8).window(2min).slow_call(250ms).call_timeout(3s)
-                                   .cool_down(4s).max_cool_down(5s).jitter(0.1).max_retry_after(1h)
-                                   .probes(6).close_after(9).probe_lease(11s).stall_after(12s)
+                                   .consecutive_failures(off)
+                                   .failure_count(7)
+                                   .failure_rate(0.25)
+                                   .min_calls(8)
+                                   .window(2min)
+                                   .slow_call(250ms)
+                                   .call_timeout(3s)
+                                   .cool_down(4s)
+                                   .max_cool_down(5s)
+                                   .jitter(0.1)
+                                   .max_retry_after(1h)
+                                   .probes(6)
+                                   .close_after(9)
+                                   .probe_lease(11s)
+                                   .stall_after(12s)
                                    .dry_run());
-    const std::map<std::string, std::string> expected = {
-        {"consecutive_failures", "off"}, {"failure_count", "7"}, {"failure_rate", "0.25"},
-        {"min_calls", "8"}, {"window", "2m"}, {"slow_call", "250ms"}, {"call_timeout", "3s"},
-        {"cool_down", "4s"}, {"max_cool_down", "5s"}, {"jitter", "0.1"}, {"max_retry_after", "1h"},
-        {"probes", "6"}, {"close_after", "9"}, {"probe_lease", "11s"}, {"stall_after", "12s"},
-        {"dry_run", "true"}};
+    const std::map<std::string, std::string> expected = {{"consecutive_failures", "off"},
+                                                         {"failure_count", "7"},
+                                                         {"failure_rate", "0.25"},
+                                                         {"min_calls", "8"},
+                                                         {"window", "2m"},
+                                                         {"slow_call", "250ms"},
+                                                         {"call_timeout", "3s"},
+                                                         {"cool_down", "4s"},
+                                                         {"max_cool_down", "5s"},
+                                                         {"jitter", "0.1"},
+                                                         {"max_retry_after", "1h"},
+                                                         {"probes", "6"},
+                                                         {"close_after", "9"},
+                                                         {"probe_lease", "11s"},
+                                                         {"stall_after", "12s"},
+                                                         {"dry_run", "true"}};
     for (const auto& [key, value] : expected) CHECK(*breaker.get(key) == value);
     CHECK(breaker.update(Policy().window_calls(50)) && *breaker.get("window_calls") == "50");
     CHECK(Breaker::create("b", Policy().max_staleness(1s).store_retry_delay(1s).store_timeout(1s)));
@@ -161,13 +184,15 @@ TEST(a_nul_in_a_string_is_refused_and_never_cuts_it_short) {
 }
 
 TEST(slots_and_permits_give_their_limits_back) {
-    const Limits limits("cluster", LimitKeys().max_requests(1).max_connections(1).max_retries(0)
-                                       .high(LimitKeys().max_requests(2)));
+    const Limits limits("cluster",
+                        LimitKeys().max_requests(1).max_connections(1).max_retries(0).high(
+                            LimitKeys().max_requests(2)));
     const Breaker breaker("b", Policy().limits(limits));
     {
         std::vector<Slot> pool;
         pool.push_back(limits.acquire(Resource::connection));
-        CHECK(limits.try_acquire(Resource::connection).rejection().resource == Resource::connection);
+        CHECK(limits.try_acquire(Resource::connection).rejection().resource ==
+              Resource::connection);
         CHECK(breaker.try_acquire(Attempt().retry()).rejection().resource == Resource::retry);
         const Permit held = breaker.acquire(Attempt().timeout(5ms));
         CHECK(breaker.acquire().rejection().reason == Reason::overloaded);
@@ -175,15 +200,21 @@ TEST(slots_and_permits_give_their_limits_back) {
         CHECK(breaker.limits().value().usage(Resource::request).remaining == 0u);
     }
     CHECK(limits.usage(Resource::request).in_use + limits.usage(Resource::connection).in_use == 0);
-    CHECK(limits.update(LimitKeys().max_pending_requests(4).pending_timeout(2s)
-                            .max_connection_pools(3).retry_budget_percent(12.5).min_retry_concurrency(1)));
-    CHECK(*limits.get("retry_budget_percent") == "12.5" && *limits.get("max_requests", Priority::high) == "2");
+    CHECK(limits.update(LimitKeys()
+                            .max_pending_requests(4)
+                            .pending_timeout(2s)
+                            .max_connection_pools(3)
+                            .retry_budget_percent(12.5)
+                            .min_retry_concurrency(1)));
+    CHECK(*limits.get("retry_budget_percent") == "12.5" &&
+          *limits.get("max_requests", Priority::high) == "2");
     CHECK(limits.replace({}) && !limits.usage(Resource::request).limit && !Breaker("b").limits());
 }
 
 TEST(a_registry_hands_out_shared_breakers_and_the_first_that_admits) {
     const char* directory = temporary_directory();
-    const char* file = write_file(directory, "t.toml", "[defaults]\ncool_down = \"1h\"\n[limits.pool]\n");
+    const char* file =
+        write_file(directory, "t.toml", "[defaults]\ncool_down = \"1h\"\n[limits.pool]\n");
     const Registry hosts = Registry::from_file(file, Policy().consecutive_failures(1), 2).value();
     std::vector<std::string> opened;
     hosts.on_transition([&](const Transition& event) { opened.push_back(event.name); });
@@ -229,7 +260,8 @@ TEST(a_rejected_job_is_deferred_until_its_lifetime_is_spent) {
     const Time now = f.clock.wall_time();
     const Rejection why = f.breaker.acquire().rejection();
     const Deferral first = Deferral::after({}, why, 1min, now + 1s, now).value();
-    CHECK(first.due() == now + 10s && first.reason() == Reason::open && f.breaker.flush() && flush_all());
+    CHECK(first.due() == now + 10s && first.reason() == Reason::open && f.breaker.flush() &&
+          flush_all());
     const Deferral carried = Deferral::from_json(first.to_json()).value();
     const Deferral second = Deferral::after(carried, why, 1min, now + 1h, now + 10s).value();
     CHECK(second.due() == now + 1min && second.first_deferred() == now && second.count() == 2);
@@ -257,7 +289,8 @@ int time_out() { throw std::range_error("timed out"); }
 TEST(an_exception_fails_the_call_and_reaches_its_caller_past_a_broken_listener) {
     Fixture f;
     int heard = 0;
-    f.breaker.on_transition([](const Transition&) { throw std::logic_error("as this test expects"); });
+    f.breaker.on_transition(
+        [](const Transition&) { throw std::logic_error("as this test expects"); });
     f.breaker.on_transition([&](const Transition&) { heard++; });
     const auto fallback = [](const Rejection&) { return -1; };
     CHECK(throws<std::range_error>([&] { (void)f.breaker.call(time_out); }));
@@ -278,7 +311,8 @@ TEST(an_inner_rejection_is_ignored_and_gets_no_fallback) {
     Fixture outer, inner;
     inner.trip();
     const auto nested = [&] { return inner.breaker.call(time_out).value(); };
-    CHECK(throws<Rejected>([&] { outer.breaker.call(nested, [](const Rejection&) { return 0; }); }));
+    CHECK(
+        throws<Rejected>([&] { outer.breaker.call(nested, [](const Rejection&) { return 0; }); }));
     CHECK(outer.breaker.snapshot().ignored == 1 && outer.breaker.snapshot().failures == 0);
 }
 
