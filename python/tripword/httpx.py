@@ -52,6 +52,7 @@ class Transport(httpx.BaseTransport):
             response = self._transport.handle_request(request)
         except BaseException as error:
             _record_error(permit, error)
+            del permit  # A kept traceback would keep the breaker from eviction.
             raise
         _record_response(permit, response, _Body)
         return response
@@ -88,6 +89,7 @@ class AsyncTransport(httpx.AsyncBaseTransport):
             response = await (step if left is None else _within(left, step))
         except BaseException as error:
             _record_error(permit, error)
+            del permit  # A kept traceback would keep the breaker from eviction.
             raise
         _record_response(permit, response, _AsyncBody)
         return response

@@ -52,6 +52,7 @@ class Adapter(BaseAdapter):
             response = self._adapter.send(request, *args, **kwargs)
         except BaseException as error:
             _record_error(permit, error)
+            del permit  # A kept traceback would keep the breaker from eviction.
             raise
         # Digest authentication sends its second request through this.
         response.connection = cast("HTTPAdapter", self)
@@ -141,6 +142,7 @@ class _Body(urllib3.HTTPResponse):
         except BaseException as error:
             for permit, _ in calls:
                 _record_error(permit, error)
+            del calls, permit
             raise
         self.calls = calls
         if self.isclosed():

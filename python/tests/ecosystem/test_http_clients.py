@@ -305,6 +305,19 @@ def test_a_response_that_is_kept_does_not_keep_its_breaker(connect, start_suppli
     assert [response.status_code for response in kept] == [200] * 3
 
 
+@pytest.mark.parametrize("where", ["headers", "body"])
+def test_an_error_that_is_kept_does_not_keep_its_breaker(connect, start_supplier, where):
+    client = connect(Registry(max_breakers=1))
+    broken = start_supplier()
+    broken.body = "cut"
+    if where == "headers":
+        broken.status = 1000
+    with pytest.raises(client.error) as kept:
+        client.send(broken.url)
+    assert client.send(start_supplier().url).status_code == 200
+    assert kept.value.__traceback__
+
+
 def test_the_registrys_exception_rules_apply(connect, supplier):
     breakers = Registry(ignore=(httpx.TimeoutException, requests.Timeout))
     client = connect(breakers)
