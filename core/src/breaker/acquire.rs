@@ -79,6 +79,10 @@ impl Breaker {
         attempt: &Attempt,
         patience: Patience,
     ) -> Result<Ticket, Refusal> {
+        #[cfg(feature = "fleet")]
+        if let Some(fresh) = self.0.start_in_fleet() {
+            return Ok(fresh.ticket());
+        }
         match self.0.enter_slowly(attempt, patience, &native_task) {
             Entry::Admitted(ticket) => Ok(ticket),
             Entry::Refused(refusal) => Err(refusal),

@@ -60,6 +60,18 @@ impl Breaker {
         call: impl FnOnce() -> Result<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> Outcome,
     ) -> Result<T, Error<E>> {
+        #[cfg(feature = "fleet")]
+        if let Some(fresh) = self.0.start_in_fleet() {
+            // Dropped by a panic, it fails the call.
+            let if_unwinding = Permit::new(&self.0, fresh.ticket());
+            let result = call();
+            let outcome = classify(&result);
+            std::mem::forget(if_unwinding);
+            if !(outcome == Outcome::Success && fresh.succeed()) {
+                self.0.finish_slowly(fresh.ticket(), outcome);
+            }
+            return result.map_err(Error::Inner);
+        }
         if let Some(refusal) = self.0.refuse_quickly() {
             return Err(Error::Rejected(self.0.rejection(refusal)));
         }
