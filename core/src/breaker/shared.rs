@@ -170,9 +170,7 @@ impl Core {
             failed_rounds: from.failed_rounds().max(step.next.failed_rounds()),
         };
         log::log!(target: "tripword", transition.level(), "{transition}");
-        // An `Arc` of its own, since a listener may keep it for as long as it likes.
-        let live = std::sync::Arc::clone(&self.live.load());
-        live.listeners.notify(&transition);
+        self.live.load().listeners.notify(&transition);
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
