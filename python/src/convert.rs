@@ -170,11 +170,12 @@ pub fn span(key: &str, given: &Object<'_>) -> PyResult<Duration> {
     }
 }
 
-/// A dependency's Retry-After: seconds, a `timedelta` or the header's text.
+/// A dependency's Retry-After: a duration, or the header's text.
 pub fn retry_after(given: &Object<'_>) -> PyResult<Option<Duration>> {
     match value("retry_after", given)? {
         Value::Off => Ok(None),
-        Value::Text(header) => Ok(tripword::parse_retry_after(&header, SystemTime::now())),
+        Value::Text(text) => Ok(tripword::parse_retry_after(&text, SystemTime::now())
+            .or_else(|| Value::Text(text).duration("retry_after").ok())),
         // A time that has passed already.
         Value::Integer(..0) | Value::Float(..0.0) => Ok(None),
         _ => span("retry_after", given).map(Some),

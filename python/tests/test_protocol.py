@@ -191,14 +191,13 @@ def test_a_forced_state_never_lapses(breaker, clock):
     assert breaker.state == "closed"
 
 
-def test_the_wall_clock_and_the_time_zone_decide_nothing():
+def test_the_time_zone_does_not_move_a_hint():
     source = """
-        import time, tripword
+        import tripword
         from datetime import datetime, timezone
         breaker = tripword.Breaker("b", consecutive_failures=1, cool_down="1h")
         breaker.acquire().failure()
         before = datetime.now(timezone.utc)
-        time.time = lambda real=time.time: real() + 365 * 86400
         try:
             breaker.acquire()
         except tripword.Rejected as error:

@@ -1,13 +1,18 @@
 """Fleet scope, on the servers that scripts/with-servers starts."""
 
+import contextlib
 import os
 import socket
+import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import anyio
 import pytest
-from support import PATIENCE, ended, run_python, until
+import redis
+from support import PATIENCE, ended, run_python, trip, until
 
 from tripword import Breaker, Registry, Rejected, ScopeError
 
@@ -47,6 +52,54 @@ def silent_store():
         yield server, f"redis://:hunter2@127.0.0.1:{server.getsockname()[1]}"
 
 
+class Proxy:
+    """Stands before Valkey, counts what is sent to it, and holds its replies while told to."""
+
+    def __init__(self, server):
+        self.url = f"redis://127.0.0.1:{server.getsockname()[1]}"
+        self.requests = 0
+        self.flowing, self.holding = threading.Event(), threading.Event()
+        self.flowing.set()
+        self.spawn(self.accept, server)
+
+    def spawn(self, work, *args):
+        def quietly():
+            with contextlib.suppress(OSError):
+                work(*args)
+
+        threading.Thread(target=quietly, daemon=True).start()
+
+    def accept(self, server):
+        valkey = urlsplit(os.environ["TRIPWORD_TEST_VALKEY"])
+        while True:
+            client, _ = server.accept()
+            store = socket.create_connection((valkey.hostname, valkey.port))
+            self.spawn(self.ask, client, store)
+            self.spawn(self.reply, store, client)
+
+    def ask(self, client, store):
+        with client, store:
+            while request := client.recv(65536):
+                self.requests += 1
+                store.sendall(request)
+
+    def reply(self, store, client):
+        while reply := store.recv(65536):
+            if not self.flowing.is_set():
+                self.holding.set()
+                self.flowing.wait(PATIENCE)
+            client.sendall(reply)
+
+
+@pytest.fixture
+def proxy():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield Proxy(server)
+
+
+valkey_only = pytest.mark.parametrize("store", ["VALKEY"], indirect=True)
+
+
 def test_replicas_pool_their_failures_whatever_their_thresholds(replica):
     first, second = replica(consecutive_failures=9), replica()
     for breaker in (first, first, second):
@@ -82,6 +135,45 @@ async def test_a_thousand_tasks_on_a_cold_cache_all_get_through(replica, name, s
     breaker.force_open()
     async with Registry(store=store, **PATIENT).acquire_any_async([name, f"{name}-b"]) as permit:
         assert permit.name == f"{name}-b"
+
+
+@pytest.mark.anyio
+async def test_a_stampede_shares_one_request(name, proxy):
+    breaker = Breaker(name, store=proxy.url, max_staleness="1h", **PATIENT)
+    async with anyio.create_task_group() as group:
+        for _ in range(1000):
+            group.start_soon(breaker(anyio.sleep), 0)
+    assert ended(breaker) == {"successes": 1000}
+    assert 0 < proxy.requests < 10
+
+
+@valkey_only
+def test_a_reply_that_comes_after_max_staleness_admits_nothing(replica, name, proxy):
+    breaker = Breaker(name, store=proxy.url, max_staleness="100ms", **PATIENT)
+    breaker.flush()
+    proxy.flowing.clear()
+    time.sleep(0.15)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(breaker.acquire)
+        assert proxy.holding.wait(PATIENCE)
+        replica().force_open()
+        time.sleep(0.15)
+        proxy.flowing.set()
+        assert isinstance(waiting.exception(PATIENCE), Rejected)
+
+
+@valkey_only
+def test_a_store_that_was_emptied_gets_its_state_again(replica, store):
+    breaker = replica()
+    for _ in range(2):
+        trip(breaker)
+        breaker.flush()
+        with redis.Redis.from_url(store) as valkey:
+            assert valkey.dbsize()
+            valkey.flushdb()
+        breaker.flush()
+    breaker.force_open()
+    assert replica()(fallback=lambda error: error.reason)(int)() == "forced_open"
 
 
 def test_one_probe_serves_the_whole_fleet(replica):
