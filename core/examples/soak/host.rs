@@ -64,6 +64,6 @@ pub fn run(budget: &Budget) -> String {
         }
     }
     let circuits = tripword::host::list(&store).unwrap();
-    let circuits = circuits.into_iter().map(|found| found.expect("a half-made file")).count();
+    let circuits = circuits.into_iter().collect::<Result<Vec<_>, _>>().unwrap().len();
     format!("{left_open} pairs left it open, {left_leased} with a probe out; {circuits} files")
 }
