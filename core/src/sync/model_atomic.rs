@@ -65,13 +65,13 @@ macro_rules! atomic {
         #[derive(Debug, Default)]
         pub(crate) struct $name {
             value: atomic::$name,
-            readers: Readers,
+            readers: Box<Readers>,
         }
 
         #[allow(dead_code, reason = "each width needs only some of them")]
         impl $name {
             pub fn new(value: $int) -> Self {
-                Self { value: atomic::$name::new(value), readers: Readers::default() }
+                Self { value: atomic::$name::new(value), readers: Box::default() }
             }
 
             pub fn load(&self, order: Ordering) -> $int {
