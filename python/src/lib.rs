@@ -81,13 +81,14 @@ fn flush_all(py: Python<'_>) -> PyResult<()> {
 }
 
 /// Runs the `tripword` command, and returns its exit status.
+#[cfg(feature = "command")]
 #[pyfunction]
-fn run_command(py: Python<'_>, args: Vec<std::ffi::OsString>) -> PyResult<u8> {
-    #[cfg(feature = "command")]
-    return Ok(py.detach(|| tripword_cli::run(args)));
-    #[cfg(not(feature = "command"))]
-    {
-        let _ = (py, args);
-        Err(pyo3::exceptions::PyRuntimeError::new_err("this build of tripword lacks the command"))
-    }
+fn run_command(py: Python<'_>, args: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| tripword_cli::run(args))
+}
+
+#[cfg(not(feature = "command"))]
+#[pyfunction]
+fn run_command(_args: Vec<std::ffi::OsString>) -> PyResult<u8> {
+    Err(pyo3::exceptions::PyRuntimeError::new_err("this build of tripword lacks the command"))
 }
