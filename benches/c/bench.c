@@ -21,7 +21,7 @@ static inline void guarded(const tripword_breaker *breaker, bool failed) {
     tripword_record(breaker, &permit, failed ? TRIPWORD_FAILURE : TRIPWORD_SUCCESS);
 }
 
-static inline void locked(mutex_breaker *breaker, rule rule, bool failed) {
+static inline void locked(mutex_breaker *breaker, peer_rule rule, bool failed) {
     if (!mutex_breaker_admit(breaker, rule)) abort();
     uint64_t began = rule == BY_SLOWNESS ? clock_ms(CLOCK_MONOTONIC) : 0;
     failed |= rule == BY_SLOWNESS && clock_ms(CLOCK_MONOTONIC) - began >= 60000;

@@ -12,7 +12,7 @@
 enum { BUCKETS = 10, BUCKET_MS = 6000, RING = 100, MIN_CALLS = 20, COOL_DOWN_MS = 3600 * 1000 };
 
 // Given as a constant to each call, so that the rules not in use are compiled away.
-typedef enum { BY_STREAK, BY_TIME, BY_CALLS, BY_SLOWNESS, WITH_LIMIT } rule;
+typedef enum { BY_STREAK, BY_TIME, BY_CALLS, BY_SLOWNESS, WITH_LIMIT } peer_rule;
 
 typedef struct {
     pthread_mutex_t lock;
@@ -53,7 +53,7 @@ static inline void mutex_breaker_init(mutex_breaker *self, uint32_t threshold,
     self->max_in_flight = 1000;
 }
 
-static inline bool mutex_breaker_admit(mutex_breaker *self, rule rule) {
+static inline bool mutex_breaker_admit(mutex_breaker *self, peer_rule rule) {
     pthread_mutex_lock(&self->lock);
     bool admitted = self->state == CLOSED;
     if (rule == WITH_LIMIT && self->in_flight >= self->max_in_flight) {
@@ -69,7 +69,7 @@ static inline bool mutex_breaker_admit(mutex_breaker *self, rule rule) {
 }
 
 // Whether half of the window's calls have failed.
-static inline bool window_trips(windowed_breaker *self, rule rule, bool failed) {
+static inline bool window_trips(windowed_breaker *self, peer_rule rule, bool failed) {
     if (rule == BY_TIME) {
         for (uint64_t tick = coarse_ms() / BUCKET_MS; self->tick < tick;) {
             self->tick = self->calls ? self->tick + 1 : tick;
@@ -90,7 +90,7 @@ static inline bool window_trips(windowed_breaker *self, rule rule, bool failed) 
     return self->calls >= MIN_CALLS && 2 * self->failures >= self->calls;
 }
 
-static inline void mutex_breaker_record(mutex_breaker *self, rule rule, bool failed) {
+static inline void mutex_breaker_record(mutex_breaker *self, peer_rule rule, bool failed) {
     pthread_mutex_lock(&self->lock);
     ++*(failed ? &self->failures : &self->successes);
     if (rule == WITH_LIMIT) self->in_flight--;
