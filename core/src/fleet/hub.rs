@@ -68,6 +68,11 @@ impl Source {
     pub fn refresh_period(&self) -> Millis {
         self.max_staleness.div_ceil(2)
     }
+
+    /// How long outcomes wait for others to join their write.
+    pub fn write_pause(&self) -> Millis {
+        self.max_staleness.div_ceil(10)
+    }
 }
 
 /// How soon a replica needs the store.
@@ -152,7 +157,9 @@ impl Hub {
             Need::Routine if !was_idle => return,
             Need::Routine => {}
             Need::Soon => {
-                agenda.soon.push_back((now + self.source.max_staleness / 10, replica.clone()))
+                let due = replica.yields_until().max(now + self.source.write_pause());
+                let place = agenda.soon.partition_point(|(other, _)| *other <= due);
+                agenda.soon.insert(place, (due, replica.clone()));
             }
             Need::Now => agenda.urgent.push_back(replica.clone()),
         }

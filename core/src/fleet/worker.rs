@@ -4,7 +4,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Sender};
-use std::time::Duration;
 
 use super::hub::Hub;
 use super::process::{self, Starting};
@@ -41,40 +40,36 @@ impl Worker {
         // An error here comes again with the first read, which has callers to tell.
         let _ = self.with_connection(|_| ());
         drop(starting);
-        let (mut first, mut races_lost) = (true, 0);
+        let mut first = true;
         while let Some(batch) = self.hub.next_batch() {
             let starting = std::mem::take(&mut first).then(Starting::now);
-            races_lost = if self.serve(batch) { 0 } else { 5.min(races_lost + 1) };
+            self.serve(batch);
             drop(starting);
-            if races_lost > 1 {
-                std::thread::sleep(Duration::from_micros(fastrand::u64(..1000 << races_lost)));
-            }
         }
     }
 
-    /// Gives each replica its turn. `false` if a write lost a race.
-    pub fn serve(&mut self, mut batch: Vec<Arc<Replica>>) -> bool {
+    /// Gives each replica its turn.
+    pub fn serve(&mut self, mut batch: Vec<Arc<Replica>>) {
         batch.retain(|replica| replica.begin_turn());
-        let won = self.exchange(&batch);
+        self.exchange(&batch);
         for replica in batch {
             if replica.end_turn() {
                 self.announce(replica);
             }
         }
-        won
     }
 
-    fn exchange(&mut self, batch: &[Arc<Replica>]) -> bool {
+    fn exchange(&mut self, batch: &[Arc<Replica>]) {
         let hub = self.hub.clone();
         let (clock, timeout) = (&hub.source.clock, hub.source.timeout);
         if batch.is_empty() {
-            return true;
+            return;
         }
         if let Some(outage) = &hub.outage() {
             let (now, retry_at) = (clock.now(), hub.down_until.load(Ordering::Relaxed));
             if now < retry_at && !batch.iter().any(|replica| replica.has_orders()) {
                 batch.iter().for_each(|replica| replica.fail(outage));
-                return true;
+                return;
             }
             // While an outage goes on, nobody waits for a retry. After a long silence they do.
             if (retry_at..retry_at + hub.source.retry_delay).contains(&now) {
@@ -96,7 +91,7 @@ impl Worker {
                     replica.signals.store_errors.fetch_add(1, Ordering::Relaxed);
                     replica.fail(&error);
                 }
-                return true;
+                return;
             }
         };
         let offset = match self.follows_store {
@@ -113,7 +108,7 @@ impl Worker {
             log::warn!(target: "tripword", "the fleet's store answers again");
         }
         if proposals.is_empty() {
-            return true;
+            return;
         }
 
         let writes: Vec<_> =
@@ -121,13 +116,10 @@ impl Worker {
         let sent = clock.now();
         let replies = self.with_connection(|store| store.write(&writes, timeout));
         let mut replies = replies.unwrap_or_default().into_iter();
-        let mut won = true;
         for (replica, proposal) in proposals {
             let reply = replies.next().unwrap_or_else(|| Err(broken("left a write unanswered")));
-            won &= reply != Ok(false);
             replica.take_reply(proposal, reply, sent);
         }
-        won
     }
 
     /// The reading, and the local time at which its request was sent.

@@ -25,6 +25,8 @@ on_each_store!(
     a_newer_format_is_never_overwritten,
     a_client_that_panics_is_an_outage,
     the_stored_samples_open,
+    outcomes_that_lose_a_race_are_written_after_a_pause,
+    a_trip_does_not_wait_for_that_pause,
 );
 
 fn a_write_whose_reply_is_lost_counts_once(fleet: Fleet) {
@@ -82,6 +84,22 @@ fn a_write_that_loses_a_race_is_made_again(fleet: Fleet) {
     store.on_next_write(Fault::Before(Box::new(move || peer.flush().unwrap())));
     replica.flush().unwrap();
     assert_eq!((store.writes(), fleet.streak()), (2, 2));
+}
+
+/// A replica whose write of one failure has just lost to a peer's.
+fn loser_of_a_race(fleet: &Fleet) -> Breaker {
+    let ((replica, store), peer) = (fleet.watched(policy()), fleet.replica(policy()));
+    store.on_next_write(Fault::Before(Box::new(move || {
+        fail(&peer, 1);
+        peer.flush().unwrap();
+    })));
+    fail(&replica, 1);
+    fleet.clock.advance(SECOND / 10);
+    eventually("it reads the winner's record", || replica.snapshot().consecutive_failures == 2);
+    // The worker ends that turn before it serves another circuit.
+    fleet.neighbour(&store).flush().unwrap();
+    assert_eq!((store.writes(), fleet.streak()), (1, 1));
+    replica
 }
 
 fn throttled_writes_lose_nothing_and_stop_no_call(fleet: Fleet) {
@@ -185,8 +203,7 @@ fn a_store_clock_set_back_does_not_prolong_a_cool_down(fleet: Fleet) {
 
 fn a_damaged_record_stops_only_its_circuit_until_a_reset(fleet: Fleet) {
     let (replica, store) = fleet.watched(policy());
-    let neighbour = Breaker::builder("other").fleet_store(store).store_timeout(PATIENCE);
-    let neighbour = neighbour.clock(fleet.clock.clone()).build().unwrap();
+    let neighbour = fleet.neighbour(&store);
     let damaged = Stored::new(9, r#"{"format":1,"circuit":{"sta"#);
     fleet.overwrite(&damaged);
     assert_eq!(refusal(&replica), Reason::Unavailable);
@@ -235,4 +252,17 @@ fn the_stored_samples_open(fleet: Fleet) {
     let replica = fleet.replica(policy().probes(2));
     succeed(&replica, 1);
     assert_eq!(replica.state(), State::Closed);
+}
+
+fn outcomes_that_lose_a_race_are_written_after_a_pause(fleet: Fleet) {
+    let _replica = loser_of_a_race(&fleet);
+    fleet.clock.advance(SECOND * 3 / 10);
+    eventually("they are written unasked", || fleet.streak() == 2);
+}
+
+fn a_trip_does_not_wait_for_that_pause(fleet: Fleet) {
+    let replica = loser_of_a_race(&fleet);
+    fail(&replica, 1);
+    let stored = || fleet::status(&fleet.url, NAME).unwrap().unwrap().state;
+    eventually("it is written unasked", || stored() != State::Closed);
 }

@@ -21,6 +21,8 @@ pub(in crate::fleet) struct Wishes {
     pub command: Option<(u64, Command)>,
     pub probes: usize,
     pub flush: bool,
+    /// Outcomes alone are no reason to write.
+    pub yields: bool,
     /// How much longer a lease must look to others than to its holder.
     pub doubt: Micros,
 }
@@ -122,7 +124,8 @@ impl Ledger {
             (gives.command, gives.cause) = (Some(order), step.cause);
         } else {
             take_leases(&mut record, &mut gives, wishes, moment);
-            if gives.leases.is_empty() && !self.has_news(wishes.flush, moment) {
+            let may_write = !wishes.yields || self.repairing || self.has_urgent_news();
+            if gives.leases.is_empty() && !(may_write && self.has_news(wishes.flush, moment)) {
                 return None;
             }
         }

@@ -56,6 +56,8 @@ pub(crate) struct Replica {
     /// Local times before which this one record is not read, or not written, again.
     read_retry_at: AtomicU64,
     write_retry_at: AtomicU64,
+    /// It has lost a race, and writes no mere outcomes before this local time.
+    yields_until: AtomicU64,
     inner: Lock<Inner>,
 }
 
@@ -85,6 +87,8 @@ struct Inner {
     /// The last write lost a race, or its reply.
     retry_now: bool,
     reply_lost: bool,
+    /// Rises with each race lost, and falls with each won.
+    contention: u32,
     error: Option<StoreError>,
     /// The error is new, and not in the log yet.
     unlogged: bool,
@@ -121,12 +125,13 @@ impl Replica {
             in_turn: false,
             retry_now: false,
             reply_lost: false,
+            contention: 0,
             error: None,
             unlogged: false,
             departed: false,
             last_turn_owed: false,
         };
-        let (core, owes_store, read_retry_at, write_retry_at) = Default::default();
+        let (core, owes_store, read_retry_at, write_retry_at, yields_until) = Default::default();
         let (name, inner) = (name.into(), Lock::new(inner));
         Arc::new(Self {
             name,
@@ -136,6 +141,7 @@ impl Replica {
             owes_store,
             read_retry_at,
             write_retry_at,
+            yields_until,
             inner,
         })
     }
@@ -172,6 +178,10 @@ impl Replica {
 
     pub(super) fn owes_store(&self) -> bool {
         self.owes_store.load(Relaxed)
+    }
+
+    pub(super) fn yields_until(&self) -> Millis {
+        self.yields_until.load(Relaxed)
     }
 
     pub(super) fn activate(self: &Arc<Self>) {

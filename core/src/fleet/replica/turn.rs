@@ -13,6 +13,9 @@ use crate::fleet::record::Record;
 use crate::fleet::time::Offset;
 use crate::fleet::{Found, StoreError, StoreErrorKind, Written};
 
+/// The pause after a lost race doubles this often, to at most about six refresh periods.
+const MAX_CONTENTION: u32 = 5;
+
 impl Replica {
     /// `false` if the replica has no use for a turn now.
     pub(in crate::fleet) fn begin_turn(&self) -> bool {
@@ -84,8 +87,10 @@ impl Replica {
             Ok(true) => {
                 held.adopt(proposal.record, Some(proposal.version), sent);
                 held.succeed();
+                held.inner.contention = held.inner.contention.saturating_sub(1);
+                self.yields_until.store(0, Relaxed);
             }
-            Ok(false) => held.inner.retry_now = true,
+            Ok(false) => held.lose_race(),
             // One more read tells whether it landed.
             Err(error) if error.kind() == StoreErrorKind::Unreachable && !lost_before => {
                 self.signals.store_errors.fetch_add(1, Relaxed);
@@ -173,6 +178,7 @@ impl Held<'_> {
             command: self.command(),
             probes: probes.saturating_sub(inner.spares.len()),
             flush: ordered,
+            yields: !ordered && self.replica.clock().now() < self.replica.yields_until(),
             doubt: inner.offset.doubt,
         };
         let proposal = self.with_ledger(|ledger, moment| ledger.propose(wishes, moment));
@@ -180,6 +186,16 @@ impl Held<'_> {
             self.succeed();
         }
         proposal
+    }
+
+    /// The winner's record is read at once. Outcomes then wait, so that in a large fleet they leave
+    /// room for steps, leases and orders, which do not.
+    fn lose_race(&mut self) {
+        let (inner, clock) = (&mut *self.inner, self.replica.clock());
+        (inner.retry_now, inner.contention) = (true, MAX_CONTENTION.min(inner.contention + 1));
+        let least = self.replica.hub.source.write_pause();
+        let jitter = ((least << inner.contention) as f64 * clock.random()) as Millis;
+        self.replica.yields_until.store(clock.now() + least + jitter, Relaxed);
     }
 
     /// The store has all that was there when the turn began.

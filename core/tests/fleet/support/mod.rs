@@ -94,6 +94,12 @@ impl Fleet {
         (self.builder(&store, policy).build().unwrap(), store)
     }
 
+    /// Another circuit on the same worker.
+    pub fn neighbour(&self, store: &Arc<Faulty>) -> Breaker {
+        let builder = Breaker::builder("other").fleet_store(store.clone()).store_timeout(PATIENCE);
+        builder.clock(self.clock.clone()).build().unwrap()
+    }
+
     pub fn connection(&self) -> Box<dyn Connection> {
         fleet::open(&self.url).unwrap().connect().unwrap()
     }
