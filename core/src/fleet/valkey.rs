@@ -1,5 +1,8 @@
 //! Valkey and Redis. A circuit is one string: its version in 16 hex digits, a space, its record.
 
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use redis::{Client, IntoConnectionInfo, RedisError, RedisResult, Value};
@@ -89,9 +92,10 @@ impl Session {
         timeout: Duration,
         send: impl Fn(&mut redis::Connection) -> RedisResult<T>,
     ) -> Result<T, StoreError> {
-        let started = Instant::now();
-        let left = || timeout.saturating_sub(started.elapsed()).max(Duration::from_millis(1));
+        let (mut started, mut renewed) = (Instant::now(), false);
         loop {
+            let left =
+                move || timeout.saturating_sub(started.elapsed()).max(Duration::from_millis(1));
             let reused = self.socket.is_some();
             let connect = || self.store.client.get_connection_with_timeout(left());
             let reply = self.socket.take().map_or_else(connect, Ok).and_then(|mut socket| {
@@ -100,6 +104,11 @@ impl Session {
                 send(&mut socket).inspect(|_| self.socket = Some(socket))
             });
             match reply {
+                // A process that is stopped and continued meets this, and has lost its time.
+                Err(error) if is_interrupted(&error) && !renewed => {
+                    (started, renewed) = (Instant::now(), true);
+                }
+                Err(error) if is_interrupted(&error) && started.elapsed() < timeout => {}
                 // Servers close idle connections. A conditional write is safe to repeat.
                 Err(error) if reused && error.is_io_error() && !error.is_timeout() => {}
                 reply => return reply.map_err(|error| self.store.explain(&error)),
@@ -160,6 +169,13 @@ impl Connection for Session {
             cursor = next;
         }
     }
+}
+
+fn is_interrupted(error: &RedisError) -> bool {
+    // The redis crate gives its source still wrapped.
+    let source = error.source().and_then(|it| it.downcast_ref::<Arc<dyn Error + Send + Sync>>());
+    let io = source.and_then(|source| source.downcast_ref::<io::Error>());
+    io.is_some_and(|io| io.kind() == io::ErrorKind::Interrupted)
 }
 
 fn split_version(mut value: Vec<u8>) -> Stored {

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Sender};
 use super::hub::Hub;
 use super::process::{self, Starting};
 use super::replica::Replica;
-use super::time::{Bounds, Offset};
+use super::time::{Bounds, Offset, micros};
 use super::{Connection, Reading, StoreError, StoreErrorKind};
 use crate::clock::millis;
 
@@ -126,7 +126,13 @@ impl Worker {
     fn read(&mut self, names: &[&str]) -> Result<(Reading, u64), StoreError> {
         let hub = self.hub.clone();
         let (sent, reading) = self.with_connection(|store| {
-            (hub.source.clock.micros(), store.read(names, hub.source.timeout))
+            let (clock, timeout) = (&hub.source.clock, hub.source.timeout);
+            let mut read = || (clock.micros(), store.read(names, timeout));
+            match read() {
+                // So long a wait means that this process was frozen, which is not the store's fault.
+                (sent, Err(_)) if clock.micros() - sent > micros(timeout * 3 / 2) => read(),
+                answer => answer,
+            }
         })?;
         match reading? {
             reading if reading.records.len() == names.len() => Ok((reading, sent)),

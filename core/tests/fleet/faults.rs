@@ -1,6 +1,6 @@
 //! Stores that lose replies, records and time.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tripword::fleet::{self, StoreErrorKind, Stored};
 use tripword::{Breaker, Reason, State};
@@ -27,6 +27,8 @@ on_each_store!(
     the_stored_samples_open,
     outcomes_that_lose_a_race_are_written_after_a_pause,
     a_trip_does_not_wait_for_that_pause,
+    a_caller_that_was_frozen_waits_anew_once_and_does_not_blame_the_store,
+    a_read_that_a_freeze_outlasted_is_repeated_and_is_no_outage,
 );
 
 fn a_write_whose_reply_is_lost_counts_once(fleet: Fleet) {
@@ -265,4 +267,27 @@ fn a_trip_does_not_wait_for_that_pause(fleet: Fleet) {
     fail(&replica, 1);
     let stored = || fleet::status(&fleet.url, NAME).unwrap().unwrap().state;
     eventually("it is written unasked", || stored() != State::Closed);
+}
+
+fn a_caller_that_was_frozen_waits_anew_once_and_does_not_blame_the_store(fleet: Fleet) {
+    let (store, timeout) = (fleet.store(), SECOND);
+    let replica = fleet.builder(&store, policy()).store_timeout(timeout).build().unwrap();
+    let (stall, mut caller) = (store.stall_next_read(), Box::pin(replica.acquire_async()));
+    assert!(poll_once(caller.as_mut()).is_pending());
+    drop(stall);
+    eventually("the store answers", || replica.snapshot().snapshot_age.is_some());
+    let _stall = store.stall_next_read();
+    fleet.clock.advance(3 * SECOND);
+    std::thread::sleep(timeout * 3 / 2);
+    let looked = Instant::now();
+    assert_eq!(block_on(caller).unwrap_err().reason(), Reason::Unavailable);
+    assert!(looked.elapsed() >= timeout);
+    assert!(replica.store_error().is_none());
+}
+
+fn a_read_that_a_freeze_outlasted_is_repeated_and_is_no_outage(fleet: Fleet) {
+    let ((replica, store), clock) = (fleet.watched(policy()), fleet.clock.clone());
+    store.on_next_read(Fault::TimeOutAfter(Box::new(move || clock.advance(2 * PATIENCE))));
+    succeed(&replica, 1);
+    assert_eq!(replica.snapshot().store_errors, 0);
 }

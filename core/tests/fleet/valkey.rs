@@ -137,3 +137,25 @@ fn outcomes_are_ordered_in_real_time_with_no_pause_between_them() {
     flush(replicas.iter().chain(&replicas));
     assert!(replicas.iter().all(|replica| replica.state() == State::Open));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_read_that_a_signal_interrupts_is_repeated() {
+    use std::os::unix::thread::JoinHandleExt;
+
+    extern "C" fn ignore(_: libc::c_int) {}
+    // SAFETY: the handler does nothing.
+    unsafe { libc::signal(libc::SIGUSR1, ignore as *const () as libc::sighandler_t) };
+    let proxy = Proxy::before(&fleet().url);
+    proxy.set(Traffic::RepliesHeld);
+    let store = fleet::open(&proxy.url).unwrap();
+    let reader = std::thread::spawn(move || store.connect()?.read(&[NAME], PATIENCE));
+    eventually("it tries again", || {
+        assert!(!reader.is_finished());
+        // SAFETY: the thread has not been joined.
+        unsafe { libc::pthread_kill(reader.as_pthread_t(), libc::SIGUSR1) };
+        proxy.connections() > 1
+    });
+    proxy.set(Traffic::Flows);
+    assert_eq!(reader.join().unwrap().unwrap().records, [Ok(None)]);
+}

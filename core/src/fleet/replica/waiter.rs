@@ -41,8 +41,11 @@ pub(crate) struct Waiter {
     replica: Arc<Replica>,
     seat: u64,
     deadline: Instant,
-    /// The caller will not wait for all of `store_timeout`.
-    hurried: bool,
+    /// The caller's own deadline.
+    limit: Option<Instant>,
+    renewed: bool,
+    /// When the snapshot that it found expires. Any reading moves that.
+    found_fresh_until: Millis,
     generation: u32,
 }
 
@@ -50,9 +53,7 @@ impl Replica {
     /// Starts a caller's wait, of `store_timeout` or until its own `deadline`.
     pub(crate) fn wait(self: &Arc<Self>, deadline: Option<Instant>) -> Waiter {
         let mut waiter = self.seat(Want::Admission);
-        if let Some(sooner) = deadline.filter(|own| *own < waiter.deadline) {
-            (waiter.deadline, waiter.hurried) = (sooner, true);
-        }
+        waiter.limit = deadline;
         waiter
     }
 
@@ -91,7 +92,9 @@ impl Replica {
             replica: self.clone(),
             seat,
             deadline,
-            hurried: false,
+            limit: None,
+            renewed: false,
+            found_fresh_until: self.signals.fresh_until(),
             generation: crate::fork::generation(),
         }
     }
@@ -99,16 +102,17 @@ impl Replica {
 
 impl Waiter {
     /// The answer to a caller who waits for admission. It is never [`Answer::Ask`].
-    pub fn poll_admission(&self, core: &Core, waker: &Waker) -> Progress<Answer> {
-        let replica = &self.replica;
+    pub fn poll_admission(&mut self, core: &Core, waker: &Waker) -> Progress<Answer> {
         if self.generation != crate::fork::generation() {
             return Progress::Done(Answer::Unavailable(1));
         }
+        self.renew_if_frozen();
+        let replica = &self.replica;
         // First, so that a turn which ends after the answer below still wakes the caller.
         let failed = self.result(waker).is_some();
-        let left = self.deadline.saturating_duration_since(Instant::now());
+        let left = self.left();
         let answer = match replica.answer(core) {
-            Answer::Ask(None) if left.is_zero() && !self.hurried => {
+            Answer::Ask(None) if left.is_zero() && self.store_was_silent() => {
                 Answer::Unavailable(self.blame_store())
             }
             Answer::Ask(_) if failed || left.is_zero() => {
@@ -126,6 +130,28 @@ impl Waiter {
         };
         self.leave();
         Progress::Done(answer)
+    }
+
+    fn left(&self) -> Duration {
+        let end = self.limit.map_or(self.deadline, |limit| limit.min(self.deadline));
+        end.saturating_duration_since(Instant::now())
+    }
+
+    /// A caller who looks long after its deadline was not running, and has not had its wait.
+    fn renew_if_frozen(&mut self) {
+        let (now, timeout) = (Instant::now(), self.replica.hub.source.timeout);
+        if !self.renewed && now > self.deadline + timeout / 4 {
+            (self.deadline, self.renewed) = (now + timeout, true);
+            if let Some(seat) = self.replica.inner.lock().seats.get_mut(&self.seat) {
+                seat.result = None;
+            }
+        }
+    }
+
+    /// Whether all of `store_timeout` has passed with no reading.
+    fn store_was_silent(&self) -> bool {
+        self.deadline <= Instant::now()
+            && self.replica.signals.fresh_until() == self.found_fresh_until
     }
 
     /// Gives up the seat, and fires the events that were left for whoever was waiting.

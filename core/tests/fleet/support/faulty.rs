@@ -12,6 +12,8 @@ pub enum Fault {
     Refuse(StoreErrorKind),
     /// The request is carried out, and its reply is lost.
     LoseReply,
+    /// This runs, and then the request times out.
+    TimeOutAfter(Box<dyn FnOnce() + Send>),
     /// This runs before the request is sent.
     Before(Box<dyn FnOnce() + Send>),
     /// This runs after the request is carried out, and before its reply arrives.
@@ -101,6 +103,10 @@ impl State {
                 request();
                 error(StoreErrorKind::Unreachable)
             }
+            Some(Fault::TimeOutAfter(action)) => {
+                aside(action);
+                error(StoreErrorKind::Unreachable)
+            }
             Some(Fault::Before(action)) => {
                 aside(action);
                 Ok(request())
@@ -120,10 +126,10 @@ fn aside(action: Box<dyn FnOnce() + Send>) {
 }
 
 impl Connection for Spoilt {
-    fn read(&mut self, names: &[&str], timeout: Duration) -> Result<Reading, StoreError> {
+    fn read(&mut self, names: &[&str], _: Duration) -> Result<Reading, StoreError> {
         let Self { inner, state } = self;
-        let mut reading =
-            state.spoil(&state.read_faults, &state.reads, || inner.read(names, timeout))??;
+        let mut reading = state
+            .spoil(&state.read_faults, &state.reads, || inner.read(names, super::PATIENCE))??;
         let shift = state.clock_shift.load(SeqCst);
         let by = Duration::from_secs(shift.unsigned_abs());
         reading.time = if shift < 0 { reading.time - by } else { reading.time + by };

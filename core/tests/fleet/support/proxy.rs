@@ -20,6 +20,7 @@ pub enum Traffic {
 pub struct Proxy {
     pub url: String,
     traffic: Arc<Mutex<Traffic>>,
+    connections: Arc<Mutex<usize>>,
 }
 
 impl Proxy {
@@ -31,13 +32,20 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = url.replacen(&target, &listener.local_addr().unwrap().to_string(), 1);
         let traffic = Arc::new(Mutex::new(Traffic::Flows));
-        let shared = traffic.clone();
+        let connections = Arc::new(Mutex::new(0));
+        let (shared, count) = (traffic.clone(), connections.clone());
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
+                *count.lock().unwrap() += 1;
                 relay(client, TcpStream::connect(&target).unwrap(), shared.clone());
             }
         });
-        Self { url, traffic }
+        Self { url, traffic, connections }
+    }
+
+    #[cfg_attr(not(all(feature = "valkey", target_os = "linux")), allow(dead_code))]
+    pub fn connections(&self) -> usize {
+        *self.connections.lock().unwrap()
     }
 
     pub fn set(&self, traffic: Traffic) {
