@@ -54,7 +54,7 @@ fn own(hubs: &[Weak<Hub>]) -> impl Iterator<Item = Arc<Hub>> {
 
 /// Writes what the fleet breakers of this process have not written yet, and gives back the leases
 /// that they have not used. It waits for `store_timeout` at most, and not at all for a store that
-/// has just let such a wait run out.
+/// has just failed such a flush.
 ///
 /// It runs by itself at a normal exit. Call it before an exit that skips `atexit` handlers.
 pub fn flush_all() -> Result<(), StoreError> {

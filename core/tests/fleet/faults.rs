@@ -29,6 +29,7 @@ on_each_store!(
     a_trip_does_not_wait_for_that_pause,
     a_caller_that_was_frozen_waits_anew_once_and_does_not_blame_the_store,
     a_read_that_a_freeze_outlasted_is_repeated_and_is_no_outage,
+    after_a_refused_last_flush_the_next_drop_does_not_wait,
 );
 
 fn a_write_whose_reply_is_lost_counts_once(fleet: Fleet) {
@@ -290,4 +291,18 @@ fn a_read_that_a_freeze_outlasted_is_repeated_and_is_no_outage(fleet: Fleet) {
     store.on_next_read(Fault::TimeOutAfter(Box::new(move || clock.advance(2 * PATIENCE))));
     succeed(&replica, 1);
     assert_eq!(replica.snapshot().store_errors, 0);
+}
+
+fn after_a_refused_last_flush_the_next_drop_does_not_wait(fleet: Fleet) {
+    let (first, store) = fleet.watched(policy());
+    let second = fleet.neighbour(&store);
+    fail(&first, 1);
+    fail(&second, 1);
+    store.on_next_write(Fault::Refuse(StoreErrorKind::Throttled));
+    let started = Instant::now();
+    drop(first);
+    let _stall = store.stall_next_read();
+    drop(second);
+    assert!(started.elapsed() < PATIENCE);
+    assert_eq!(store.writes(), 1);
 }

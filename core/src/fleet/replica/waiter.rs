@@ -78,7 +78,10 @@ impl Replica {
         let needed = news || (held.inner.in_turn && held.inner.lease_wanted);
         held.inner.last_turn_owed |= needed;
         drop(held);
-        needed.then(|| self.seat(Want::Flush))
+        let mut flush = needed.then(|| self.seat(Want::Flush))?;
+        // Decided here, so that flushes which begin together are all waited for, even if one fails.
+        flush.limit = (!self.hub.is_patient()).then(Instant::now);
+        Some(flush)
     }
 
     fn seat(self: &Arc<Self>, want: Want) -> Waiter {
@@ -196,7 +199,7 @@ impl Waiter {
             if let Some(result) = self.result(&waker) {
                 return result;
             }
-            let left = self.deadline.saturating_duration_since(Instant::now());
+            let left = self.left();
             if left.is_zero() || process::is_worker() {
                 return Err(self.timed_out());
             }
@@ -205,14 +208,10 @@ impl Waiter {
     }
 
     /// Waits for the flush of a drop or of the exit.
-    pub(in crate::fleet) fn finish_last_flush(mut self) -> Result<(), StoreError> {
-        let (hub, deadline) = (self.replica.hub.clone(), self.deadline);
-        if !hub.is_patient() {
-            self.deadline = Instant::now();
-        }
+    pub(in crate::fleet) fn finish_last_flush(self) -> Result<(), StoreError> {
         self.block().inspect_err(|_| {
-            if deadline <= Instant::now() + hub.source.timeout / 2 {
-                hub.lose_patience();
+            if self.limit.is_none() {
+                self.replica.hub.lose_patience();
             }
         })
     }
