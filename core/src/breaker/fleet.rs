@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::live::Mode;
 use super::{Core, Entry, Patience, TaskId, Ticket, Waiting};
@@ -27,6 +27,8 @@ pub(super) struct FleetWaiting {
     attempt: Attempt,
     deadline: Option<Instant>,
     stage: Stage,
+    /// The refresh for a caller who joined the queue on stale state.
+    refresh: Option<fleet::Waiter>,
 }
 
 enum Stage {
@@ -35,20 +37,45 @@ enum Stage {
     Done,
 }
 
+impl FleetWaiting {
+    /// Follows the refresh, which may show that there is nothing to queue for.
+    fn poll_refresh(&mut self, waker: &Waker) -> Progress<Option<Refusal>> {
+        let (Some(refresh), Some(link)) = (&self.refresh, self.core.hot.home.link()) else {
+            return Progress::Done(None);
+        };
+        if let Progress::Pending(at_most) = refresh.poll_reading(waker) {
+            return Progress::Pending(at_most);
+        }
+        self.refresh = None;
+        Progress::Done(self.core.foresee_in_fleet(link, self.core.fresh_circuit(link)))
+    }
+}
+
 impl Wait for FleetWaiting {
     type Output = Decision;
 
     fn poll(&mut self, waker: &Waker) -> Progress<Decision> {
+        let look_again = match self.poll_refresh(waker) {
+            Progress::Pending(at_most) => at_most,
+            Progress::Done(None) => Duration::MAX,
+            Progress::Done(Some(refusal)) => {
+                self.stage = Stage::Done;
+                return Progress::Done(self.core.refuse(refusal));
+            }
+        };
         let core = &self.core;
         let answer = loop {
             match (&mut self.stage, core.hot.home.link()) {
                 (Stage::Queue(waiter), Some(link)) => match waiter.poll(waker) {
-                    Progress::Pending(at_most) => return Progress::Pending(at_most),
+                    Progress::Pending(at_most) => {
+                        return Progress::Pending(at_most.min(look_again));
+                    }
                     Progress::Done(Err(full)) => {
                         return Progress::Done(core.refuse(Refusal::overloaded(full)));
                     }
                     Progress::Done(Ok(())) => match link.replica().answer(core) {
                         Answer::Ask(_) => {
+                            self.refresh = None;
                             self.stage = Stage::Store(link.replica().wait(self.deadline));
                         }
                         answer => break answer,
@@ -147,20 +174,18 @@ impl Core {
         patience: Patience,
         task: TaskId<'_>,
     ) -> Entry {
-        let fresh = link.admits(&self.hot.clock).then(|| self.circuit());
+        let fresh = self.fresh_circuit(link);
         let probing = matches!(self.circuit().phase, Phase::Open { .. } | Phase::HalfOpen(_));
         if probing && self.is_inside_probe(task) {
             return Entry::Admitted(Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER));
         }
-        let refusal = fresh.filter(|_| !link.has_spare_lease()).and_then(|circuit| {
-            self.still_cooling(circuit).or_else(|| self.foresee_refusal(circuit))
-        });
-        if let Some(refusal) = refusal {
+        if let Some(refusal) = self.foresee_in_fleet(link, fresh) {
             return self.refuse(refusal).into();
         }
         let deadline = || attempt.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let wait = |stage| {
-            let waiting = FleetWaiting { core: self.clone(), attempt, deadline: deadline(), stage };
+        let wait = |stage, refresh| {
+            let (core, deadline) = (self.clone(), deadline());
+            let waiting = FleetWaiting { core, attempt, deadline, stage, refresh };
             Entry::Waiting(Box::new(Waiting::for_fleet(waiting)))
         };
         let turn = self.limits.as_ref().map_or(Ok(None), |limits| match patience {
@@ -169,8 +194,15 @@ impl Core {
         });
         match turn {
             Ok(None) => {}
-            Ok(Some(waiter)) => return wait(Stage::Queue(waiter)),
-            Err(full) => return self.refuse(Refusal::overloaded(full)).into(),
+            Ok(Some(waiter)) => {
+                return wait(Stage::Queue(waiter), fresh.is_none().then(|| link.replica().watch()));
+            }
+            Err(full) => {
+                if fresh.is_none() {
+                    link.replica().ask_in_background(false);
+                }
+                return self.refuse(Refusal::overloaded(full)).into();
+            }
         }
         let answer = match fresh {
             Some(Circuit { epoch, phase: Phase::Closed { .. } }) => {
@@ -180,13 +212,28 @@ impl Core {
         };
         match answer {
             Answer::Ask(_) if patience != Patience::None => {
-                wait(Stage::Store(link.replica().wait(deadline())))
+                wait(Stage::Store(link.replica().wait(deadline())), None)
             }
             Answer::Ask(half_open) => {
                 let soon = link.replica().ask_in_background(half_open.is_some());
                 self.conclude(answer, attempt, Some(soon)).into()
             }
             _ => self.conclude(answer, attempt, None).into(),
+        }
+    }
+
+    fn fresh_circuit(&self, link: &Link) -> Option<Circuit> {
+        link.admits(&self.hot.clock).then(|| self.circuit())
+    }
+
+    /// The refusal that a call would meet whatever slots it held, if any.
+    #[inline]
+    fn foresee_in_fleet(&self, link: &Link, fresh: Option<Circuit>) -> Option<Refusal> {
+        match fresh {
+            Some(_) if link.has_spare_lease() => None,
+            Some(circuit) => self.still_cooling(circuit).or_else(|| self.foresee_refusal(circuit)),
+            None => (link.replica().down_for())
+                .map(|wait| Refusal::new(Reason::Unavailable).hint(wait, self.hot.clock.recent())),
         }
     }
 

@@ -10,6 +10,7 @@ mod contract;
 #[cfg(feature = "dynamodb")]
 mod dynamodb;
 mod faults;
+mod limits;
 mod pooling;
 mod probes;
 #[cfg(unix)]

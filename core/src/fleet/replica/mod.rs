@@ -192,6 +192,11 @@ impl Replica {
         own.load(Relaxed).max(self.hub.down_until.load(Relaxed))
     }
 
+    /// How long it is until the store is next read, if it is being left alone.
+    pub(crate) fn down_for(&self) -> Option<Millis> {
+        self.retry_at(&self.read_retry_at).checked_sub(self.clock().now()).filter(|left| *left > 0)
+    }
+
     /// Decides on a call. From a fresh snapshot it takes a lock only to hand out a lease.
     pub(crate) fn answer(self: &Arc<Self>, core: &Core) -> Answer {
         let (fresh_until, circuit) = (self.signals.fresh_until(), core.circuit());

@@ -224,13 +224,13 @@ impl Held<'_> {
 
 impl super::Inner {
     pub(super) fn has_orders(&self) -> bool {
-        self.seats.values().any(|seat| seat.want != Want::Admission && seat.result.is_none())
+        self.seats.values().any(|seat| seat.want.is_order() && seat.result.is_none())
     }
 
     /// An order that came during the turn gets a try of its own.
     fn fail(&mut self, error: &StoreError) {
         for seat in self.seats.values_mut() {
-            if seat.served || seat.want == Want::Admission {
+            if seat.served || !seat.want.is_order() {
                 seat.result.get_or_insert_with(|| Err(error.clone()));
             }
         }

@@ -17,8 +17,16 @@ use crate::wait::Progress;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Want {
     Admission,
+    /// Fresh state, but no lease.
+    Reading,
     Flush,
     Command(Command),
+}
+
+impl Want {
+    pub fn is_order(self) -> bool {
+        matches!(self, Self::Flush | Self::Command(_))
+    }
 }
 
 /// A waiter as the worker sees it.
@@ -55,6 +63,11 @@ impl Replica {
         let mut waiter = self.seat(Want::Admission);
         waiter.limit = deadline;
         waiter
+    }
+
+    /// Starts a refresh for a caller who is in the pending queue.
+    pub(crate) fn watch(self: &Arc<Self>) -> Waiter {
+        self.seat(Want::Reading)
     }
 
     /// Writes the backlog and reads the record, with a command or without. It blocks.
@@ -121,18 +134,32 @@ impl Waiter {
             Answer::Ask(_) if failed || left.is_zero() => {
                 Answer::Unavailable(replica.ask_in_background(false))
             }
-            Answer::Ask(_) => {
-                let mut held = replica.hold();
-                // If the waker is gone, a turn has ended since that answer, and may have changed it.
-                if held.inner.seats.get(&self.seat).is_some_and(|seat| seat.waker.is_some()) {
-                    held.schedule(Need::Now);
-                }
-                return Progress::Pending(left);
-            }
+            Answer::Ask(_) => return self.ask_again(left),
             answer => answer,
         };
         self.leave();
         Progress::Done(answer)
+    }
+
+    /// Done once the snapshot is fresh, or the store has had its chance.
+    pub fn poll_reading(&self, waker: &Waker) -> Progress<()> {
+        if self.generation == crate::fork::generation() {
+            let (failed, left) = (self.result(waker).is_some(), self.left());
+            if !(failed || left.is_zero() || self.replica.signals.is_fresh(self.replica.clock())) {
+                return self.ask_again(left);
+            }
+            self.leave();
+        }
+        Progress::Done(())
+    }
+
+    fn ask_again<T>(&self, left: Duration) -> Progress<T> {
+        let mut held = self.replica.hold();
+        // If the waker is gone, a turn has ended since the caller looked, and may have served it.
+        if held.inner.seats.get(&self.seat).is_some_and(|seat| seat.waker.is_some()) {
+            held.schedule(Need::Now);
+        }
+        Progress::Pending(left)
     }
 
     fn left(&self) -> Duration {
