@@ -288,10 +288,12 @@ impl Core {
 
     #[inline(always)]
     pub(super) fn finish_fleet(&self, link: &Link, ticket: Ticket, outcome: Outcome) {
-        let Ticket { word: healthy, process, .. } = ticket;
+        let (Ticket { word: healthy, process, .. }, pulse) = (ticket, link.pulse());
+        // A ticket may have been out for any time, and on any thread.
+        pulse.inspect(|pulse| pulse.catch_up(&self.hot.clock));
         if outcome == Outcome::Success
             && ticket.flags == Ticket::FLEET
-            && let (Some(lane), Some(pulse)) = (self.hot.lanes.mine(), link.pulse())
+            && let (Some(lane), Some(pulse)) = (self.hot.lanes.mine(), pulse)
             && (FleetCall { core: self, link, lane, pulse, healthy, process }).succeed()
         {
             return;

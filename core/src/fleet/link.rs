@@ -81,8 +81,10 @@ impl Link {
     fn stamp(&self, clock: &Clock) -> Micros {
         let now = clock.micros();
         // A call that outlasts its circuit's activity may still end a streak.
-        if self.signals.fresh_until() <= now / 1000 {
+        if self.signals.used_at.load(Relaxed) + Clock::MAX_LAG < now / 1000 {
             self.signals.used_at.fetch_max(now / 1000, Relaxed);
+        }
+        if self.signals.fresh_until() <= now / 1000 {
             self.replica().activate();
         }
         now

@@ -9,19 +9,32 @@ use super::time::Micros;
 use crate::clock::{Clock, Millis};
 use crate::threads::PerThread;
 
-/// A success reads the clock if it is its thread's first of a tick, and then once in this many.
-/// That is enough to order it among the failures of other replicas.
+/// A thread's first few successes of a tick read the clock, as does its first after a refresh.
+const EAGER_STAMPS: u64 = 8;
+/// Of the rest, one in this many does. That is enough to order them among other replicas' failures.
 const SUCCESSES_PER_STAMP: u64 = 32;
 
-/// One thread's use of a breaker. The thread is its only writer.
+/// One thread's use of a breaker. The thread is its only writer, but that a refresh clears
+/// `stamp_due`.
 #[derive(Default)]
 pub(crate) struct Pulse {
     /// The tick of the coarse clock, and the fork generation, of its latest admission.
     seen: AtomicU64,
     successes: AtomicU64,
     stamp_due: AtomicU64,
+    eager_until: AtomicU64,
     /// Local time, no later than its latest success.
     stamp: AtomicU64,
+}
+
+impl Pulse {
+    /// Has the next success stamped, if a tick has begun since the last stamp.
+    #[inline(always)]
+    pub fn catch_up(&self, clock: &Clock) {
+        if self.stamp.load(Relaxed) < clock.coarse() * 1000 {
+            self.stamp_due.store(0, Relaxed);
+        }
+    }
 }
 
 /// Never zero, which a new pulse holds.
@@ -66,6 +79,7 @@ impl Signals {
             if pulse.seen.load(Relaxed) != mark(tick) {
                 pulse.seen.store(mark(tick), Relaxed);
                 pulse.stamp_due.store(0, Relaxed);
+                pulse.eager_until.store(pulse.successes.load(Relaxed) + EAGER_STAMPS, Relaxed);
                 self.used_at.fetch_max(tick, Relaxed);
             }
         });
@@ -95,11 +109,19 @@ impl Signals {
         let successes = pulse.successes.load(Relaxed) + 1;
         if successes >= pulse.stamp_due.load(Relaxed) {
             pulse.stamp.store(now(), Relaxed);
-            pulse.stamp_due.store(successes + SUCCESSES_PER_STAMP, Relaxed);
+            if successes >= pulse.eager_until.load(Relaxed) {
+                pulse.stamp_due.store(successes + SUCCESSES_PER_STAMP, Relaxed);
+            }
         }
         // Release: whoever counts the success sees its stamp.
         pulse.successes.store(successes, Release);
         true
+    }
+
+    /// Has each thread stamp its next success. So a long wrapped call is dated by its end, though
+    /// wrapped calls read the clock only as they start.
+    pub fn ask_for_stamps(&self) {
+        self.pulses.for_each(&mut |pulse| pulse.stamp_due.store(0, Relaxed));
     }
 
     /// All the successes counted so far, and a local time no later than the last of them.

@@ -23,6 +23,8 @@ on_each_store!(
     retry_after_reaches_the_fleet,
     a_rolling_deploy_keeps_both_policies_working,
     writes_do_not_grow_with_failures,
+    a_permit_that_is_held_succeeds_at_the_time_of_its_end,
+    a_wrapped_call_that_outlasts_a_refresh_succeeds_at_the_time_of_its_end,
 );
 
 /// In real time, since the order of outcomes is what these tests are about.
@@ -44,6 +46,19 @@ fn five_replicas_that_each_fail_once_open_a_threshold_of_five(fleet: Fleet) {
     assert_eq!(states(&replicas), [State::Closed; 5]);
     fail(&replicas[4], 1);
     assert_eq!(states(&replicas), [State::Open; 5]);
+}
+
+/// The streak, once a replica that last succeeded a moment after a peer's two failures has written.
+fn streak_after(fleet: &Fleet, succeed_around: impl FnOnce(&Breaker, &dyn Fn())) -> u32 {
+    let [healthy, failing] = fleet.replicas(policy());
+    succeed(&healthy, 20);
+    succeed_around(&healthy, &|| {
+        fleet.clock.advance(Duration::from_millis(10));
+        fail(&failing, 2);
+        fleet.clock.advance(Duration::from_millis(10));
+    });
+    flush([&failing, &healthy]);
+    fleet.streak()
 }
 
 fn scatter(fleet: &Fleet, replicas: &[Breaker]) {
@@ -251,4 +266,21 @@ fn writes_do_not_grow_with_failures(fleet: Fleet) {
         (replica.snapshot().window_calls, replica.snapshot().window_failures),
         (20_000, 5000)
     );
+}
+
+fn a_permit_that_is_held_succeeds_at_the_time_of_its_end(fleet: Fleet) {
+    let streak = streak_after(&fleet, |healthy, peer_fails| {
+        let permit = healthy.acquire().unwrap();
+        peer_fails();
+        permit.success();
+    });
+    assert_eq!(streak, 0);
+}
+
+fn a_wrapped_call_that_outlasts_a_refresh_succeeds_at_the_time_of_its_end(fleet: Fleet) {
+    let streak = streak_after(&fleet, |healthy, peer_fails| {
+        let call = || healthy.flush().inspect(|()| peer_fails());
+        healthy.call(call).unwrap();
+    });
+    assert_eq!(streak, 0);
 }

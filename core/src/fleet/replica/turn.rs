@@ -141,6 +141,7 @@ impl Replica {
 
 impl Held<'_> {
     fn adopt(&mut self, record: Record, version: Option<u64>, sent: Millis) {
+        self.replica.signals.ask_for_stamps();
         self.take_successes();
         let landed = self.with_ledger(|ledger, moment| ledger.read(record, version, moment));
         let (replica, inner) = (self.replica, &mut *self.inner);
