@@ -14,7 +14,11 @@ use crate::clock::millis;
 
 /// Arguments: the version expected (empty for none), the new value, its life in ms (0 for ever).
 const COMPARE_AND_SET: &str = "\
-local old = redis.call('GET', KEYS[1])
+local old = redis.pcall('GET', KEYS[1])
+if type(old) == 'table' then
+  if not old.err:find('WRONGTYPE') then return old end
+  old = ''
+end
 local version = old and (old:match('^(' .. ('[0-9a-f]'):rep(16) .. ') ') or ('0'):rep(16)) or ''
 if version ~= ARGV[1] then return 0 end
 if ARGV[3] == '0' then redis.call('SET', KEYS[1], ARGV[2])
@@ -54,6 +58,9 @@ impl Valkey {
     }
 
     fn explain(&self, error: &RedisError) -> StoreError {
+        // A pipeline's error has no code of its own.
+        let first = error.clone().into_server_errors().and_then(|all| all.first().cloned());
+        let error = first.map_or_else(|| error.clone(), |(_, first)| first.into());
         let refused = error.kind() == redis::ErrorKind::AuthenticationFailed
             || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"));
         let (kind, what) = match error.code() {
@@ -86,6 +93,27 @@ struct Session {
 }
 
 impl Session {
+    /// A key of another type reads as an empty value, which is a damaged record.
+    fn get_each(
+        &mut self,
+        keys: &[String],
+        timeout: Duration,
+    ) -> Result<Vec<Option<Vec<u8>>>, StoreError> {
+        let mut request = redis::pipe();
+        for key in keys {
+            request.cmd("GET").arg(key);
+        }
+        request.ignore_errors();
+        let replies: Vec<Value> = self.request(timeout, |socket| request.query(socket))?;
+        let value = |reply: Value| match reply.extract_error() {
+            Ok(Value::BulkString(value)) => Ok(Some(value)),
+            Ok(_) => Ok(None),
+            Err(error) if error.code() == Some("WRONGTYPE") => Ok(Some(Vec::new())),
+            Err(error) => Err(self.store.explain(&error)),
+        };
+        replies.into_iter().map(value).collect()
+    }
+
     /// A socket that failed is dropped, so that its late reply cannot answer the next request.
     fn request<T>(
         &mut self,
@@ -121,9 +149,13 @@ impl Connection for Session {
     fn read(&mut self, names: &[&str], timeout: Duration) -> Result<Reading, StoreError> {
         let keys: Vec<_> = names.iter().map(|name| self.store.key(name)).collect();
         let mut request = redis::pipe();
-        request.cmd("TIME").cmd("MGET").arg(keys);
-        let ((seconds, micros), values): ((u32, u32), Vec<Option<Vec<u8>>>) =
+        request.cmd("TIME").cmd("MGET").arg(&keys).cmd("EXISTS").arg(&keys);
+        let ((seconds, micros), mut values, present): ((u32, u32), Vec<Option<Vec<u8>>>, usize) =
             self.request(timeout, |socket| request.query(socket))?;
+        // To MGET, a key of another type is absent.
+        if present > values.iter().flatten().count() {
+            values = self.get_each(&keys, timeout)?;
+        }
         let time = Duration::from_secs(seconds.into()) + Duration::from_micros(micros.into());
         let records = values.into_iter().map(|value| Ok(value.map(split_version))).collect();
         Ok(Reading::new(records, SystemTime::UNIX_EPOCH + time, Duration::from_micros(1)))

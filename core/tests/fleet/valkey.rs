@@ -1,5 +1,7 @@
 //! What is particular to Valkey and Redis.
 
+use std::io::Write;
+use std::net::TcpListener;
 use std::time::Duration;
 
 use tripword::fleet::{self, StoreErrorKind};
@@ -74,19 +76,26 @@ fn a_value_that_is_not_ours_is_damage_and_is_not_shown() {
 }
 
 #[test]
-fn a_key_of_another_type_is_left_alone_and_fails_only_its_own_write() {
+fn a_key_of_another_type_is_damage_and_is_left_alone_until_a_reset() {
     let fleet = fleet();
     send::<()>(&["RPUSH", &key(&fleet), "theirs"]);
-    let writes = [NAME, "other"].map(|name| fleet::Write::new(name, None, 1, String::new()));
-    let [Err(error), Ok(true)] = &fleet.connection().write(&writes, PATIENCE)[..] else { panic!() };
-    assert!(error.to_string().contains("WRONGTYPE"), "{error}");
+    let writes = [NAME, "other"].map(|name| fleet::Write::new(name, None, 1, "ours".to_owned()));
+    assert_eq!(fleet.connection().write(&writes, PATIENCE), [Ok(false), Ok(true)]);
+    let records = fleet.connection().read(&["other", "absent", NAME], PATIENCE).unwrap().records;
+    assert_eq!(records[..2], [Ok(Some(fleet::Stored::new(1, "ours"))), Ok(None)]);
+
+    let replica = fleet.replica(policy());
+    assert_eq!(refusal(&replica), Reason::Unavailable);
+    assert_eq!(fleet::status(&fleet.url, NAME).unwrap_err().kind(), StoreErrorKind::Damaged);
     assert_eq!(send::<u32>(&["LLEN", &key(&fleet)]), 1);
+    replica.reset().unwrap();
+    succeed(&replica, 1);
 }
 
 #[test]
 fn the_documented_commands_are_enough_and_a_wrong_password_says_so() {
     let fleet = fleet();
-    let rules = ["on", ">p@ss word", "~*", "+time", "+mget", "+eval", "+get", "+set"];
+    let rules = ["on", ">p@ss word", "~*", "+time", "+mget", "+exists", "+eval", "+get", "+set"];
     send::<()>(&[&["ACL", "SETUSER", "least"], &rules[..]].concat());
     let replica = |password: &str| {
         let url = fleet.url.replace("://", &format!("://least:{password}@"));
@@ -158,4 +167,14 @@ fn a_read_that_a_signal_interrupts_is_repeated() {
     });
     proxy.set(Traffic::Flows);
     assert_eq!(reader.join().unwrap().unwrap().records, [Ok(None)]);
+}
+
+#[test]
+fn a_missing_password_is_a_fault_of_the_credentials() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let store = fleet::open(&format!("valkey://{}", server.local_addr().unwrap())).unwrap();
+    let reader = std::thread::spawn(move || store.connect()?.read(&[NAME], PATIENCE));
+    let (mut client, _) = server.accept().unwrap();
+    client.write_all(&b"-NOAUTH Authentication required.\r\n".repeat(3)).unwrap();
+    assert_eq!(reader.join().unwrap().unwrap_err().kind(), StoreErrorKind::Credentials);
 }
