@@ -19,7 +19,8 @@ def seconds(loop: Loop, calls: int) -> float:
 
 def calls_per_round(loop: Loop, at_least: int) -> int:
     calls = at_least
-    while seconds(loop, calls) < ROUND_SECONDS:
+    # The best of three, or one interruption would leave the rounds too short to time.
+    while min(seconds(loop, calls) for _ in range(3)) < ROUND_SECONDS:
         calls *= 2
     return calls
 
