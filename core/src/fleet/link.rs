@@ -32,7 +32,8 @@ impl Link {
     /// Checks the URL, and makes no request.
     pub fn open(name: &str, keys: &ScopeKeys, clock: &Clock) -> Result<Self, StoreError> {
         let hub = process::hub_for(Source::new(keys, clock))?;
-        Ok(Self::of(Replica::new(name, hub, Arc::default())))
+        let signals = Arc::new(Signals::new(hub.source.max_staleness));
+        Ok(Self::of(Replica::new(name, hub, signals)))
     }
 
     pub(super) fn of(replica: Arc<Replica>) -> Self {
@@ -80,6 +81,7 @@ impl Link {
     #[inline(never)]
     fn stamp(&self, clock: &Clock) -> Micros {
         let now = clock.micros();
+        self.signals.success_times.note(now);
         // A call that outlasts its circuit's activity may still end a streak.
         if self.signals.used_at.load(Relaxed) + Clock::MAX_LAG < now / 1000 {
             self.signals.used_at.fetch_max(now / 1000, Relaxed);

@@ -34,6 +34,7 @@ mod signals;
 mod simulation;
 mod store;
 mod time;
+mod timeline;
 #[cfg(feature = "valkey")]
 mod valkey;
 mod worker;

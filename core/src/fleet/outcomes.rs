@@ -134,6 +134,20 @@ impl Outcomes {
         self.streak.iter().map(|run| run.failures).sum::<u64>().try_into().unwrap_or(u32::MAX)
     }
 
+    /// When the last `length` failures of the streak began, if it has so many.
+    pub fn streak_from(&self, length: u32) -> Option<Micros> {
+        let mut failures = 0;
+        let first = self.streak.iter().rfind(|run| {
+            failures += run.failures;
+            failures >= length.into()
+        });
+        first.map(|run| run.at)
+    }
+
+    pub fn without_window(&self) -> Self {
+        Self { last_success: self.last_success, streak: self.streak.clone(), ..Self::default() }
+    }
+
     /// When the latest outcome was.
     pub fn latest(&self) -> Micros {
         self.streak.last().map_or(self.last_success, |run| run.at)

@@ -42,6 +42,9 @@ pub(super) struct Standing {
     failed_rounds: u8,
     probes_in_flight: u8,
     probes_succeeded: u8,
+    /// When the streak that opened it began, if that took the failures of several replicas.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub streak_from: Option<Micros>,
 }
 
 impl Standing {
@@ -98,6 +101,11 @@ impl Standing {
             Phase::ForcedOpen => plain(Stage::ForcedOpen),
             Phase::ForcedClosed => plain(Stage::ForcedClosed),
         }
+    }
+
+    /// What undoes this trip. It is the same whichever replica writes it.
+    pub fn retracted(self) -> Self {
+        Self { since: self.since + 1, ..Self::default() }
     }
 
     /// What to put back in a store that has lost this. Its new period voids the old leases, and is
@@ -170,6 +178,7 @@ impl Record {
         let sound = format == FORMAT
             && circuit.since.max(circuit.until).max(record.serial).max(record.written_at)
                 < MAX_NUMBER
+            && circuit.streak_from.is_none_or(|from| from < MAX_NUMBER)
             && circuit.failed_rounds <= 15
             && circuit.probes_in_flight.max(circuit.probes_succeeded) <= 31
             && record.receipts.len() <= MAX_RECEIPTS
@@ -201,7 +210,8 @@ mod tests {
     use crate::machine::{Command, Verdict};
     use crate::policy::Policy;
 
-    const SAMPLES: [&str; 2] = [
+    const SAMPLES: [&str; 3] = [
+        include_str!("../../tests/fleet/samples/open-1.json"),
         include_str!("../../tests/fleet/samples/closed-1.json"),
         include_str!("../../tests/fleet/samples/half-open-1.json"),
     ];
@@ -240,7 +250,7 @@ mod tests {
         let moment = Moment { policy: &policy, now: 1_735_689_700_500_000, random: 0.5 };
         let (mut random, mut decoded) = (fastrand::Rng::with_seed(1), 0);
         for round in 0..20_000 {
-            let body = mutate(SAMPLES[round % 2], &mut random);
+            let body = mutate(SAMPLES[round % SAMPLES.len()], &mut random);
             let Ok(record) = Record::decode(&body) else { continue };
             decoded += 1;
             let mut ledger = Ledger::new(1);

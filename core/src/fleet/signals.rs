@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use super::time::Micros;
+use super::timeline::Timeline;
 use crate::clock::{Clock, Millis};
 use crate::threads::PerThread;
 
@@ -43,7 +44,6 @@ fn mark(tick: Millis) -> u64 {
     !(tick ^ u64::from(crate::fork::generation()) << 44)
 }
 
-#[derive(Default)]
 pub(super) struct Signals {
     /// The local time at which the snapshot in the breaker's word expires.
     fresh_until: AtomicU64,
@@ -55,10 +55,27 @@ pub(super) struct Signals {
     /// Leases that the store has granted and no caller has taken yet.
     pub spare_leases: AtomicU32,
     pub store_errors: AtomicU64,
+    pub success_times: Timeline,
     pulses: PerThread<Pulse>,
 }
 
 impl Signals {
+    pub fn new(max_staleness: Millis) -> Self {
+        let (fresh_until, judges_successes, generation, used_at) = Default::default();
+        let (spare_leases, store_errors, pulses) = Default::default();
+        let success_times = Timeline::new(max_staleness);
+        Self {
+            fresh_until,
+            judges_successes,
+            generation,
+            used_at,
+            spare_leases,
+            store_errors,
+            success_times,
+            pulses,
+        }
+    }
+
     #[inline(always)]
     pub fn pulse(&self) -> Option<&Pulse> {
         self.pulses.mine()

@@ -246,6 +246,9 @@ fn the_stored_samples_open(fleet: Fleet) {
     let status = fleet::status(&fleet.url, NAME).unwrap().unwrap();
     assert_eq!((status.state, status.consecutive_failures), (State::Closed, 2));
 
+    fleet.overwrite(&Stored::new(3, include_str!("samples/open-1.json")));
+    assert_ne!(fleet::status(&fleet.url, NAME).unwrap().unwrap().state, State::Closed);
+
     fleet.overwrite(&Stored::new(2, include_str!("samples/half-open-1.json")));
     let status = fleet::status(&fleet.url, NAME).unwrap().unwrap();
     assert_eq!(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tripword::{Breaker, Cause, Outcome, Policy, PolicyBuilder, Reason, State};
+use tripword::{Breaker, Cause, Outcome, Policy, PolicyBuilder, Reason, State, fleet};
 
 use crate::support::*;
 
@@ -25,6 +25,10 @@ on_each_store!(
     writes_do_not_grow_with_failures,
     a_permit_that_is_held_succeeds_at_the_time_of_its_end,
     a_wrapped_call_that_outlasts_a_refresh_succeeds_at_the_time_of_its_end,
+    a_busy_replica_retracts_a_trip_that_its_unwritten_successes_disprove,
+    successes_before_and_after_a_streak_retract_nothing,
+    a_trip_on_one_replicas_own_failures_is_never_retracted,
+    a_replica_that_has_begun_to_fail_retracts_nothing,
 );
 
 /// In real time, since the order of outcomes is what these tests are about.
@@ -59,6 +63,20 @@ fn streak_after(fleet: &Fleet, succeed_around: impl FnOnce(&Breaker, &dyn Fn()))
     });
     flush([&failing, &healthy]);
     fleet.streak()
+}
+
+/// Has each of `failing` fail and write in turn, and runs `between` after each but the last.
+fn fail_in_turn(fleet: &Fleet, failing: &[&Breaker], between: impl Fn()) {
+    for (turn, replica) in failing.iter().enumerate() {
+        if turn > 0 {
+            between();
+        }
+        fleet.clock.advance(Duration::from_millis(20));
+        fail(replica, 1);
+        replica.flush().unwrap();
+        fleet.clock.advance(Duration::from_millis(20));
+    }
+    assert_eq!(failing.last().unwrap().state(), State::Open);
 }
 
 fn scatter(fleet: &Fleet, replicas: &[Breaker]) {
@@ -283,4 +301,43 @@ fn a_wrapped_call_that_outlasts_a_refresh_succeeds_at_the_time_of_its_end(fleet:
         healthy.call(call).unwrap();
     });
     assert_eq!(streak, 0);
+}
+
+fn a_busy_replica_retracts_a_trip_that_its_unwritten_successes_disprove(fleet: Fleet) {
+    let replicas = fleet.replicas::<6>(policy().consecutive_failures(5));
+    let [busy, failing @ ..] = replicas.each_ref();
+    succeed(busy, 800);
+    fail_in_turn(&fleet, &failing, || succeed(busy, 800));
+    succeed(busy, 800);
+    fleet.clock.advance(Duration::from_millis(300));
+    eventually("it is retracted unasked", || {
+        succeed(busy, 1);
+        fleet::status(&fleet.url, NAME).unwrap().unwrap().state == State::Closed
+    });
+    assert_eq!(states(&replicas), [State::Closed; 6]);
+    assert_eq!(busy.snapshot().transitions(State::Closed, State::Open), 0);
+}
+
+fn successes_before_and_after_a_streak_retract_nothing(fleet: Fleet) {
+    let replicas = fleet.replicas::<4>(policy());
+    let [busy, failing @ ..] = replicas.each_ref();
+    succeed(busy, 800);
+    fail_in_turn(&fleet, &failing, || ());
+    succeed(busy, 800);
+    assert_eq!(states(&replicas), [State::Open; 4]);
+}
+
+fn a_trip_on_one_replicas_own_failures_is_never_retracted(fleet: Fleet) {
+    let replicas = fleet.replicas(policy());
+    let [busy, failing] = &replicas;
+    fail_in_turn(&fleet, &[failing; 3], || succeed(busy, 800));
+    assert_eq!(states(&replicas), [State::Open; 2]);
+}
+
+fn a_replica_that_has_begun_to_fail_retracts_nothing(fleet: Fleet) {
+    let replicas = fleet.replicas::<4>(policy());
+    let [busy, failing @ ..] = replicas.each_ref();
+    fail_in_turn(&fleet, &failing, || succeed(busy, 800));
+    fail(busy, 1);
+    assert_eq!(states(&replicas), [State::Open; 4]);
 }

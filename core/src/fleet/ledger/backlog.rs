@@ -21,6 +21,8 @@ pub(super) enum Change {
         /// Otherwise it was decided on stale state, and is decided again.
         firm: bool,
     },
+    /// Undoes a trip whose streak was no streak.
+    Retraction,
     ProbeEnd {
         lease_end: Deadline,
         verdict: Verdict,
@@ -41,6 +43,10 @@ impl Change {
             Self::Trip { opened, cause, .. } => {
                 record.enter(opened);
                 Some(cause)
+            }
+            Self::Retraction => {
+                record.enter(record.circuit.retracted());
+                Some(Cause::Peer)
             }
             Self::ProbeEnd { lease_end, verdict, at, random } => {
                 // A cool-down runs from the failure. A slot is freed only if it is still this
@@ -154,7 +160,7 @@ impl Backlog {
         all
     }
 
-    /// Whether it holds a trip or the end of a probe.
+    /// Whether it holds a trip, a retraction or the end of a probe.
     pub fn has_step(&self) -> bool {
         !self.entries.iter().all(Entry::is_outcomes)
     }
@@ -166,7 +172,11 @@ impl Entry {
     }
 
     fn fits(&self, record: &Record) -> bool {
-        let ends_probe = matches!(self.change, Change::ProbeEnd { .. });
-        record.circuit.state() == if ends_probe { State::HalfOpen } else { State::Closed }
+        let needed = match self.change {
+            Change::Outcomes(..) | Change::Trip { .. } => State::Closed,
+            Change::Retraction => State::Open,
+            Change::ProbeEnd { .. } => State::HalfOpen,
+        };
+        record.circuit.state() == needed
     }
 }

@@ -107,9 +107,9 @@ impl Ledger {
             stored.circuit.until = found.until.saturating_sub(stored.written_at - now);
             stored.outcomes = Outcomes::default();
         }
-        if self.latest_own > now + CLOCK_TOLERANCE {
+        if self.own.latest() > now + CLOCK_TOLERANCE {
             self.backlog.drop_outcomes();
-            (self.latest_own, self.written_at) = (0, 0);
+            (self.own, self.written_at) = (Outcomes::default(), 0);
         }
         (self.base, self.confirmed_at) = (stored, now);
     }

@@ -12,6 +12,8 @@ mod exchange;
 
 pub(super) use exchange::{Proposal, Wishes};
 
+use std::ops::Range;
+
 use self::backlog::{Backlog, Change};
 use super::outcomes::Outcomes;
 use super::record::Record;
@@ -47,7 +49,8 @@ pub(super) struct Ledger {
     /// Writes whose fate is not known yet.
     attempts: Vec<exchange::Attempt>,
     view: Record,
-    latest_own: Micros,
+    /// This replica's last success and its failures since, written or not.
+    own: Outcomes,
     written_at: Micros,
 }
 
@@ -62,7 +65,7 @@ impl Ledger {
             backlog: Backlog::default(),
             attempts: Vec::new(),
             view: Record::default(),
-            latest_own: 0,
+            own: Outcomes::default(),
             written_at: 0,
         }
     }
@@ -80,7 +83,7 @@ impl Ledger {
     pub fn add_quiet_successes(&mut self, count: u64, at: Micros, moment: Moment<'_>) {
         if count > 0 && self.view.circuit.state() == State::Closed {
             let keep = self.view.outcomes.keep.and_for(moment.policy);
-            self.add(Outcomes::successes(count, at.max(self.latest_own), keep), 0, moment.now);
+            self.add(Outcomes::successes(count, at.max(self.own.latest()), keep), 0, moment.now);
         }
     }
 
@@ -119,13 +122,25 @@ impl Ledger {
         self.change(Change::ProbeEnd { lease_end, verdict, at, random }, moment)
     }
 
+    /// The times of the pooled streak that opened the circuit. A replica whose own latest call
+    /// failed disputes none, since the outage may have begun.
+    pub fn disputable_streak(&self) -> Option<Range<Micros>> {
+        let circuit = self.view.circuit;
+        let disputable = circuit.state() == State::Open && self.own.streak() == 0;
+        circuit.streak_from.filter(|_| disputable).map(|from| from..circuit.since)
+    }
+
+    pub fn retract(&mut self, moment: Moment<'_>) {
+        self.change(Change::Retraction, moment);
+    }
+
     /// Whether one more success could trip the circuit.
     pub fn success_could_trip(&self, moment: Moment<'_>) -> bool {
         self.view.outcomes.has_failure() && self.evidence(false, moment) != Evidence::None
     }
 
     fn add(&mut self, outcomes: Outcomes, retry_after: Millis, now: Micros) {
-        self.latest_own = outcomes.latest();
+        self.own.merge(&outcomes.without_window(), now);
         self.view.outcomes.merge(&outcomes, now);
         self.backlog.add_outcomes(self.view.circuit.since, outcomes, retry_after, now);
     }
@@ -163,8 +178,19 @@ impl Ledger {
         let report = Report { role: Role::Closed(epoch), verdict, evidence, random: moment.random };
         let before = Circuit { epoch, phase: Phase::Closed { streak } };
         let step = machine::record(before, report, moment.policy, at / 1000);
-        let (cause, opened) = (step.cause?, self.view.circuit.after(step, at));
+        let (cause, mut opened) = (step.cause?, self.view.circuit.after(step, at));
+        if cause == Cause::ConsecutiveFailures && !matches!(evidence, Evidence::Trip(_)) {
+            opened.streak_from = self.pooled_streak_from(moment.policy);
+        }
         self.change(Change::Trip { opened, cause, firm }, moment)
+    }
+
+    /// When the streak that meets the threshold began, unless this replica's failures alone meet it.
+    fn pooled_streak_from(&self, policy: &Policy) -> Option<Micros> {
+        let (threshold, pooled) = (policy.consecutive_failures()?, &self.view.outcomes);
+        let unbroken_since = pooled.last_success.max(self.view.circuit.since);
+        let alone = self.own.streak_from(threshold).is_some_and(|from| from > unbroken_since);
+        pooled.streak_from(threshold).filter(|_| !alone)
     }
 
     /// Makes the view anew, and gives the cause if the backlog changes the state.

@@ -244,6 +244,9 @@ impl Replica {
         let fresh = self.signals.is_fresh(self.clock());
         let cause = match role {
             Role::Closed(_) if circuit.counts_closed(role) => {
+                if verdict == Verdict::Success {
+                    self.signals.success_times.note(self.clock().micros());
+                }
                 held.with_ledger(|ledger, moment| ledger.add_outcome(verdict, fresh, moment))
             }
             Role::Probe(epoch, lease_end)
@@ -275,6 +278,11 @@ impl Replica {
     #[cfg(test)]
     pub(super) fn period(&self) -> Micros {
         self.inner.lock().ledger.view().circuit.since
+    }
+
+    #[cfg(test)]
+    pub(super) fn has_step(&self) -> bool {
+        self.inner.lock().ledger.has_urgent_news()
     }
 
     /// Why the latest request for this circuit failed, if it did.

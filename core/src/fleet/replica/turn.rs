@@ -144,6 +144,7 @@ impl Held<'_> {
         self.replica.signals.ask_for_stamps();
         self.take_successes();
         let landed = self.with_ledger(|ledger, moment| ledger.read(record, version, moment));
+        self.retract_false_trip();
         let (replica, inner) = (self.replica, &mut *self.inner);
         if let Some(seat) = landed.command.and_then(|order| inner.seats.get_mut(&order)) {
             seat.result.get_or_insert(Ok(()));
@@ -157,6 +158,22 @@ impl Held<'_> {
         self.show(landed.cause);
         replica.read_retry_at.store(0, Relaxed);
         replica.signals.set_fresh_until(sent + replica.hub.source.max_staleness);
+    }
+
+    /// Undoes a recent trip whose streak a success of this replica had broken, unknown to its peers.
+    fn retract_false_trip(&mut self) {
+        let (replica, offset) = (self.replica, self.inner.offset);
+        self.with_ledger(|ledger, moment| {
+            if let Some(streak) = ledger.disputable_streak()
+                && moment.now < streak.end + 2000 * replica.hub.source.max_staleness
+                && replica
+                    .signals
+                    .success_times
+                    .has_any(offset.local(streak.start)..offset.local(streak.end))
+            {
+                ledger.retract(moment);
+            }
+        });
     }
 
     fn command(&self) -> Option<(u64, crate::machine::Command)> {

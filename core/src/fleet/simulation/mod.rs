@@ -201,8 +201,9 @@ impl World {
             assert!(in_flight <= PROBES || self.fails_over.get(), "{in_flight} probes at {now}");
         } else {
             let closing = node.has_probed.get() && server.has_held(&[State::HalfOpen], recently);
-            let allowed =
-                closing || server.has_held(&[State::Closed, State::ForcedClosed], recently);
+            let allowed = closing
+                || server.has_held(&[State::Closed, State::ForcedClosed], recently)
+                || (node.hub.members()[0].has_step() && server.has_held_pooled_trip(recently));
             assert!(allowed || self.fails_over.get(), "admitted on stale state at {now}");
         }
         self.calls.borrow_mut().push(Call { node: node.clone(), permit, ends });

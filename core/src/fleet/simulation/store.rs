@@ -49,6 +49,13 @@ impl Server {
         states.contains(&State::Closed)
     }
 
+    /// Whether it has held a trip that a replica may retract at any time after `since`.
+    pub fn has_held_pooled_trip(&self, since: Millis) -> bool {
+        let current = self.history.iter().rposition(|entry| entry.0 <= since).unwrap_or(0);
+        let mut held = self.history[current..].iter().filter_map(|entry| entry.1.as_ref());
+        held.any(|stored| Record::decode(&stored.body).unwrap().circuit.streak_from.is_some())
+    }
+
     fn put(&mut self, stored: Option<Stored>, now: Millis) {
         let record = stored.as_ref().map(|stored| Record::decode(&stored.body).unwrap());
         self.history.push((now, stored, record.unwrap_or_default().circuit.state()));
