@@ -36,13 +36,13 @@ impl Outcome {
         }
     }
 
-    /// Classifies an HTTP status: 408, 429 and 5xx fail; 404, 409, 410 and anything under 400
-    /// succeed; other 4xx are ignored.
+    /// Classifies an HTTP status: 408, 429 and 5xx fail; 404, 409, 410 and 100 to 399
+    /// succeed; other 4xx are ignored. What is no status fails, like a client's 0 for no answer.
     #[inline]
     pub fn of_http_status(status: u16) -> Self {
         match status {
-            ..400 | 404 | 409 | 410 => Self::Success,
-            408 | 429 | 500.. => Self::Failure,
+            100..400 | 404 | 409 | 410 => Self::Success,
+            ..100 | 408 | 429 | 500.. => Self::Failure,
             _ => Self::Ignored,
         }
     }

@@ -93,9 +93,11 @@ impl Refusal {
         Self { packed: self.packed & !(Self::HINTED - 1) | Self::new(reason).packed, ..self }
     }
 
+    /// The hint in whole milliseconds: `retry_after`, and `not_before` since the Unix epoch.
     #[inline]
-    fn hinted(&self, millis: u64) -> Option<Duration> {
-        (self.packed & Self::HINTED != 0).then(|| Duration::from_millis(millis))
+    pub fn hint_millis(&self) -> Option<(u64, u64)> {
+        let retry_after = self.packed >> Self::RETRY_AFTER_SHIFT;
+        (self.packed & Self::HINTED != 0).then_some((retry_after, self.not_before))
     }
 
     /// See [`Rejection::reason`].
@@ -113,13 +115,13 @@ impl Refusal {
     /// See [`Rejection::retry_after`].
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
-        self.hinted(self.packed >> Self::RETRY_AFTER_SHIFT)
+        Some(Duration::from_millis(self.hint_millis()?.0))
     }
 
     /// See [`Rejection::not_before`].
     #[inline]
     pub fn not_before(&self) -> Option<SystemTime> {
-        SystemTime::UNIX_EPOCH.checked_add(self.hinted(self.not_before)?)
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(self.hint_millis()?.1))
     }
 
     /// The rejection of the breaker called `name`.

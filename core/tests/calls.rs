@@ -176,6 +176,6 @@ fn http_statuses_have_one_classification() {
         assert!(statuses.iter().all(|status| Outcome::of_http_status(*status) == expected));
     };
     outcomes(&[101, 200, 304, 399, 404, 409, 410], Outcome::Success);
-    outcomes(&[408, 429, 500, 503, 599], Outcome::Failure);
+    outcomes(&[0, 408, 429, 500, 503, 599], Outcome::Failure);
     outcomes(&[400, 401, 403, 422, 499], Outcome::Ignored);
 }

@@ -1,6 +1,6 @@
 //! C functions that tripword keeps and calls later.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use tripword::Transition;
 
@@ -33,6 +33,20 @@ pub struct tripword_transition {
 pub type tripword_listener =
     Option<unsafe extern "C" fn(user_data: *mut c_void, transition: &tripword_transition)>;
 
+/// Runs `work` with the thread's cancellation put off, since it cannot unwind through Rust.
+pub(crate) fn uncancellable(work: impl FnOnce()) {
+    /// cbindgen:ignore
+    const DISABLE: c_int = if cfg!(target_vendor = "apple") { 0 } else { 1 };
+    // SAFETY: this is its signature in POSIX, and it only writes `old`.
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: c_int, old: &mut c_int) -> c_int;
+    }
+    let mut old = 0;
+    pthread_setcancelstate(DISABLE, &mut old);
+    work();
+    pthread_setcancelstate(old, &mut 0);
+}
+
 pub(crate) struct UserData {
     pointer: *mut c_void,
     destructor: tripword_destructor,
@@ -58,7 +72,7 @@ impl Drop for UserData {
     fn drop(&mut self) {
         if let Some(destructor) = self.destructor {
             // SAFETY: the promise made to `new`.
-            unsafe { destructor(self.pointer) };
+            uncancellable(|| unsafe { destructor(self.pointer) });
         }
     }
 }
@@ -84,6 +98,6 @@ pub(crate) unsafe fn listener_from_c(
             failed_rounds: transition.failed_rounds.into(),
         };
         // SAFETY: this closure owns `user_data`, so its destructor has not run.
-        unsafe { listener(user_data.get(), &transition) };
+        uncancellable(|| unsafe { listener(user_data.get(), &transition) });
     })
 }

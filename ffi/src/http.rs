@@ -13,8 +13,7 @@ use crate::units::millis;
 /// 4xx are ignored. What is no status fails, like the 0 that libcurl gives when no answer came.
 #[unsafe(no_mangle)]
 pub extern "C" fn tripword_http_outcome(status: i64) -> tripword_outcome {
-    let status = u16::try_from(status).ok().filter(|status| *status >= 100);
-    match status.map(Outcome::of_http_status) {
+    match u16::try_from(status).ok().map(Outcome::of_http_status) {
         Some(Outcome::Success) => TRIPWORD_SUCCESS,
         Some(Outcome::Ignored) => TRIPWORD_IGNORED,
         _ => TRIPWORD_FAILURE,

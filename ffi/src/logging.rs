@@ -7,7 +7,7 @@ use arc_swap::ArcSwapOption;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
 use crate::boundary::{c_string, guard};
-use crate::callback::{UserData, tripword_destructor};
+use crate::callback::{UserData, tripword_destructor, uncancellable};
 use crate::enums::no_constant;
 use crate::status::tripword_status;
 
@@ -58,12 +58,16 @@ impl Log for Bridge {
                 _ => TRIPWORD_LOG_INFO,
             };
             // SAFETY: `sink` keeps the user data alive, and the line outlives the call.
-            unsafe { logger(user_data.get(), level, c_string(record.args()).as_ptr()) };
+            uncancellable(|| unsafe {
+                logger(user_data.get(), level, c_string(record.args()).as_ptr())
+            });
         } else {
             // One write and no lock: lines stay whole, and a fork meanwhile hangs no child.
             let line = format!("tripword: {}\n", record.args());
             // SAFETY: the pointer and the length are those of `line`.
-            unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+            uncancellable(|| {
+                _ = unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) }
+            });
         }
     }
 

@@ -12,7 +12,7 @@ use crate::enums::{
     Numbered, TRIPWORD_RESOURCE_NONE, tripword_priority, tripword_reason, tripword_resource,
 };
 use crate::status::{Failed, Result, TRIPWORD_REJECTED, tripword_status};
-use crate::units::{duration, millis, time, tripword_text, unix_millis};
+use crate::units::{duration, or_none, time, tripword_text};
 
 /// How one call is to be admitted. All zeros is a first attempt at the default priority.
 #[repr(C)]
@@ -71,10 +71,11 @@ pub(crate) fn reject(
     refusal: Refusal,
 ) -> Failed {
     if let Some(out) = out {
+        let (retry_after, not_before) = refusal.hint_millis().unzip();
         out.write(tripword_rejection {
             name: tripword_text::of(name),
-            retry_after_ms: millis(refusal.retry_after()),
-            not_before_ms: unix_millis(refusal.not_before()),
+            retry_after_ms: or_none(retry_after),
+            not_before_ms: or_none(not_before),
             reason: refusal.reason() as i32,
             resource: refusal.resource().map_or(TRIPWORD_RESOURCE_NONE, |full| full as i32),
         });

@@ -52,10 +52,12 @@ impl Core {
     /// [`enter_slowly`](Self::enter_slowly).
     #[inline(always)]
     pub fn start_quickly(&self) -> Option<Quick<'_>> {
+        // First, so that in a shared library few values are live across the thread-local lookup.
+        let lane = self.hot.lanes.mine();
         let atomic = self.word().0;
         let word = Word::load(atomic);
         let plain = word.is_closed() & !self.mode().has(Mode::MUST_ASK | Mode::TIMED);
-        let Some(lane) = plain.then(|| self.hot.lanes.mine()).flatten() else {
+        let Some(lane) = lane.filter(|_| plain) else {
             cold_path();
             return None;
         };
@@ -73,14 +75,20 @@ impl Core {
     /// [`Quick::succeed`], for any ticket.
     #[inline(always)]
     pub fn succeed_quickly(&self, ticket: Ticket) -> bool {
+        let lane = self.hot.lanes.mine();
         let (atomic, process) = self.word();
-        let (Some(lane), 0) = (self.hot.lanes.mine(), ticket.flags | (ticket.process ^ process))
-        else {
-            cold_path();
-            return false;
-        };
-        let (healthy, forks) = (ticket.word, Home::forks());
-        Quick { core: self, atomic, lane, healthy, forks, on_this_thread: PhantomData }.succeed()
+        let changes = (Word::load(atomic).0 ^ ticket.word.0) | self.hot.stall.bits();
+        let unusual = u64::from(ticket.flags | (ticket.process ^ process)) | changes;
+        match lane {
+            Some(lane) if unusual == 0 && self.add_settled_success(lane, ticket.word) => {
+                lane.add(Tally::Successes);
+                true
+            }
+            _ => {
+                cold_path();
+                false
+            }
+        }
     }
 
     /// Whether the window needs no more for this success than is done here.

@@ -126,7 +126,7 @@ impl Lane {
 
     /// Lock-free. The count is checked and raised in one step, so it never passes its ceiling,
     /// not even for a moment in which it would refuse somebody else.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self, claim: Claim) -> Result<(), Resource> {
         self.take_once(claim).unwrap_or_else(|| self.take_contended(claim))
     }

@@ -142,7 +142,7 @@ impl Limits {
 
     /// For bindings: the start of [`acquire`](Self::acquire), with no guard. `Ok(None)` took the
     /// slot at once. A request whose `attempt` is a retry owes the release of a retry slot too.
-    #[inline]
+    #[inline(always)]
     pub fn begin(&self, resource: Resource, attempt: Attempt) -> Result<Option<Waiter>, Resource> {
         let claim = Claim::new(resource, attempt.retry);
         match self.take_uncounted(claim, attempt.priority) {
@@ -159,17 +159,17 @@ impl Limits {
     }
 
     /// Takes a request slot, and a retry slot for a retry, or neither. Never waits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_call(&self, attempt: Attempt) -> Result<(), Resource> {
         self.take_claim(Claim::new(Resource::Request, attempt.retry), attempt.priority)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin_call(&self, attempt: Attempt) -> Result<Option<Waiter>, Resource> {
         self.begin(Resource::Request, attempt)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release_call(&self, priority: Priority, retry: bool) {
         self.give_back(Claim::new(Resource::Request, retry), priority);
     }
@@ -179,12 +179,12 @@ impl Limits {
         &self.0.lanes[priority as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_claim(&self, claim: Claim, priority: Priority) -> Result<(), Resource> {
         self.take_uncounted(claim, priority).map_err(|full| self.lane(priority).overflow(full))
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_uncounted(&self, claim: Claim, priority: Priority) -> Result<(), Resource> {
         match claim.resource {
             Resource::Pending => self.take_pending(priority),
@@ -192,7 +192,7 @@ impl Limits {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn give_back(&self, claim: Claim, priority: Priority) {
         if self.lane(priority).gate(claim.resource).give_back(claim.amount()).is_queued() {
             self.serve(priority);

@@ -64,3 +64,26 @@ TEST(a_logger_gets_its_level_and_is_destroyed_when_replaced) {
     CHECK(counts[TRIPWORD_LOG_WARNING] == 2 && counts[0] == 1);
     stop(f);
 }
+
+static void reach_a_cancellation_point(void *calls, const tripword_transition *transition) {
+    (void)transition;
+    pthread_testcancel();
+    ++*(int *)calls;
+}
+
+static void *trip_with_a_cancel_pending(void *breaker) {
+    pthread_cancel(pthread_self());
+    trip(breaker);
+    return NULL;
+}
+
+TEST(a_pending_cancel_waits_for_a_listener) {
+    fixture *f = start(NO_PAIRS);
+    int calls = 0;
+    OK(tripword_breaker_on_transition(f->breaker, reach_a_cancellation_point, &calls, NULL));
+    pthread_t thread;
+    CHECK_EQ(pthread_create(&thread, NULL, trip_with_a_cancel_pending, f->breaker), 0);
+    CHECK_EQ(pthread_join(thread, NULL), 0);
+    CHECK_EQ(calls, 1);
+    stop(f);
+}
