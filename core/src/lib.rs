@@ -1,4 +1,41 @@
-//! A lock-free circuit breaker.
+//! A lock-free circuit breaker whose state is one atomic word.
+//!
+//! Wrap the calls to a dependency in a [`Breaker`]. When the dependency fails as its [`Policy`]
+//! describes, callers get a [`Rejection`] at once, until a few probes find that it is back.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tripword::{Breaker, Error, Policy};
+//!
+//! let policy = Policy::builder().consecutive_failures(5).cool_down(Duration::from_secs(60)).build()?;
+//! let supplier = Breaker::new("supplier", policy);
+//! match supplier.call(|| "3".parse::<u32>()) {
+//!     Ok(stock) => println!("{stock} in stock"),
+//!     Err(Error::Rejected(why)) => println!("not asked: {why}"),
+//!     Err(error) => println!("the lookup failed: {error}"),
+//! }
+//! # Ok::<(), tripword::SettingError>(())
+//! ```
+//!
+//! A breaker suits lookups. It never repeats a call, and a write whose outcome is unknown must not
+//! be repeated blindly.
+//!
+//! | for | see |
+//! |---|---|
+//! | a breaker per key, and config files | [`Registry`] |
+//! | bounding requests, connections and retries | [`Limits`] |
+//! | postponing a durable job | [`Deferral`] |
+//! | tests without sleeps | [`ManualClock`] |
+//! | Prometheus | [`metrics`] |
+//!
+//! | feature, off by default | adds |
+//! |---|---|
+//! | `tokio` | `call_timeout` cancels a future |
+//! | `tower` | a layer for tower services |
+//! | `host` | one circuit for a machine's processes: [`BreakerBuilder::host`] |
+//! | `valkey`, `dynamodb` | one circuit for a fleet: [`BreakerBuilder::fleet`] |
+//! | `fleet` | the same, on a store of your own |
+#![warn(missing_docs)]
 
 mod attempt;
 mod breaker;
