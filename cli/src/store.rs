@@ -49,20 +49,6 @@ impl From<host::Status> for Circuit {
     }
 }
 
-impl From<fleet::Status> for Circuit {
-    fn from(status: fleet::Status) -> Self {
-        Self {
-            name: status.name,
-            state: status.state.as_str(),
-            time_left: status.time_left.map(|left| left.as_secs_f64()),
-            consecutive_failures: status.consecutive_failures,
-            probes_in_flight: status.probes_in_flight.into(),
-            probes_succeeded: status.probes_succeeded.into(),
-            failed_rounds: status.failed_rounds.into(),
-        }
-    }
-}
-
 /// The circuits that could be read, by name, and why the others could not.
 #[derive(Default)]
 pub struct Listing {

@@ -10,50 +10,19 @@ use super::{Connection, Found, StoreError, StoreErrorKind};
 use crate::clock::Clock;
 use crate::machine::Command;
 use crate::policy::Policy;
-use crate::state::State;
+pub use crate::status::Status;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What a fleet shares of one circuit, at one moment.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// The name of its breakers.
-    pub name: String,
-    /// The state that the next caller will meet.
-    pub state: State,
-    /// What is left of the cool-down, while open.
-    pub time_left: Option<Duration>,
-    /// The streak; 0 unless closed.
-    pub consecutive_failures: u32,
-    /// The probes that hold a slot.
-    pub probes_in_flight: u8,
-    /// The probes that have succeeded in this round.
-    pub probes_succeeded: u8,
-    /// The rounds of probes that have failed in this outage, at most 15.
-    pub failed_rounds: u8,
-}
-
 impl Status {
-    fn new(name: &str, record: &Record, now: Micros) -> Self {
-        let (circuit, now) = (record.at(now), now / 1000);
-        let (state, round) = (circuit.state(now), circuit.round(now));
-        Self {
-            name: name.to_owned(),
-            state,
-            time_left: (state == State::Open)
-                .then(|| Duration::from_millis(circuit.cool_down_left(now))),
-            consecutive_failures: circuit.streak(),
-            probes_in_flight: round.map_or(0, |round| round.in_flight),
-            probes_succeeded: round.map_or(0, |round| round.succeeded),
-            failed_rounds: circuit.failed_rounds(),
-        }
+    fn of_record(name: &str, record: &Record, now: Micros) -> Self {
+        Self::new(name.to_owned(), record.at(now), now / 1000)
     }
 
     fn of(name: &str, found: Found, now: Micros) -> Result<Option<Self>, StoreError> {
         let record = found.and_then(|stored| stored.map(|it| Record::decode(&it.body)).transpose());
         let record = record.map_err(|error| error.of_circuit(name))?;
-        Ok(record.map(|record| Self::new(name, &record, now)))
+        Ok(record.map(|record| Self::of_record(name, &record, now)))
     }
 }
 
@@ -143,10 +112,10 @@ fn steer(url: &str, name: &str, command: Command) -> Result<Option<Status>, Stor
             let landed = ledger.read(record, Some(stored.version), moment).command.is_some();
             let wishes = Wishes { command: Some((0, command)), ..Wishes::default() };
             let Some(proposal) = (!landed).then(|| ledger.propose(wishes, moment)).flatten() else {
-                return Ok(Some(Status::new(name, ledger.view(), now)));
+                return Ok(Some(Status::of_record(name, ledger.view(), now)));
             };
             match store.write(&[proposal.to_write(name)], TIMEOUT).pop().unwrap_or(Ok(false)) {
-                Ok(true) => return Ok(Some(Status::new(name, &proposal.record, now))),
+                Ok(true) => return Ok(Some(Status::of_record(name, &proposal.record, now))),
                 Ok(false) => {}
                 Err(error) if error.kind() == StoreErrorKind::Unreachable => failure = error,
                 Err(error) => return Err(error),

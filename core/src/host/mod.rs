@@ -22,52 +22,14 @@ mod platform;
 mod platform;
 
 use std::path::Path;
-use std::time::Duration;
 
 pub use error::{HostError, HostErrorKind};
 pub(crate) use platform::Mapping;
 
 use crate::clock::Clock;
-use crate::machine::{self, Circuit, Command};
-use crate::state::State;
+use crate::machine::{self, Command};
+pub use crate::status::Status;
 use crate::word;
-
-/// What the processes of a host share of one circuit, at one moment.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// The name of its breakers.
-    pub name: String,
-    /// The state that the next caller will meet.
-    pub state: State,
-    /// What is left of the cool-down, while open.
-    pub time_left: Option<Duration>,
-    /// The streak; 0 unless closed.
-    pub consecutive_failures: u32,
-    /// The probes that hold a slot.
-    pub probes_in_flight: u8,
-    /// The probes that have succeeded in this round.
-    pub probes_succeeded: u8,
-    /// The rounds of probes that have failed in this outage, at most 15.
-    pub failed_rounds: u8,
-}
-
-impl Status {
-    fn new(name: String, circuit: Circuit) -> Self {
-        let now = Clock::default().now();
-        let (state, round) = (circuit.state(now), circuit.round(now));
-        Self {
-            name,
-            state,
-            time_left: (state == State::Open)
-                .then(|| Duration::from_millis(circuit.cool_down_left(now))),
-            consecutive_failures: circuit.streak(),
-            probes_in_flight: round.map_or(0, |round| round.in_flight),
-            probes_succeeded: round.map_or(0, |round| round.succeeded),
-            failed_rounds: circuit.failed_rounds(),
-        }
-    }
-}
 
 /// Every circuit in `directory`, by name, and then an error for each file that cannot be read.
 pub fn list(directory: impl AsRef<Path>) -> Result<Vec<Result<Status, HostError>>, HostError> {
@@ -107,5 +69,5 @@ fn steer(directory: &Path, name: &str, command: Command) -> Result<Option<Status
     let Some(mapping) = Mapping::open_existing(directory, name)? else { return Ok(None) };
     let (applied, ()) = word::apply(mapping.word(), |now| (machine::command(now, command), ()));
     mapping.flush().map_err(|error| HostError::new(directory, error))?;
-    Ok(Some(Status::new(name.to_owned(), applied.step.next)))
+    Ok(Some(Status::new(name.to_owned(), applied.step.next, Clock::default().now())))
 }

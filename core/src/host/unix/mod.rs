@@ -28,6 +28,7 @@ use self::file::{CircuitFile, SharedWord};
 use self::format::Key;
 use self::holds::Hold;
 use super::{HostError, HostErrorKind, Status};
+use crate::clock::Clock;
 use crate::name::MAX_NAME_BYTES;
 
 /// A circuit's word, in memory that all its processes share. Holds no descriptor of its own.
@@ -96,5 +97,5 @@ pub(super) fn status(directory: &Path, name: &str) -> Result<Option<Status>, Hos
 fn read(store: &Directory, key: Key, boot: Boot) -> Result<Option<Status>, HostError> {
     let Some(file) = CircuitFile::inspect(store, key, boot)? else { return Ok(None) };
     let circuit = file.load().map_err(|error| store.error(&key.file_name(), error))?;
-    Ok(file.into_name().map(|name| Status::new(name, circuit)))
+    Ok(file.into_name().map(|name| Status::new(name, circuit, Clock::default().now())))
 }
