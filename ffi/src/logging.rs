@@ -64,9 +64,9 @@ impl Log for Bridge {
         } else {
             // One write and no lock: lines stay whole, and a fork meanwhile hangs no child.
             let line = format!("tripword: {}\n", record.args());
-            // SAFETY: the pointer and the length are those of `line`.
             uncancellable(|| {
-                _ = unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) }
+                // SAFETY: the pointer and the length are those of `line`.
+                unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
             });
         }
     }
