@@ -16,7 +16,7 @@ fn instance<'a, 'py, T: PyClass>(this: &'a Object<'py>) -> Flow<'py, &'a Bound<'
 pub fn install(py: Python<'_>) -> PyResult<()> {
     quicken(py.get_type::<Permit>(), "__enter__", |this, _| Ok(this.clone()))?;
     quicken(py.get_type::<Permit>(), "__exit__", |this, error| {
-        instance::<Permit>(this)?.get().leave(error);
+        instance::<Permit>(this)?.get().leave(error)?;
         Ok(none(this.py()))
     })?;
     quicken(py.get_type::<Slot>(), "__enter__", |this, _| Ok(this.clone()))?;
@@ -29,7 +29,7 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
         Ok(this.clone())
     })?;
     quicken(py.get_type::<Acquiring>(), "__aexit__", |this, error| {
-        instance::<Acquiring>(this)?.get().leave(error);
+        instance::<Acquiring>(this)?.get().leave(error)?;
         Ok(Done::get(this.py())?)
     })
 }

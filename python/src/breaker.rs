@@ -21,7 +21,7 @@ use crate::package::DECORATE;
 use crate::permit::Permit;
 use crate::reports::Snapshot;
 use crate::waiting::{Acquiring, Begun, Request, Wait, current_task};
-use crate::{events, waiting};
+use crate::{events, interruption, package, waiting};
 
 /// A circuit breaker for one dependency, and a decorator for the functions that call it.
 #[pyclass(frozen, weakref, module = "tripword")]
@@ -92,8 +92,13 @@ impl Breaker {
     /// Admits a call, for which the thread may have to wait.
     #[inline(always)]
     pub fn admit<'py>(this: &Bound<'py, Self>, attempt: Attempt) -> Flow<'py, Ticket> {
-        match this.get().enter(this.py(), attempt, Patience::Full) {
-            Entry::Admitted(ticket) => Ok(ticket),
+        Self::wait_out(this, this.get().enter(this.py(), attempt, Patience::Full))
+    }
+
+    #[inline(always)]
+    pub fn wait_out<'py>(this: &Bound<'py, Self>, entry: Entry) -> Flow<'py, Ticket> {
+        match entry {
+            Entry::Admitted(ticket) => this.get().admitted(this.py(), ticket),
             Entry::Refused(refusal) => Err(this.get().rejected(this.py(), refusal)),
             Entry::Waiting(waiting) => {
                 Permit::redeem(&waiting::block(Wait::for_permit(this, waiting)?)?)
@@ -113,7 +118,23 @@ impl Breaker {
 
     #[inline]
     pub fn rejected<'py>(&self, py: Python<'py>, refusal: Refusal) -> Raised<'py> {
-        rejected(self.name.bind(py), refusal)
+        interruption::check(py).err().unwrap_or_else(|| rejected(self.name.bind(py), refusal))
+    }
+
+    /// Gives the call up if a listener was interrupted while it was admitted.
+    #[inline(always)]
+    pub fn admitted<'py>(&self, py: Python<'py>, ticket: Ticket) -> Flow<'py, Ticket> {
+        interruption::check(py).map(|()| ticket).inspect_err(|_| {
+            self.raw().finish_slowly(ticket, Outcome::Abandoned);
+            interruption::dismiss();
+        })
+    }
+
+    /// Records a call's outcome, and then raises what interrupted a hook.
+    #[inline(always)]
+    pub fn finish<'py>(&self, py: Python<'py>, ticket: Ticket, outcome: Outcome) -> Flow<'py, ()> {
+        self.raw().finish(ticket, outcome);
+        interruption::check(py)
     }
 
     /// Runs a call's own code. If the call is a probe, the calls that it makes ride on it.
@@ -138,8 +159,10 @@ impl Breaker {
     }
 
     /// Runs `work`, which in fleet scope waits for the store.
-    fn order<T: Send>(&self, py: Python<'_>, work: impl Send + FnOnce() -> T) -> T {
-        if self.core.scope() == Scope::Fleet { py.detach(work) } else { work() }
+    fn order<T: Send>(&self, py: Python<'_>, work: impl Send + FnOnce() -> T) -> PyResult<T> {
+        let done = if self.core.scope() == Scope::Fleet { py.detach(work) } else { work() };
+        interruption::check(py)?;
+        Ok(done)
     }
 }
 
@@ -154,7 +177,8 @@ impl FastMethod for Breaker {
         function: &Object<'py>,
         args: Arguments<'_>,
     ) -> Flow<'py> {
-        let guard = Guard { breaker: this, priority: Priority::Default, fallback: None };
+        let guard =
+            Guard { breaker: this, priority: Priority::Default, fallback: None, awaited: None };
         guard.call(Kind::of(function)?, function, args)
     }
 }
@@ -166,6 +190,7 @@ impl Breaker {
     #[pyo3(signature = (*args, **keywords), text_signature = "(name, **options)")]
     fn new(args: &Bound<'_, PyTuple>, keywords: Option<&Bound<'_, PyDict>>) -> PyResult<Py<Self>> {
         let (py, mut options, mut by_keyword) = (args.py(), Options::default(), None);
+        package::load(py)?;
         options.read(keywords, |key, given| {
             Ok((key == "name").then(|| by_keyword = Some(given.clone())).is_some())
         })?;
@@ -186,6 +211,7 @@ impl Breaker {
         } else {
             events::after(py, || py.detach(|| builder.build()))
         };
+        interruption::check(py)?;
         let hooks = Bound::new(py, options.hooks)?;
         Ok(Self::wrap(built.or_raise(py)?, name.clone(), hooks, false)?.unbind())
     }
@@ -226,7 +252,7 @@ impl Breaker {
         let attempt = convert::attempt(priority, retry, None)?;
         match this.get().enter(this.py(), attempt, Patience::None) {
             Entry::Admitted(ticket) => Ok(Some(Permit::new(this, ticket)?)),
-            _ => Ok(None),
+            _ => Ok(interruption::check(this.py()).map(|()| None)?),
         }
     }
 
@@ -244,7 +270,9 @@ impl Breaker {
 
     #[getter]
     fn state<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        self.core.state().member(py)
+        let state = self.core.state();
+        interruption::check(py)?;
+        state.member(py)
     }
 
     #[getter]
@@ -268,18 +296,17 @@ impl Breaker {
     }
 
     /// The state and the tallies.
-    fn snapshot(&self) -> Snapshot {
-        Snapshot(self.core.snapshot())
+    fn snapshot(&self, py: Python<'_>) -> PyResult<Snapshot> {
+        let snapshot = self.core.snapshot();
+        interruption::check(py)?;
+        Ok(Snapshot(snapshot))
     }
 
     /// Calls `listener` with a `Transition` after each change of state, and returns it.
     #[pyo3(signature = (listener, /))]
     fn on_transition<'py>(&self, listener: Object<'py>) -> PyResult<Object<'py>> {
-        let found = match self.in_registry {
-            true => Listener::owned(&listener),
-            false => Listener::kept(self.hooks.bind(listener.py()), &listener),
-        };
-        self.core.on_transition(found?.into_callback());
+        let kept = Listener::new(self.hooks.bind(listener.py()), &listener)?;
+        self.core.on_transition(kept.into_callback());
         Ok(listener)
     }
 
@@ -287,27 +314,29 @@ impl Breaker {
     #[pyo3(signature = (**policy))]
     fn update(&self, py: Python<'_>, policy: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         let changes = convert::settings(policy)?.to_update();
-        changes.and_then(|changes| self.core.update(changes)).or_raise(py)
+        let updated = changes.and_then(|changes| self.core.update(changes));
+        interruption::check(py)?;
+        updated.or_raise(py)
     }
 
     /// Rejects every call until `reset` or `force_closed`.
     fn force_open(&self, py: Python<'_>) -> PyResult<()> {
-        self.order(py, || self.core.force_open()).or_raise(py)
+        self.order(py, || self.core.force_open())?.or_raise(py)
     }
 
     /// Admits every call, and never trips, until `reset` or `force_open`.
     fn force_closed(&self, py: Python<'_>) -> PyResult<()> {
-        self.order(py, || self.core.force_closed()).or_raise(py)
+        self.order(py, || self.core.force_closed())?.or_raise(py)
     }
 
     /// Closes the breaker, and clears everything but the tallies.
     fn reset(&self, py: Python<'_>) -> PyResult<()> {
-        self.order(py, || self.core.reset()).or_raise(py)
+        self.order(py, || self.core.reset())?.or_raise(py)
     }
 
     /// Fleet scope: writes what is unwritten, and reads the store's state.
     fn flush(&self, py: Python<'_>) -> PyResult<()> {
-        self.order(py, || self.core.flush()).or_raise(py)
+        self.order(py, || self.core.flush())?.or_raise(py)
     }
 
     #[getter]

@@ -14,6 +14,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyString};
 
 use crate::cpython::{Flow, Object, Raised, from_any_python_thread, none};
+use crate::interruption;
 use crate::package::{LOG, START_RELAY};
 
 type Job = Box<dyn FnOnce(Python<'_>) + Send>;
@@ -95,7 +96,10 @@ pub fn replace_mailbox() {
 pub fn run_mail(py: Python<'_>) {
     let mailbox = MAILBOX.load_full();
     let jobs = std::mem::take(&mut *mailbox.jobs.lock().unwrap_or_else(PoisonError::into_inner));
-    jobs.into_iter().for_each(|job| job(py));
+    for job in jobs {
+        job(py);
+        interruption::dismiss();
+    }
 }
 
 fn log_line<'py>(py: Python<'py>, level: log::Level, line: &str, error: &Object<'py>) {
@@ -105,16 +109,20 @@ fn log_line<'py>(py: Python<'py>, level: log::Level, line: &str, error: &Object<
         _ => 20,
     };
     let (level, line) = (PyInt::new(py, level), PyString::new(py, line));
-    LOG.call(py, [&level, &line, error]).map_or_else(Raised::set_aside, drop);
+    match LOG.call(py, [&level, &line, error]) {
+        Ok(_) => {}
+        Err(error) if error.is::<PyException>() => error.set_aside(),
+        Err(error) => interruption::keep(error),
+    }
 }
 
-/// What the user's `hook` gave. An error in it is logged, and harms no caller.
+/// What the user's `hook` gave. An `Exception` in it is logged, and harms no caller.
 #[inline]
 pub fn contained<'py, T>(hook: &str, breaker: &str, result: Flow<'py, T>) -> Option<T> {
     #[cold]
     fn complain(hook: &str, breaker: &str, error: Raised<'_>) {
         if !error.is::<PyException>() {
-            return error.set_aside();
+            return interruption::keep(error);
         }
         let line = format!("breaker {breaker:?}: {hook} raised an exception");
         log_line(error.value().py(), log::Level::Error, &line, error.value());

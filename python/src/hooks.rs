@@ -1,17 +1,18 @@
 //! The user's own code: classifiers and listeners.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use pyo3::exceptions::{
     PyBaseException, PyException, PyGeneratorExit, PyKeyboardInterrupt, PySystemExit,
 };
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyTuple, PyType, PyWeakrefReference};
+use pyo3::types::{PyDict, PyTuple, PyType, PyWeakrefReference};
 use pyo3::{PyTraverseError, PyVisit};
 use tripword::Outcome;
 
 use crate::convert::{self, Named, wrong_type};
-use crate::cpython::{Flow, Object, Raised, attached, call};
+use crate::cpython::{Flow, Object, Raised, attached, call, release};
 use crate::events::{self, contained};
 use crate::guard::Kind;
 use crate::package::REJECTED;
@@ -56,6 +57,19 @@ impl Matcher {
     }
 }
 
+#[cfg(Py_3_11)]
+fn is_group(error: &Object<'_>) -> bool {
+    error.is_instance_of::<pyo3::exceptions::PyBaseExceptionGroup>()
+}
+
+/// Before 3.11, trio and anyio raise the class of the `exceptiongroup` package.
+#[cfg(not(Py_3_11))]
+fn is_group(error: &Object<'_>) -> bool {
+    let is_base =
+        |class: &Bound<'_, PyType>| class.name().is_ok_and(|it| it == "BaseExceptionGroup");
+    error.get_type().mro().iter().any(|class| class.cast().is_ok_and(is_base))
+}
+
 /// Checks that calling `given` runs it, as nothing here could await it.
 fn function(key: &str, given: &Object<'_>, expected: &str) -> PyResult<Py<PyAny>> {
     if !given.is_callable() {
@@ -78,7 +92,8 @@ pub struct Hooks {
     classify: Option<Py<PyAny>>,
     retry_after: Option<Py<PyAny>>,
     /// Kept here and not in the core, so that the collector sees a cycle through one.
-    listeners: OnceLock<Py<PyList>>,
+    listeners: OnceLock<Py<PyDict>>,
+    next_key: AtomicU64,
 }
 
 #[pymethods]
@@ -111,9 +126,9 @@ impl Hooks {
         Ok(true)
     }
 
-    fn listeners<'py>(&self, py: Python<'py>) -> &Bound<'py, PyList> {
+    fn listeners<'py>(&self, py: Python<'py>) -> &Bound<'py, PyDict> {
         if self.listeners.get().is_none() {
-            let _ = self.listeners.set(PyList::empty(py).unbind());
+            let _ = self.listeners.set(PyDict::new(py).unbind());
         }
         self.listeners.get().expect("it has just been set").bind(py)
     }
@@ -139,6 +154,33 @@ impl Hooks {
     }
 
     fn sort<'py>(&self, error: &Object<'py>) -> Flow<'py, Outcome> {
+        if is_group(error) { self.sort_group(error) } else { self.sort_one(error, false) }
+    }
+
+    /// Unless `ignore` or `succeed_on` picks the whole, its members decide, and any failure wins.
+    #[cold]
+    fn sort_group<'py>(&self, group: &Object<'py>) -> Flow<'py, Outcome> {
+        let (mut verdict, mut unsorted) = (Outcome::Ignored, vec![(group.clone(), false)]);
+        while let Some((error, in_failed_group)) = unsorted.pop() {
+            let outcome = self.sort_one(&error, in_failed_group)?;
+            let ordinary = error.is_instance_of::<PyException>();
+            let is_ignored = |it: &Matcher| it.matches(&error, ordinary);
+            if is_group(&error)
+                && outcome != Outcome::Success
+                && !self.ignore.as_ref().map_or(Ok(false), is_ignored)?
+            {
+                let members = error.getattr("exceptions")?.extract::<Vec<Object<'py>>>()?;
+                unsorted.extend(members.into_iter().map(|it| (it, outcome.is_failure())));
+            } else if outcome.is_failure() {
+                return Ok(outcome);
+            } else if outcome != Outcome::Ignored && verdict != Outcome::Abandoned {
+                verdict = outcome;
+            }
+        }
+        Ok(verdict)
+    }
+
+    fn sort_one<'py>(&self, error: &Object<'py>, in_failed_group: bool) -> Flow<'py, Outcome> {
         let py = error.py();
         let ordinary = error.is_instance_of::<PyException>();
         let says_nothing = if ordinary {
@@ -156,7 +198,7 @@ impl Hooks {
             Outcome::Ignored
         } else if picks(&self.succeed_on, false)? {
             Outcome::Success
-        } else if picks(&self.fail_on, ordinary)? {
+        } else if in_failed_group || picks(&self.fail_on, ordinary)? {
             Outcome::Failure
         } else if ordinary {
             Outcome::Ignored
@@ -177,26 +219,33 @@ impl Hooks {
     }
 }
 
-/// How the core finds a Python listener.
-pub enum Listener {
-    /// In the `listeners` of some [`Hooks`], for as long as they live.
-    Kept(Py<PyWeakrefReference>, usize),
-    /// Here. It is for one key of a registry, and goes when that key is evicted.
-    Owned(Py<PyAny>),
+/// A listener in some [`Hooks`], which keep it until they or this are dropped.
+pub struct Listener {
+    hooks: Arc<Py<PyWeakrefReference>>,
+    key: u64,
+}
+
+impl Drop for Listener {
+    /// A registry's hooks outlive a key that is evicted.
+    fn drop(&mut self) {
+        let (hooks, key) = (self.hooks.clone(), self.key);
+        events::deliver(move |py| {
+            if let Ok(Some(hooks)) = hooks.bind(py).upgrade_as::<Hooks>() {
+                let listeners = hooks.get().listeners(py);
+                let listener = listeners.get_item(key);
+                let _ = listeners.del_item(key);
+                listener.into_iter().flatten().for_each(release);
+            }
+        });
+    }
 }
 
 impl Listener {
-    pub fn owned(listener: &Object<'_>) -> PyResult<Self> {
-        function("a listener", listener, "a function").map(Self::Owned)
-    }
-
-    pub fn kept(hooks: &Bound<'_, Hooks>, listener: &Object<'_>) -> PyResult<Self> {
+    pub fn new(hooks: &Bound<'_, Hooks>, listener: &Object<'_>) -> PyResult<Self> {
         let listener = function("a listener", listener, "a function")?;
-        let listeners = hooks.get().listeners(hooks.py());
-        let at = pyo3::sync::critical_section::with_critical_section(listeners, || {
-            listeners.append(listener).map(|()| listeners.len() - 1)
-        })?;
-        Ok(Self::Kept(PyWeakrefReference::new(hooks)?.unbind(), at))
+        let key = hooks.get().next_key.fetch_add(1, Ordering::Relaxed);
+        hooks.get().listeners(hooks.py()).set_item(key, listener)?;
+        Ok(Self { hooks: Arc::new(PyWeakrefReference::new(hooks)?.unbind()), key })
     }
 
     /// The listener as the core takes it.
@@ -211,13 +260,8 @@ impl Listener {
     }
 
     fn notify<'py>(&self, py: Python<'py>, transition: &tripword::Transition) -> Flow<'py, ()> {
-        let listener = match self {
-            Self::Owned(listener) => listener.bind(py).clone(),
-            Self::Kept(hooks, at) => match hooks.bind(py).upgrade_as::<Hooks>()? {
-                Some(hooks) => hooks.get().listeners(py).get_item(*at)?,
-                None => return Ok(()),
-            },
-        };
+        let Some(hooks) = self.hooks.bind(py).upgrade_as::<Hooks>()? else { return Ok(()) };
+        let Some(listener) = hooks.get().listeners(py).get_item(self.key)? else { return Ok(()) };
         call(&listener, [Bound::new(py, Transition(transition.clone()))?.as_any()]).map(drop)
     }
 }

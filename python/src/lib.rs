@@ -10,6 +10,7 @@ mod errors;
 mod events;
 mod guard;
 mod hooks;
+mod interruption;
 mod limits;
 mod metrics;
 mod options;
@@ -45,7 +46,7 @@ mod _native {
     #[pymodule_export]
     use crate::metrics::{MetricFamily, collect_metrics, prometheus_text};
     #[pymodule_export]
-    use crate::permit::Permit;
+    use crate::permit::{Permit, settle};
     #[pymodule_export]
     use crate::registry::Registry;
     #[pymodule_export]
@@ -69,7 +70,9 @@ mod _native {
         <Acquiring as Resumable>::install(py);
         crate::waiting::Done::install(py);
         crate::blocks::install(py)?;
-        crate::guard::install(py)
+        crate::guard::install(py)?;
+        crate::package::load_on_first_use();
+        Ok(())
     }
 }
 
@@ -89,6 +92,7 @@ fn run_command(py: Python<'_>, args: Vec<std::ffi::OsString>) -> u8 {
 
 #[cfg(not(feature = "command"))]
 #[pyfunction]
-fn run_command(_args: Vec<std::ffi::OsString>) -> PyResult<u8> {
+fn run_command(args: Vec<std::ffi::OsString>) -> PyResult<u8> {
+    drop(args);
     Err(pyo3::exceptions::PyRuntimeError::new_err("this build of tripword lacks the command"))
 }

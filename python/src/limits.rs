@@ -114,6 +114,7 @@ impl Limits {
         clock: Option<&ManualClock>,
         limits: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Self> {
+        crate::package::load(py)?;
         let mut builder = name.into_iter().fold(keys(high, limits)?, LimitsBuilder::name);
         if let Some(clock) = clock {
             builder = builder.clock(clock.0.clone());

@@ -1,4 +1,6 @@
-//! What the native module uses of the Python package. Each is imported when it is first needed.
+//! What the native module uses of the Python package.
+
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -30,7 +32,27 @@ impl Import {
 macro_rules! imports {
     ($($item:ident = $module:literal $name:literal;)+) => {$(
         pub static $item: Import = Import { module: $module, name: $name, found: PyOnceLock::new() };
-    )+};
+    )+
+        static ALL: &[&Import] = &[$(&$item),+];
+    };
+}
+
+static UNLOADED: AtomicBool = AtomicBool::new(false);
+
+/// Leaves the imports to the first [`load`], so that importing the package stays quick.
+pub fn load_on_first_use() {
+    UNLOADED.store(true, Ordering::Relaxed);
+}
+
+/// Imports everything now, since in an outage the process may have no file descriptor to spare.
+#[inline]
+pub fn load(py: Python<'_>) -> Flow<'_, ()> {
+    if UNLOADED.load(Ordering::Relaxed) {
+        ALL.iter().try_for_each(|import| import.get(py).map(drop))?;
+        import(py, "datetime", "datetime")?;
+        UNLOADED.store(false, Ordering::Relaxed);
+    }
+    Ok(())
 }
 
 imports! {
@@ -45,6 +67,12 @@ imports! {
     DECORATE = "tripword._guard" "decorate";
     AS_GENERATOR = "tripword._guard" "as_generator";
     AS_ASYNC_GENERATOR = "tripword._guard" "as_async_generator";
+    PENDING = "tripword._awaitables" "Pending";
+    AS_AWAITABLE = "tripword._awaitables" "as_awaitable";
+    SHAPE_OF = "tripword._awaitables" "shape_of";
+    FOLLOW = "tripword._awaitables" "follow";
+    IN_TASK = "tripword._waiting" "in_task";
+    STEP_WITHIN = "tripword._waiting" "step_within";
     LOG = "tripword._events" "log";
     START_RELAY = "tripword._events" "start_relay";
     BLOCK = "tripword._waiting" "block";

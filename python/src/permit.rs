@@ -9,6 +9,7 @@ use tripword::raw::Ticket;
 use crate::breaker::Breaker;
 use crate::convert::{self, Named};
 use crate::cpython::{Flow, Latch, Lean, Object, pool};
+use crate::interruption;
 use crate::waiting::{Acquiring, Done};
 
 /// An admitted call. The first report ends it; dropping it without one abandons it.
@@ -24,7 +25,8 @@ impl Permit {
     #[inline(always)]
     pub fn new<'py>(breaker: &Bound<'py, Breaker>, ticket: Ticket) -> Flow<'py, Bound<'py, Self>> {
         let permit = Self { breaker: breaker.clone().unbind(), ticket, ended: Latch::default() };
-        permit.create(breaker.py())
+        let permit = permit.create(breaker.py())?;
+        interruption::check(breaker.py()).map(|()| permit)
     }
 
     /// Takes over the call of a permit that nobody else has seen.
@@ -35,20 +37,26 @@ impl Permit {
     }
 
     #[inline(always)]
-    fn end(&self, py: Python<'_>, outcome: impl FnOnce(&Breaker) -> Outcome) {
+    fn end<'py>(
+        &self,
+        py: Python<'py>,
+        outcome: impl FnOnce(&Breaker) -> Outcome,
+    ) -> Flow<'py, ()> {
+        let breaker = self.breaker.get();
         if self.ended.close(py) {
-            let breaker = self.breaker.get();
-            breaker.raw().finish(self.ticket, outcome(breaker));
+            breaker.finish(py, self.ticket, outcome(breaker))
+        } else {
+            Ok(())
         }
     }
 
     /// Ends a `with` block, which raised `error` unless that is `None`.
     #[inline(always)]
-    pub fn leave(&self, error: &Object<'_>) {
+    pub fn leave<'py>(&self, error: &Object<'py>) -> Flow<'py, ()> {
         self.end(error.py(), |breaker| match error.is_none() {
             true => Outcome::Success,
             false => breaker.outcome_of_error(error),
-        });
+        })
     }
 
     fn report(
@@ -58,16 +66,21 @@ impl Permit {
         retry_after: Option<&Object<'_>>,
     ) -> PyResult<()> {
         let wait = retry_after.map(convert::retry_after).transpose()?.flatten();
-        self.end(py, |_| outcome.with_retry_after(wait));
-        Ok(())
+        Ok(self.end(py, |_| outcome.with_retry_after(wait))?)
     }
+}
+
+/// Ends the call of `permit`, which returned `value`.
+#[pyfunction]
+pub fn settle(permit: &Permit, value: &Object<'_>) -> PyResult<()> {
+    Ok(permit.end(value.py(), |breaker| breaker.outcome_of_value(value))?)
 }
 
 #[pymethods]
 impl Permit {
     /// The dependency answered.
-    fn success(&self, py: Python<'_>) {
-        self.end(py, |_| Outcome::Success);
+    fn success(&self, py: Python<'_>) -> PyResult<()> {
+        Ok(self.end(py, |_| Outcome::Success)?)
     }
 
     /// The dependency timed out, could not be reached, or failed.
@@ -77,13 +90,13 @@ impl Permit {
     }
 
     /// The call says nothing about the dependency.
-    fn ignore(&self, py: Python<'_>) {
-        self.end(py, |_| Outcome::Ignored);
+    fn ignore(&self, py: Python<'_>) -> PyResult<()> {
+        Ok(self.end(py, |_| Outcome::Ignored)?)
     }
 
     /// The call was given up without a verdict.
-    fn abandon(&self, py: Python<'_>) {
-        self.end(py, |_| Outcome::Abandoned);
+    fn abandon(&self, py: Python<'_>) -> PyResult<()> {
+        Ok(self.end(py, |_| Outcome::Abandoned)?)
     }
 
     /// Ends the call with `outcome`.
@@ -112,8 +125,13 @@ impl Permit {
     }
 
     #[pyo3(signature = (_kind, error, _traceback, /))]
-    fn __exit__(&self, _kind: &Object<'_>, error: &Object<'_>, _traceback: &Object<'_>) {
-        self.leave(error);
+    fn __exit__(
+        &self,
+        _kind: &Object<'_>,
+        error: &Object<'_>,
+        _traceback: &Object<'_>,
+    ) -> PyResult<()> {
+        Ok(self.leave(error)?)
     }
 
     fn __aenter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Acquiring>> {
@@ -127,7 +145,7 @@ impl Permit {
         error: &Object<'py>,
         _traceback: &Object<'py>,
     ) -> PyResult<Object<'py>> {
-        self.leave(error);
+        self.leave(error)?;
         Done::get(error.py())
     }
 
@@ -147,7 +165,10 @@ impl Lean for Permit {
 
     #[inline]
     fn dispose(self, py: Python<'_>) {
-        self.end(py, |_| Outcome::Abandoned);
+        if self.ended.close(py) {
+            self.breaker.get().raw().finish(self.ticket, Outcome::Abandoned);
+            interruption::dismiss();
+        }
         self.breaker.drop_ref(py);
     }
 }

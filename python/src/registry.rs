@@ -13,13 +13,13 @@ use crate::breaker::Breaker;
 use crate::convert::{self, wrong_type};
 use crate::cpython::{Flow, Object, attached, outliving_exit};
 use crate::errors::OrRaise;
-use crate::events;
 use crate::hooks::{Hooks, Listener};
 use crate::limits::Limits;
 use crate::options::Options;
 use crate::permit::Permit;
 use crate::reports::Snapshot;
 use crate::waiting::{Acquiring, Begun, Request, Wait, current_task};
+use crate::{events, interruption, package};
 
 /// One breaker per key, made on first use, in bounded memory.
 #[pyclass(frozen, weakref, mapping, module = "tripword")]
@@ -52,6 +52,9 @@ impl Registry {
     }
 
     fn permit<'py>(py: Python<'py>, chosen: Chosen, hooks: &Py<Hooks>) -> Flow<'py> {
+        if chosen.is_err() {
+            interruption::check(py)?;
+        }
         let (core, ticket) = attached(py, |py| chosen.or_raise(py))?;
         let name = PyString::new(py, core.name());
         let breaker = Breaker::of_registry(core.clone(), name, hooks)
@@ -72,6 +75,7 @@ impl Registry {
     #[new]
     #[pyo3(signature = (**options))]
     fn new(py: Python<'_>, options: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
+        package::load(py)?;
         let (mut given, mut file, mut most) = (Options::default(), None::<PathBuf>, Value::Off);
         given.read(options, |key, value| {
             match key {
@@ -112,7 +116,11 @@ impl Registry {
         let (py, text) = (key.py(), key.to_str()?);
         let core = match self.core.find(text) {
             Some(core) => core,
-            None => events::after(py, || self.core.get(text)).or_raise(py)?,
+            None => {
+                let made = events::after(py, || self.core.get(text));
+                interruption::check(py)?;
+                made.or_raise(py)?
+            }
         };
         Ok(Breaker::of_registry(core, key, &self.hooks)?)
     }
@@ -162,8 +170,10 @@ impl Registry {
     }
 
     /// A snapshot of each breaker, in no order.
-    fn snapshots(&self) -> Vec<Snapshot> {
-        self.core.snapshots().into_iter().map(Snapshot).collect()
+    fn snapshots(&self, py: Python<'_>) -> PyResult<Vec<Snapshot>> {
+        let snapshots = self.core.snapshots();
+        interruption::check(py)?;
+        Ok(snapshots.into_iter().map(Snapshot).collect())
     }
 
     /// The limits of the config file's `[limits."name"]` table, or None.
@@ -180,14 +190,16 @@ impl Registry {
     /// Adds `listener` to every breaker, present and future, and returns it.
     #[pyo3(signature = (listener, /))]
     fn on_transition<'py>(&self, listener: Object<'py>) -> PyResult<Object<'py>> {
-        let kept = Listener::kept(self.hooks.bind(listener.py()), &listener)?;
+        let kept = Listener::new(self.hooks.bind(listener.py()), &listener)?;
         listener.py().detach(|| self.core.on_transition(kept.into_callback()));
         Ok(listener)
     }
 
     /// Reads the config file again. Live breakers keep their state, and a bad file changes nothing.
     fn reload(&self, py: Python<'_>) -> PyResult<()> {
-        events::after(py, || py.detach(|| self.core.reload())).or_raise(py)
+        let reloaded = events::after(py, || py.detach(|| self.core.reload()));
+        interruption::check(py)?;
+        reloaded.or_raise(py)
     }
 
     fn __repr__(&self) -> String {

@@ -192,17 +192,18 @@ impl Acquiring {
 
     /// Ends the block, which raised `error` unless that is `None`.
     #[inline]
-    pub fn leave(&self, error: &Object<'_>) {
+    pub fn leave<'py>(&self, error: &Object<'py>) -> Flow<'py, ()> {
         let py = error.py();
         let Some(granted) = self.progress.enter(py).and_then(|mut now| now.granted.take()) else {
-            return;
+            return Ok(());
         };
         let granted = granted.into_bound(py);
         if let Ok(permit) = granted.cast_exact::<Permit>() {
-            permit.get().leave(error);
+            permit.get().leave(error)?;
         } else if let Ok(slot) = granted.cast_exact::<Slot>() {
             slot.get().release(py);
         }
+        Ok(())
     }
 
     #[inline]
@@ -274,7 +275,7 @@ resumable_methods! {
             error: &Object<'py>,
             _traceback: &Object<'py>,
         ) -> PyResult<Object<'py>> {
-            self.leave(error);
+            self.leave(error)?;
             Done::get(error.py())
         }
 

@@ -172,7 +172,9 @@ async def test_an_async_generator_can_fail_part_way_and_fall_back(breaker, fallb
     assert seen == [[1, "stale"], [1, "stale"], ["stale"]]
 
 
-async def test_call_timeout_cancels_an_async_generator(make):
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("pause", [0, 1])
+async def test_call_timeout_cancels_an_async_generator(make, clock, pause, anyio_backend):
     breaker = make(call_timeout="5ms")
 
     @breaker
@@ -181,7 +183,8 @@ async def test_call_timeout_cancels_an_async_generator(make):
         await anyio.sleep_forever()
 
     with pytest.raises(TimeoutError):
-        await listed(hang())
+        async for _ in hang():
+            clock.advance(pause)
     assert ended(breaker) == {"failures": 1}
 
 

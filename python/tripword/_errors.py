@@ -71,6 +71,12 @@ class Rejected(Exception):
         resource: Resource | None = (self._fields or self.args)[4]
         return resource
 
+    def __setattr__(self, name: str, value: object) -> None:
+        # Code that adds context to an exception by editing `args` must not lose the fields.
+        if name == "args" and not self._fields:
+            self._fields = self.args
+        super().__setattr__(name, value)
+
     def __str__(self) -> str:
         return describe_rejection(self)
 

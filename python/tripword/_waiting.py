@@ -37,6 +37,10 @@ def current_task() -> int:
     return id(_asyncio_task() or _trio_task() or (greenlet and greenlet()))
 
 
+def in_task() -> bool:
+    return bool(_asyncio_task() or _trio_task())
+
+
 def _trio() -> Any:
     if not _trio_task():
         raise RuntimeError("waiting and call_timeout need a task of asyncio or trio")
@@ -157,6 +161,11 @@ async def _await_turn_in_trio(wait: Wait, trio: Any) -> object:
             return answer
         with trio.move_on_after(answer):
             await woken.wait()
+
+
+def step_within(seconds: float, step: Awaitable[object], expired: list[bool]) -> Awaitable[object]:
+    """`within` for a generator's step. Trio's scopes must nest, and it may yield inside its own."""
+    return step if _trio_task() else within(seconds, step, expired)
 
 
 async def within(seconds: float, body: Awaitable[object], expired: list[bool]) -> object:

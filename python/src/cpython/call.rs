@@ -11,7 +11,7 @@ use pyo3::types::PyTuple;
 use pyo3::{PyClass, PyTraverseError, PyVisit, ffi};
 
 use super::raised::slot;
-use super::{Flow, Object, Raised, outliving_exit};
+use super::{Flow, Object, Raised, outliving_exit, release};
 
 type Raw = *mut ffi::PyObject;
 type Vectorcall = unsafe extern "C-unwind" fn(Raw, *const Raw, usize, Raw) -> Raw;
@@ -154,7 +154,7 @@ impl SavedArguments {
     }
 
     pub fn dispose(self, py: Python<'_>) {
-        self.values.into_iter().chain(self.keywords).for_each(|value| value.drop_ref(py));
+        self.values.into_iter().chain(self.keywords).for_each(|it| release(it.into_bound(py)));
     }
 
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {

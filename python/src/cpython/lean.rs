@@ -9,7 +9,7 @@ use pyo3::pyclass::boolean_struct::True;
 use pyo3::{PyClass, ffi};
 
 use super::raised::slot;
-use super::{Flow, Raised};
+use super::{Flow, Raised, release};
 
 type Raw = *mut ffi::PyObject;
 
@@ -46,7 +46,7 @@ pub(crate) use pool;
 pub trait Lean: PyClass<Frozen = True> + Sync {
     fn pool() -> &'static Pool;
 
-    /// Ends an instance, in place of `Drop`. It gives up each `Py` by `drop_ref`.
+    /// Ends an instance, in place of `Drop`. It gives up each `Py` by `drop_ref` or [`release`].
     fn dispose(self, py: Python<'_>);
 
     /// Prepares the class, before any instance exists.
@@ -143,6 +143,6 @@ unsafe extern "C" fn dealloc<T: Lean>(object: Raw) {
 #[inline(always)]
 pub fn give_up<T>(py: Python<'_>, reference: Option<Py<T>>) {
     if let Some(reference) = reference {
-        reference.drop_ref(py);
+        release(reference.into_bound(py));
     }
 }

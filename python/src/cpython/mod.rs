@@ -11,16 +11,25 @@ mod raised;
 mod resume;
 mod special;
 
+use std::ffi::c_int;
+use std::hint::black_box;
+use std::mem::transmute;
+use std::ptr::null_mut;
+
 pub use call::{Arguments, Callable, FastMethod, SavedArguments, VectorcallSlot, call};
-pub use cell::{Exclusive, Latch};
+pub use cell::{Entered, Exclusive, Latch};
 pub use code::{function_flags, share_between_threads};
 pub(crate) use lean::pool;
 pub use lean::{Lean, Pool, give_up};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 pub use raised::{Flow, Raised, attached, from_any_python_thread};
 pub(crate) use resume::resumable_methods;
-pub use resume::{Input, Resumable, Step, advance, is_native_coroutine, next_item};
+pub use resume::{
+    Input, Resumable, Step, advance, is_awaitable, is_native_coroutine, may_be_unfinished,
+    next_item,
+};
 pub use special::quicken;
 
 /// Any Python object.
@@ -36,11 +45,36 @@ pub fn none(py: Python<'_>) -> Object<'_> {
 #[cold]
 pub fn import<'py>(py: Python<'py>, module: &str, name: &str) -> Flow<'py> {
     let (module, name) = (PyString::new(py, module), PyString::new(py, name));
-    // SAFETY: the thread is attached, and the builtins are a borrowed dict.
-    let builtins = unsafe { Bound::from_borrowed_ptr(py, pyo3::ffi::PyEval_GetBuiltins()) };
-    let import = builtins.get_item("__import__")?;
     let names = PyTuple::new(py, [&name])?;
-    Ok(call(&import, [&module, &none(py), &none(py), &names])?.getattr(name)?)
+    type Raw = *mut ffi::PyObject;
+    type Import<R = Raw> = unsafe extern "C" fn(R, R, R, R, c_int) -> R;
+    type Unwinding<R = Raw> = unsafe extern "C-unwind" fn(R, R, R, R, c_int) -> R;
+    // SAFETY: the thread is attached, an absolute import needs no globals or locals, and it gives a
+    // new reference or sets an exception. "C" and "C-unwind" pass arguments alike.
+    let found = unsafe {
+        let import =
+            black_box(transmute::<Import, Unwinding>(ffi::PyImport_ImportModuleLevelObject));
+        let found =
+            outliving_exit(|| import(module.as_ptr(), null_mut(), null_mut(), names.as_ptr(), 0));
+        Raised::check(py, found)
+    };
+    Ok(found?.getattr(name)?)
+}
+
+/// Gives up a reference to an object of the user's, whose finalizer may run any Python code.
+#[inline(always)]
+pub fn release<T>(object: Bound<'_, T>) {
+    type DecRef = unsafe extern "C" fn(*mut ffi::PyObject);
+    type Unwinding = unsafe extern "C-unwind" fn(*mut ffi::PyObject);
+    if cfg!(Py_3_14) {
+        return drop(object);
+    }
+    // SAFETY: the thread is attached, and the reference is handed over. "C" and "C-unwind" pass
+    // arguments alike. The function is opaque, or the compiler would assume that it never unwinds.
+    unsafe {
+        let decref = black_box(transmute::<DecRef, Unwinding>(ffi::Py_DecRef));
+        outliving_exit(|| decref(object.into_ptr()));
+    }
 }
 
 /// Runs Python code, during which the interpreter may exit.

@@ -17,7 +17,7 @@ pub type Flow<'py, T = Object<'py>> = Result<T, Raised<'py>>;
 
 impl<'py> Raised<'py> {
     /// `error`, which is an instance of an exception class.
-    pub(super) fn of(error: Object<'py>) -> Self {
+    pub fn of(error: Object<'py>) -> Self {
         Self(error)
     }
 
@@ -143,6 +143,11 @@ impl<'py> Raised<'py> {
     #[inline]
     pub fn value(&self) -> &Object<'py> {
         &self.0
+    }
+
+    #[inline]
+    pub fn into_value(self) -> Object<'py> {
+        self.0
     }
 
     /// Whether `except E` would catch it.

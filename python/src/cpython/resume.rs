@@ -74,6 +74,25 @@ pub fn is_native_coroutine(value: &Object<'_>) -> bool {
     value.get_type_ptr() == &raw mut ffi::PyCoro_Type
 }
 
+#[inline(always)]
+fn async_slots<'a>(value: &'a Object<'_>) -> Option<&'a ffi::PyAsyncMethods> {
+    // SAFETY: a type's table of async slots is null or valid, and the value keeps its type alive.
+    unsafe { (*value.get_type_ptr()).tp_as_async.as_ref() }
+}
+
+/// Whether `value` has an `__await__`.
+pub fn is_awaitable(value: &Object<'_>) -> bool {
+    async_slots(value).is_some_and(|slots| slots.am_await.is_some())
+}
+
+/// Whether `value` can be awaited or resumed, as every coroutine and generator can.
+#[inline(always)]
+pub fn may_be_unfinished(value: &Object<'_>) -> bool {
+    async_slots(value).is_some_and(|slots| {
+        slots.am_await.is_some() | slots.am_anext.is_some() | slots.am_send.is_some()
+    })
+}
+
 /// `items.__anext__()`.
 #[inline]
 pub fn next_item<'py>(items: &Object<'py>) -> Flow<'py> {

@@ -1,5 +1,7 @@
 //! What the decorator returns.
 
+use std::sync::atomic::AtomicBool;
+
 use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -24,6 +26,7 @@ pub struct Guarded {
     priority: Priority,
     fallback: Option<Py<PyAny>>,
     fallback_on_failure: bool,
+    awaited: AtomicBool,
     /// A Python function of the same kind, which lends its `__code__` and the like.
     face: Py<PyAny>,
 }
@@ -42,6 +45,7 @@ pub fn guard<'py>(
     let guarded = Guarded {
         slot: VectorcallSlot::of::<Guarded>(),
         kind: Kind::of(&function)?,
+        awaited: AtomicBool::new(Kind::behind(&function) == Kind::Coroutine),
         function: function.unbind(),
         breaker: breaker.unbind(),
         priority: convert::priority(priority)?,
@@ -71,7 +75,12 @@ impl Callable for Guarded {
     fn call<'py>(&self, py: Python<'py>, args: Arguments<'_>) -> Flow<'py> {
         let fallback = (self.fallback.as_ref())
             .map(|it| Fallback { function: it.bind(py), on_failure: self.fallback_on_failure });
-        let guard = Guard { breaker: self.breaker.bind(py), priority: self.priority, fallback };
+        let guard = Guard {
+            breaker: self.breaker.bind(py),
+            priority: self.priority,
+            fallback,
+            awaited: Some(&self.awaited),
+        };
         guard.call(self.kind, self.function.bind(py), args)
     }
 }

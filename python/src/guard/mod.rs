@@ -5,19 +5,24 @@ mod kind;
 mod run;
 mod runners;
 mod stream;
+mod unfinished;
+
+use std::sync::atomic::AtomicBool;
 
 pub use function::guard;
 pub use kind::{Kind, kind_of};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 use run::{Role, Stage};
-use runners::{Coroutine, Generator, is_coroutine};
+use runners::{Coroutine, Generator};
 use stream::AsyncGenerator;
-use tripword::raw::Ticket;
+use tripword::raw::{Entry, Patience, Ticket};
 use tripword::{Attempt, Priority};
 
 use crate::breaker::Breaker;
-use crate::cpython::{Arguments, Flow, Lean, Object, Raised, Resumable, SavedArguments};
+use crate::cpython::{
+    Arguments, Flow, Lean, Object, Raised, Resumable, SavedArguments, may_be_unfinished, release,
+};
 use crate::package::REJECTED;
 
 pub fn install(py: Python<'_>) -> PyResult<()> {
@@ -54,6 +59,8 @@ pub struct Guard<'a, 'py> {
     pub breaker: &'a Bound<'py, Breaker>,
     pub priority: Priority,
     pub fallback: Option<Fallback<'a, 'py>>,
+    /// Whether a decorated plain function is known to return something to await.
+    pub awaited: Option<&'a AtomicBool>,
 }
 
 impl<'py> Guard<'_, 'py> {
@@ -67,10 +74,10 @@ impl<'py> Guard<'_, 'py> {
             return self.call_slowly(function, args);
         };
         match args.pass_to(function) {
-            Ok(value) if !breaker.classifies && !is_coroutine(&value) && quick.succeed() => {
+            Ok(value) if !breaker.classifies && !may_be_unfinished(&value) && quick.succeed() => {
                 Ok(value)
             }
-            Ok(value) => self.returned(quick.ticket(), value, args),
+            Ok(value) => self.returned(quick.ticket(), function, value, args),
             Err(error) => self.raised(quick.ticket(), error, args),
         }
     }
@@ -80,35 +87,47 @@ impl<'py> Guard<'_, 'py> {
         let (py, breaker) = (function.py(), self.breaker.get());
         let admission = match breaker.raw().refuse_quickly() {
             Some(refusal) => Err(breaker.rejected(py, refusal)),
-            None => Breaker::admit(self.breaker, Attempt::new().priority(self.priority)),
+            None => match breaker.enter(py, Attempt::new().priority(self.priority), Patience::Full)
+            {
+                Entry::Waiting(waiting) if self.must_not_block(function) => {
+                    drop(waiting);
+                    return self.call_when_awaited(function, args);
+                }
+                entry => Breaker::wait_out(self.breaker, entry),
+            },
         };
         match admission {
             Ok(ticket) => match breaker.run(py, ticket, || args.pass_to(function)) {
-                Ok(value) => self.returned(ticket, value, args),
+                Ok(value) => self.returned(ticket, function, value, args),
                 Err(error) => self.raised(ticket, error, args),
             },
             Err(error) => match self.fallback {
-                Some(fallback) if is_rejection(&error) => fallback.answer(error.value(), args),
+                Some(fallback) if is_rejection(&error) => {
+                    self.fall_back(fallback, error.into_value(), args)
+                }
                 _ => Err(error),
             },
         }
     }
 
     #[inline(never)]
-    fn returned(self, ticket: Ticket, value: Object<'py>, args: Arguments<'_>) -> Flow<'py> {
-        // The call is not over until its coroutine is.
-        if is_coroutine(&value) {
-            return Coroutine::run(
-                Role::Coroutine(self.plan(args)),
-                value,
-                Stage::Admitted(ticket),
-            );
+    fn returned(
+        self,
+        ticket: Ticket,
+        function: &Object<'py>,
+        value: Object<'py>,
+        args: Arguments<'_>,
+    ) -> Flow<'py> {
+        if may_be_unfinished(&value)
+            && let Some(rest) = self.rest_of_call(ticket, function, &value, args)?
+        {
+            return Ok(rest);
         }
         let outcome = self.breaker.get().outcome_of_value(&value);
-        self.breaker.get().raw().finish(ticket, outcome);
+        self.breaker.get().finish(value.py(), ticket, outcome)?;
         match self.fallback {
             Some(fallback) if outcome.is_failure() && fallback.on_failure => {
-                fallback.answer(&value, args)
+                self.fall_back(fallback, value, args)
             }
             _ => Ok(value),
         }
@@ -117,13 +136,25 @@ impl<'py> Guard<'_, 'py> {
     #[inline(never)]
     fn raised(self, ticket: Ticket, error: Raised<'py>, args: Arguments<'_>) -> Flow<'py> {
         let outcome = self.breaker.get().outcome_of_error(error.value());
-        self.breaker.get().raw().finish(ticket, outcome);
+        let finished = self.breaker.get().finish(error.value().py(), ticket, outcome);
+        finished.map_err(|interruption| interruption.during(error.value()))?;
         match self.fallback {
             Some(fallback) if outcome.is_failure() && fallback.on_failure => {
-                fallback.answer(error.value(), args)
+                self.fall_back(fallback, error.into_value(), args)
             }
             _ => Err(error),
         }
+    }
+
+    fn fall_back(
+        self,
+        with: Fallback<'_, 'py>,
+        cause: Object<'py>,
+        args: Arguments<'_>,
+    ) -> Flow<'py> {
+        let answer = with.answer(&cause, args);
+        release(cause);
+        self.in_place_of_result(answer?)
     }
 
     /// Calling such a function runs none of it, so admission waits for its first step.
@@ -132,7 +163,7 @@ impl<'py> Guard<'_, 'py> {
         let body = args.pass_to(function)?;
         match kind {
             Kind::Generator => Generator::run(Role::Generator(self.plan(args)), body, Stage::Fresh),
-            Kind::AsyncGenerator => AsyncGenerator::of_call(self.plan(args), body),
+            Kind::AsyncGenerator => AsyncGenerator::of_call(self.plan(args), body, Stage::Fresh),
             _ => Coroutine::run(Role::Coroutine(self.plan(args)), body, Stage::Fresh),
         }
     }
@@ -173,7 +204,7 @@ impl Plan {
     fn dispose(self, py: Python<'_>) {
         self.breaker.drop_ref(py);
         if let Some(fallback) = self.fallback {
-            fallback.function.drop_ref(py);
+            release(fallback.function.into_bound(py));
             fallback.args.dispose(py);
         }
     }

@@ -1,20 +1,25 @@
 //! A guarded call that runs in steps: a coroutine, a generator, or an async generator's next item.
 
-use std::mem;
+mod ending;
 
-use pyo3::exceptions::{PyGeneratorExit, PyStopAsyncIteration, PyValueError};
+use std::mem;
+use std::sync::{Mutex, PoisonError};
+
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyList, PyString};
 use pyo3::{PyTraverseError, PyVisit};
 use tripword::raw::{Entry, Patience, Ticket};
 use tripword::{Attempt, Outcome};
 
-use super::runners::is_coroutine;
 use super::stream::AsyncGenerator;
-use super::{Plan, SavedFallback, is_rejection};
+use super::{Plan, is_rejection};
 use crate::breaker::Breaker;
-use crate::cpython::{Exclusive, Flow, Input, Object, Raised, Step, advance, give_up, none};
-use crate::package::{AS_GENERATOR, WITHIN};
+use crate::cpython::{
+    Entered, Exclusive, Flow, Input, Object, Raised, Step, advance, give_up, none, release,
+};
+use crate::interruption;
+use crate::package::{STEP_WITHIN, WITHIN};
 use crate::permit::Permit;
 use crate::waiting::{Wait, await_turn};
 
@@ -31,12 +36,18 @@ pub(super) enum Stage {
     Over,
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Asked {
+    Send,
+    Throw,
+}
+
 /// What is being run.
 pub(super) enum Role {
     Coroutine(Plan),
     Generator(Plan),
     /// An async generator's `asend` or `athrow`, which borrows its stage.
-    Item(Py<AsyncGenerator>),
+    Item(Py<AsyncGenerator>, Asked),
     /// Its `aclose`.
     Closing(Py<AsyncGenerator>),
 }
@@ -46,7 +57,7 @@ impl Role {
     fn plan(&self) -> &Plan {
         match self {
             Self::Coroutine(plan) | Self::Generator(plan) => plan,
-            Self::Item(stream) | Self::Closing(stream) => &stream.get().plan,
+            Self::Item(stream, _) | Self::Closing(stream) => &stream.get().plan,
         }
     }
 }
@@ -73,6 +84,9 @@ pub(super) struct Run {
     progress: Exclusive<Progress>,
 }
 
+/// Held by whoever enters a [`Progress`] only to look, so that it is not taken for a second runner.
+static LOOKING: Mutex<()> = Mutex::new(());
+
 #[cold]
 fn busy<'py>() -> Raised<'py> {
     PyValueError::new_err("the guarded call is already executing").into()
@@ -97,13 +111,20 @@ impl Run {
 
     #[inline(always)]
     pub fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
-        let Some(mut now) = self.progress.enter(py) else { return Err(busy()) };
+        let entered = self.progress.enter(py).or_else(|| self.enter_after_lookers(py));
+        let Some(mut now) = entered else { return Err(busy()) };
         match &self.role {
             Role::Coroutine(_) | Role::Generator(_) => self.step(py, &mut now, input),
-            Role::Item(stream) | Role::Closing(stream) => {
+            Role::Item(stream, _) | Role::Closing(stream) => {
                 self.step_item(stream.bind(py), &mut now, input)
             }
         }
+    }
+
+    #[cold]
+    fn enter_after_lookers<'a>(&'a self, py: Python<'a>) -> Option<Entered<'a, Progress>> {
+        let _alone = LOOKING.lock().unwrap_or_else(PoisonError::into_inner);
+        self.progress.enter(py)
     }
 
     #[inline(never)]
@@ -115,7 +136,19 @@ impl Run {
     ) -> Flow<'py, Step<'py>> {
         let py = stream.py();
         if !now.borrowing && matches!(now.stage, Stage::Fresh) {
-            (now.stage, now.borrowing) = (stream.get().lend(py)?, true);
+            if let Input::Close = input {
+                // Before 3.13, closing a step that has not begun leaves the generator as it was.
+                let closed = advance(self.body.bind(py), input);
+                if closed.is_err() || !stream.get().has_ended(py) {
+                    now.stage = Stage::Over;
+                    return closed;
+                }
+            }
+            let (stage, started) = stream.get().lend(py)?;
+            (now.stage, now.borrowing) = (stage, true);
+            if !started && !matches!(self.role, Role::Item(_, Asked::Send)) {
+                self.forgo(now);
+            }
         }
         let step = self.step(py, now, input);
         if now.borrowing && !matches!(step, Ok(Step::Yield(_))) {
@@ -123,6 +156,15 @@ impl Run {
             stream.get().give_back(py, mem::replace(&mut now.stage, Stage::Over));
         }
         step
+    }
+
+    /// A generator that is ended before its first step has called nothing.
+    #[cold]
+    fn forgo(&self, now: &mut Progress) {
+        if let Stage::Admitted(ticket) = mem::replace(&mut now.stage, Stage::Over) {
+            self.plan().breaker.get().raw().finish_slowly(ticket, Outcome::Abandoned);
+            interruption::dismiss();
+        }
     }
 
     /// The steps of an ordinary call: no probe, no timer to start and nothing to wait for.
@@ -135,6 +177,12 @@ impl Run {
     ) -> Flow<'py, Step<'py>> {
         match (&now.stage, input) {
             (Stage::Running(ticket), _) if !ticket.is_probe() => {}
+            (Stage::Admitted(_), Input::Close | Input::Throw(_))
+                if matches!(self.role, Role::Generator(_)) =>
+            {
+                self.forgo(now);
+                return self.step_slowly(py, now, input);
+            }
             (&Stage::Admitted(ticket), _) if !ticket.is_probe() && !ticket.is_timed() => {
                 now.stage = Stage::Running(ticket);
             }
@@ -148,7 +196,7 @@ impl Run {
         }
         match advance(self.target(py, now), input) {
             Ok(Step::Yield(value)) => Ok(Step::Yield(value)),
-            stopped => self.stopped(now, stopped.map(Step::value), &input),
+            stopped => self.stopped(py, now, stopped.map(Step::value), &input),
         }
     }
 
@@ -168,7 +216,7 @@ impl Run {
                     Breaker::admit(breaker, attempt)
                 } else {
                     match breaker.get().enter(py, attempt, Patience::Full) {
-                        Entry::Admitted(ticket) => Ok(ticket),
+                        Entry::Admitted(ticket) => breaker.get().admitted(py, ticket),
                         Entry::Refused(refusal) => Err(breaker.get().rejected(py, refusal)),
                         Entry::Waiting(waiting) => {
                             now.turn_to(py, Some(await_turn(Wait::for_permit(breaker, waiting)?)?));
@@ -205,7 +253,7 @@ impl Run {
                 self.discard(py, now)?;
                 match &plan.fallback {
                     Some(fallback) if is_rejection(&error) => {
-                        self.fall_back(now, fallback, error.value())
+                        self.fall_back(now, fallback, error.into_value())
                     }
                     _ => Err(error),
                 }
@@ -218,7 +266,7 @@ impl Run {
         now.stage = Stage::Over;
         advance(self.body.bind(py), Input::Close)?;
         match &self.role {
-            Role::Item(stream) => stream.get().discard(py),
+            Role::Item(stream, _) => stream.get().discard(py),
             _ => Ok(()),
         }
     }
@@ -232,12 +280,19 @@ impl Run {
         input: Input<'_, 'py>,
     ) -> Flow<'py, Step<'py>> {
         now.stage = Stage::Running(ticket);
-        let left = self.plan().breaker.get().raw().time_left(ticket);
-        if let (Some(left), Input::Send(_), Role::Coroutine(_) | Role::Item(_)) =
-            (left, input, &self.role)
-        {
+        let breaker = self.plan().breaker.get();
+        let timer = breaker.raw().time_left(ticket).and_then(|left| match self.role {
+            Role::Coroutine(_) => Some((&WITHIN, left)),
+            // A step that begins after the deadline may be a clean-up, so it gets time of its own.
+            Role::Item(_, Asked::Send) if left.is_zero() => {
+                Some((&STEP_WITHIN, breaker.core.policy().call_timeout()?))
+            }
+            Role::Item(_, Asked::Send) => Some((&STEP_WITHIN, left)),
+            _ => None,
+        });
+        if let (Some((timer, left)), Input::Send(_)) = (timer, input) {
             let (left, expired) = (PyFloat::new(py, left.as_secs_f64()), PyList::empty(py));
-            now.turn_to(py, Some(WITHIN.call(py, [&left, self.body.bind(py), &expired])?));
+            now.turn_to(py, Some(timer.call(py, [&left, self.body.bind(py), &expired])?));
             now.expired = Some(expired.unbind());
         }
         self.run(py, now, ticket, input)
@@ -252,101 +307,25 @@ impl Run {
     ) -> Flow<'py, Step<'py>> {
         match self.plan().breaker.get().run(py, ticket, || advance(self.target(py, now), input)) {
             Ok(Step::Yield(value)) => Ok(Step::Yield(value)),
-            stopped => self.stopped(now, stopped.map(Step::value), &input),
+            stopped => self.stopped(py, now, stopped.map(Step::value), &input),
         }
-    }
-
-    /// Reports a running call that has returned or raised.
-    #[inline(never)]
-    fn stopped<'py>(
-        &self,
-        now: &mut Progress,
-        result: Flow<'py>,
-        input: &Input<'_, 'py>,
-    ) -> Flow<'py, Step<'py>> {
-        let Stage::Running(ticket) = now.stage else { unreachable!("only a running call stops") };
-        let breaker = self.plan().breaker.get();
-        let outcome = match (&result, &self.role, input) {
-            (Ok(_), Role::Generator(_), _) => Outcome::Success,
-            (Ok(_), _, Input::Close) => Outcome::Ignored,
-            (Ok(value), Role::Coroutine(_), _) => breaker.outcome_of_value(value),
-            (Ok(_), Role::Item(_), _) => {
-                now.stage = Stage::Admitted(ticket);
-                return result.map(Step::Return);
-            }
-            (Ok(_), Role::Closing(_), _) => Outcome::Success,
-            (Err(error), ..) => self.outcome_of_error(now, error),
-        };
-        now.stage = Stage::Over;
-        breaker.raw().finish(ticket, outcome);
-        if outcome.is_failure() {
-            self.failed(now, result, *input)
-        } else {
-            result.map(Step::Return)
-        }
-    }
-
-    #[inline(never)]
-    fn outcome_of_error(&self, now: &Progress, error: &Raised<'_>) -> Outcome {
-        if now.expired.as_ref().is_some_and(|it| !it.bind(error.value().py()).is_empty()) {
-            return Outcome::Failure;
-        }
-        match self.role {
-            Role::Item(_) if error.is::<PyStopAsyncIteration>() => Outcome::Success,
-            Role::Item(_) | Role::Generator(_) if error.is::<PyGeneratorExit>() => Outcome::Success,
-            _ => self.plan().breaker.get().outcome_of_error(error.value()),
-        }
-    }
-
-    #[inline(never)]
-    fn failed<'py>(
-        &self,
-        now: &mut Progress,
-        result: Flow<'py>,
-        input: Input<'_, 'py>,
-    ) -> Flow<'py, Step<'py>> {
-        let is_closing = matches!(input, Input::Close) || matches!(self.role, Role::Closing(_));
-        let fallback = self.plan().fallback.as_ref().filter(|it| it.on_failure && !is_closing);
-        match (fallback, result) {
-            (Some(fallback), Ok(value)) => self.fall_back(now, fallback, &value),
-            // A task that is being cancelled must not go on as if it were not.
-            (Some(fallback), Err(error)) if error.is::<pyo3::exceptions::PyException>() => {
-                self.fall_back(now, fallback, error.value())
-            }
-            (_, result) => result.map(Step::Return),
-        }
-    }
-
-    fn fall_back<'py>(
-        &self,
-        now: &mut Progress,
-        fallback: &SavedFallback,
-        cause: &Object<'py>,
-    ) -> Flow<'py, Step<'py>> {
-        let (py, answer) = (cause.py(), fallback.answer(cause)?);
-        let detour = match &self.role {
-            Role::Coroutine(_) if is_coroutine(&answer) => answer,
-            Role::Coroutine(_) => return Ok(Step::Return(answer)),
-            Role::Generator(_) => AS_GENERATOR.call(py, [&answer])?,
-            Role::Item(stream) | Role::Closing(stream) => stream.get().replace(&answer)?,
-        };
-        now.turn_to(py, Some(detour));
-        advance(self.target(py, now), Input::Send(&none(py)))
     }
 
     /// An attribute, such as `cr_frame`, of whatever would be resumed.
     pub fn attribute<'py>(&self, name: &Bound<'py, PyString>) -> PyResult<Object<'py>> {
         let py = name.py();
         let is_own = name.to_str()?.starts_with("__");
-        let target =
-            self.progress.enter(py).filter(|_| !is_own).map(|now| self.target(py, &now).clone());
+        let target = {
+            let _alone = LOOKING.lock().unwrap_or_else(PoisonError::into_inner);
+            self.progress.enter(py).filter(|_| !is_own).map(|now| self.target(py, &now).clone())
+        };
         target.as_ref().unwrap_or(self.body.bind(py)).getattr(name)
     }
 
     pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         match &self.role {
             Role::Coroutine(plan) | Role::Generator(plan) => plan.traverse(&visit),
-            Role::Item(stream) | Role::Closing(stream) => visit.call(stream),
+            Role::Item(stream, _) | Role::Closing(stream) => visit.call(stream),
         }?;
         visit.call(&self.body)?;
         self.progress.traverse(&visit, |now| {
@@ -361,15 +340,17 @@ impl Run {
         let Progress { stage, detour, expired, borrowing } = self.progress.into_inner();
         give_up(py, detour);
         give_up(py, expired);
-        self.body.drop_ref(py);
+        release(self.body.into_bound(py));
         if let Stage::Admitted(ticket) | Stage::Running(ticket) = stage {
-            let has_yielded = matches!(self.role, Role::Generator(_));
+            let has_yielded =
+                matches!((&self.role, stage), (Role::Generator(_), Stage::Running(_)));
             let outcome = if has_yielded { Outcome::Success } else { Outcome::Abandoned };
             self.role.plan().breaker.get().raw().finish_slowly(ticket, outcome);
+            interruption::dismiss();
         }
         match self.role {
             Role::Coroutine(plan) | Role::Generator(plan) => plan.dispose(py),
-            Role::Item(stream) | Role::Closing(stream) => {
+            Role::Item(stream, _) | Role::Closing(stream) => {
                 if borrowing {
                     let never_began = matches!(stage, Stage::Waiting);
                     stream

@@ -1,5 +1,7 @@
 //! A guarded async generator. The whole of it is one call.
 
+use std::mem::replace;
+
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple, PyType};
@@ -7,16 +9,18 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use tripword::Outcome;
 
 use super::Plan;
-use super::run::{Role, Stage};
+use super::run::{Asked, Role, Stage};
 use super::runners::Coroutine;
 use crate::cpython::{
-    Exclusive, Flow, Input, Lean, Object, advance, give_up, next_item, none, pool,
+    Exclusive, Flow, Input, Lean, Object, advance, give_up, next_item, none, pool, release,
 };
+use crate::interruption;
 use crate::package::AS_ASYNC_GENERATOR;
 
 struct Progress {
     /// `None` while a step has it.
     stage: Option<Stage>,
+    started: bool,
     /// The fallback's items, once they have taken the body's place.
     substitute: Option<Py<PyAny>>,
 }
@@ -35,9 +39,10 @@ fn already_running() -> PyErr {
 }
 
 impl AsyncGenerator {
-    pub(super) fn of_call(plan: Plan, body: Object<'_>) -> Flow<'_> {
+    pub(super) fn of_call(plan: Plan, body: Object<'_>, stage: Stage) -> Flow<'_> {
         let (py, body) = (body.py(), body.unbind());
-        let progress = Exclusive::new(Progress { stage: Some(Stage::Fresh), substitute: None });
+        let progress =
+            Exclusive::new(Progress { stage: Some(stage), started: false, substitute: None });
         Ok(Self { plan, body, progress }.create(py)?.into_any())
     }
 
@@ -53,8 +58,10 @@ impl AsyncGenerator {
     }
 
     #[inline]
-    pub(super) fn lend(&self, py: Python<'_>) -> PyResult<Stage> {
-        self.with(py, |now| now.stage.take()).ok_or_else(already_running)
+    /// The stage, and whether the body has had a step before.
+    pub(super) fn lend(&self, py: Python<'_>) -> PyResult<(Stage, bool)> {
+        let lend = |now: &mut Progress| Some((now.stage.take()?, replace(&mut now.started, true)));
+        self.with(py, lend).ok_or_else(already_running)
     }
 
     #[inline]
@@ -84,13 +91,8 @@ impl AsyncGenerator {
         self.with(py, |now| matches!(now.stage, Some(Stage::Fresh)))
     }
 
-    /// An `athrow` or `aclose` ends a body that has not started, with no call to admit.
-    fn forgo_admission(&self, py: Python<'_>) {
-        self.with(py, |now| {
-            if let Some(stage @ Stage::Fresh) = &mut now.stage {
-                *stage = Stage::Over;
-            }
-        });
+    pub(super) fn has_ended(&self, py: Python<'_>) -> bool {
+        self.source(py).getattr(intern!(py, "ag_frame")).is_ok_and(|frame| frame.is_none())
     }
 }
 
@@ -107,7 +109,7 @@ impl AsyncGenerator {
 
     fn __anext__(this: Bound<'_, Self>) -> PyResult<Object<'_>> {
         let awaitable = next_item(&this.get().source(this.py()))?;
-        step(Role::Item(this.unbind()), awaitable)
+        step(Role::Item(this.unbind(), Asked::Send), awaitable)
     }
 
     fn asend<'py>(this: Bound<'py, Self>, value: &Object<'py>) -> PyResult<Object<'py>> {
@@ -117,21 +119,19 @@ impl AsyncGenerator {
             // The body's own `TypeError`, which does not start it.
             return Ok(awaitable);
         }
-        step(Role::Item(this.unbind()), awaitable)
+        step(Role::Item(this.unbind(), Asked::Send), awaitable)
     }
 
     #[pyo3(signature = (*error))]
     fn athrow<'py>(this: Bound<'py, Self>, error: &Bound<'py, PyTuple>) -> PyResult<Object<'py>> {
         let py = this.py();
         let awaitable = this.get().source(py).call_method1(intern!(py, "athrow"), error)?;
-        this.get().forgo_admission(py);
-        step(Role::Item(this.unbind()), awaitable)
+        step(Role::Item(this.unbind(), Asked::Throw), awaitable)
     }
 
     fn aclose(this: Bound<'_, Self>) -> PyResult<Object<'_>> {
         let py = this.py();
         let awaitable = this.get().source(py).call_method0(intern!(py, "aclose"))?;
-        this.get().forgo_admission(py);
         step(Role::Closing(this.unbind()), awaitable)
     }
 
@@ -159,12 +159,14 @@ impl Lean for AsyncGenerator {
     pool!();
 
     fn dispose(self, py: Python<'_>) {
-        let Progress { stage, substitute } = self.progress.into_inner();
+        let Progress { stage, started, substitute } = self.progress.into_inner();
         give_up(py, substitute);
-        self.body.drop_ref(py);
-        // It is between items, so it has yielded.
+        release(self.body.into_bound(py));
         if let Some(Stage::Admitted(ticket)) = stage {
-            self.plan.breaker.get().raw().finish(ticket, Outcome::Success);
+            // One that has started is between items, so it has yielded.
+            let outcome = if started { Outcome::Success } else { Outcome::Abandoned };
+            self.plan.breaker.get().raw().finish(ticket, outcome);
+            interruption::dismiss();
         }
         self.plan.dispose(py);
     }

@@ -22,3 +22,18 @@ def test_greenlets_wait_without_blocking_each_other_and_do_not_ride_on_a_probe()
         probe()
     """
     assert run_python(source).stdout == "None 7\n"
+
+
+def test_a_greenlet_that_is_killed_inside_a_listener_ends():
+    source = """
+        from gevent import monkey; monkey.patch_all()
+        import gevent, tripword
+
+        breaker = tripword.Breaker("b")
+        breaker.on_transition(lambda event: gevent.sleep(3600))
+        worker = gevent.spawn(lambda: (breaker.force_open(), print("survived")))
+        gevent.sleep(0)
+        worker.kill()
+        print(breaker.state)
+    """
+    assert run_python(source).stdout == "forced_open\n"

@@ -1,0 +1,139 @@
+"""Plain functions that return before their work is done."""
+
+import asyncio
+import contextlib
+import functools
+
+import anyio
+import pytest
+from support import Down, down, ended, until_async
+
+from tripword import Limits
+
+pytestmark = pytest.mark.anyio
+only_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
+
+
+def traced(function):
+    return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+
+
+async def echo(value):
+    await anyio.sleep(0)
+    return value
+
+
+class Request:
+    """Like what an HTTP session's `get` returns."""
+
+    def __init__(self, work, log=None):
+        self._work, self._log = work, log
+
+    def __await__(self):
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self):
+        await anyio.sleep(0)
+        return self._work()
+
+    async def __aexit__(self, *error):
+        self._log.append("left")
+
+
+@pytest.mark.parametrize("through_call", [False, True])
+async def test_a_wrapped_async_def_awaits_its_turn(make, clock, through_call):
+    limits = Limits(max_requests=1, max_pending_requests=3, clock=clock)
+    breaker, held, seen = make(limits=limits), limits.acquire(), []
+    guarded = functools.partial(breaker.call, traced(echo))
+    guarded = guarded if through_call else breaker(traced(echo))
+
+    async def ask(number):
+        seen.append(await guarded(value=number))
+
+    async with anyio.create_task_group() as group:
+        for number in range(3):
+            group.start_soon(ask, number)
+        await until_async(lambda: limits.usage("pending").in_use == 3)
+        held.release()
+    assert sorted(seen) == [0, 1, 2]
+    assert ended(breaker) == {"successes": 3}
+    assert (breaker.snapshot().admitted, breaker.snapshot().rejected) == (3, 0)
+
+
+async def test_a_plain_fallback_can_be_awaited_if_the_result_could(breaker):
+    guard = breaker(fallback=lambda error, value: "stale")
+    wrapped, learnt = guard(traced(echo)), guard(lambda value: echo(value))
+    assert await learnt(1) == 1
+    breaker.force_open()
+    assert [await wrapped(1), await learnt(1)] == ["stale", "stale"]
+
+
+def test_a_wrapper_that_runs_its_async_def_stays_plain(breaker):
+    blocking = functools.wraps(echo)(lambda value: asyncio.run(echo(value)))
+    guarded = breaker(blocking, fallback=lambda error, value: "stale")
+    assert guarded(1) == 1
+    breaker.force_open()
+    assert guarded(1) == "stale"
+
+
+@only_asyncio
+async def test_a_future_is_returned_as_it_is_and_counts_when_it_is_done(breaker, anyio_backend):
+    futures = [asyncio.get_running_loop().create_future() for _ in range(3)]
+    assert [breaker.call(lambda it: it, future) for future in futures] == futures
+    assert ended(breaker) == {}
+    futures[0].set_result(1)
+    futures[1].set_exception(Down())
+    futures[2].cancel()
+    await asyncio.gather(*futures, return_exceptions=True)
+    await asyncio.sleep(0)
+    assert ended(breaker) == {"successes": 1, "failures": 1, "abandoned": 1}
+
+
+async def test_an_awaitable_counts_when_it_is_awaited_or_entered(breaker):
+    log = []
+    with pytest.raises(Down):
+        await breaker.call(Request, down)
+    async with breaker.call(Request, lambda: "response", log) as response:
+        log.append(response)
+    assert log == ["response", "left"]
+    assert ended(breaker) == {"successes": 1, "failures": 1}
+
+
+def test_an_awaitable_with_methods_of_its_own_is_a_result(breaker):
+    class Client(Request):
+        def ping(self): ...
+
+    assert type(breaker.call(Client, down)) is Client
+    assert ended(breaker) == {"successes": 1}
+
+
+def rows():
+    yield 1
+    raise Down
+
+
+async def async_rows():
+    yield 1
+    raise Down
+
+
+async def test_a_wrapped_generator_counts_at_its_end(breaker):
+    with pytest.raises(Down):
+        list(breaker(traced(rows))())
+    with pytest.raises(Down):
+        [row async for row in breaker(traced(async_rows))()]
+    assert ended(breaker) == {"failures": 2}
+
+
+async def test_a_wrapped_generator_that_never_starts_is_abandoned(breaker):
+    breaker(traced(rows))()
+    breaker(traced(rows))().close()
+    breaker(traced(async_rows))()
+    await breaker(traced(async_rows))().aclose()
+    assert ended(breaker) == {"abandoned": 4}
+
+
+def test_other_generators_and_context_managers_are_results(breaker):
+    breaker.call(lambda: rows())
+    breaker.call(contextlib.contextmanager(rows))
+    assert ended(breaker) == {"successes": 2}
