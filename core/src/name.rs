@@ -1,8 +1,6 @@
 //! A breaker's name, which every rejection carries.
 
-use std::borrow::Borrow;
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -44,19 +42,6 @@ impl Deref for Name {
             Self::Inline(text) => text,
             Self::Shared(text) => text,
         }
-    }
-}
-
-impl Borrow<str> for Name {
-    #[inline]
-    fn borrow(&self) -> &str {
-        self
-    }
-}
-
-impl Hash for Name {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        str::hash(self, hasher);
     }
 }
 

@@ -23,6 +23,7 @@ pub struct Quick<'a> {
     lane: &'a Lane,
     healthy: Word,
     forks: u32,
+    mapped: bool,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -30,7 +31,7 @@ impl Quick<'_> {
     /// The call as plain data.
     #[inline(always)]
     pub fn ticket(self) -> Ticket {
-        Ticket::closed(self.healthy, self.core.hot.home.owner(self.forks))
+        Ticket::closed(self.healthy, if self.mapped { self.forks } else { 0 })
     }
 
     /// Ends the call as a success, if that changes nothing shared. On `false` nothing was done.
@@ -38,7 +39,10 @@ impl Quick<'_> {
     pub fn succeed(self) -> bool {
         let Self { core, lane, healthy, .. } = self;
         let unusual = (Word::load(self.atomic).0 ^ healthy.0) | core.hot.stall.bits();
-        if unusual != 0 || self.forks != Home::forks() || !core.add_settled_success(lane, healthy) {
+        if unusual != 0
+            || self.forks != Home::forks()
+            || !core.add_settled_success(lane, healthy, core.mode())
+        {
             cold_path();
             return false;
         }
@@ -54,16 +58,25 @@ impl Core {
     pub fn start_quickly(&self) -> Option<Quick<'_>> {
         // First, so that in a shared library few values are live across the thread-local lookup.
         let lane = self.hot.lanes.mine();
-        let atomic = self.word().0;
+        let mode = self.mode();
+        let atomic = self.word_in(mode).0;
         let word = Word::load(atomic);
-        let plain = word.is_closed() & !self.mode().has(Mode::MUST_ASK | Mode::TIMED);
+        let plain = word.is_closed() & !mode.has(Mode::MUST_ASK | Mode::TIMED);
         let Some(lane) = lane.filter(|_| plain) else {
             cold_path();
             return None;
         };
         lane.add(Tally::Admitted);
-        let (healthy, forks) = (word.healthy(), Home::forks());
-        Some(Quick { core: self, atomic, lane, healthy, forks, on_this_thread: PhantomData })
+        let (healthy, forks, mapped) = (word.healthy(), Home::forks(), mode.is_mapped());
+        Some(Quick {
+            core: self,
+            atomic,
+            lane,
+            healthy,
+            forks,
+            mapped,
+            on_this_thread: PhantomData,
+        })
     }
 
     /// [`start_quickly`](Self::start_quickly), for a call that may end on any thread.
@@ -76,11 +89,12 @@ impl Core {
     #[inline(always)]
     pub fn succeed_quickly(&self, ticket: Ticket) -> bool {
         let lane = self.hot.lanes.mine();
-        let (atomic, process) = self.word();
+        let mode = self.mode();
+        let (atomic, process) = self.word_in(mode);
         let changes = (Word::load(atomic).0 ^ ticket.word.0) | self.hot.stall.bits();
         let unusual = u64::from(ticket.flags | (ticket.process ^ process)) | changes;
         match lane {
-            Some(lane) if unusual == 0 && self.add_settled_success(lane, ticket.word) => {
+            Some(lane) if unusual == 0 && self.add_settled_success(lane, ticket.word, mode) => {
                 lane.add(Tally::Successes);
                 true
             }
@@ -93,8 +107,7 @@ impl Core {
 
     /// Whether the window needs no more for this success than is done here.
     #[inline(always)]
-    pub(super) fn add_settled_success(&self, lane: &Lane, healthy: Word) -> bool {
-        let mode = self.mode();
+    pub(super) fn add_settled_success(&self, lane: &Lane, healthy: Word, mode: Mode) -> bool {
         if !mode.has(Mode::COUNTS_SUCCESSES) {
             return true;
         }

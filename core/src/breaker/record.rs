@@ -148,7 +148,10 @@ impl Core {
     #[inline(always)]
     fn observe(&self, ticket: Ticket, verdict: Verdict, mode: Mode) -> Evidence {
         let settled = || {
-            self.hot.lanes.mine().is_some_and(|lane| self.add_settled_success(lane, ticket.word))
+            self.hot
+                .lanes
+                .mine()
+                .is_some_and(|lane| self.add_settled_success(lane, ticket.word, mode))
         };
         match (ticket.role(), verdict) {
             (Role::Closed(_), Verdict::Failure { .. }) if mode.has(Mode::WINDOW) => {
@@ -175,7 +178,7 @@ impl Core {
                     return window.add_failure(setting);
                 }
                 Some(window) if window.epoch == epoch && window.shape.counts_successes => {
-                    let stamp = live.mode(self.mode().has(Mode::MUST_ASK)).stamp(ticket.word);
+                    let stamp = live.mode(self.mode()).stamp(ticket.word);
                     return window.add_success(stamp, setting);
                 }
                 Some(window) if window.epoch == epoch => return Evidence::None,

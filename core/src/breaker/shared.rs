@@ -23,18 +23,19 @@ use crate::tally::{Lanes, Tally, Totals};
 use crate::window::Setting;
 use crate::word::{self, Applied, Word};
 
-/// All that a healthy call reads, on a line that it never writes.
+/// All that a healthy call reads, on lines that it never writes. The first threads need only the
+/// first line, which counts when there are too many breakers for the cache.
 #[repr(C)]
 pub(super) struct Hot {
     word: AtomicU64,
     pub mode: AtomicU64,
     pub stall: StallTimer,
+    pub lanes: Lanes,
     pub too_slow: AtomicU64,
     /// Wrapped probes that are running, so that a rejection need not look for one to ride on.
     pub wrapped_probes: UnmodelledU32,
     pub clock: Clock,
     pub home: Home,
-    pub lanes: Lanes,
 }
 
 /// A breaker without its conveniences: admission and recording by [`Ticket`](super::Ticket).
@@ -61,9 +62,14 @@ impl Core {
         let Parts { policy, source, listeners, clock, limits } = parts;
         prepare_for(&policy, &clock);
         let live = Live { version: 0, policy, source, listeners, window: None };
+        let fixed = match home.scope() {
+            Scope::Process => 0,
+            Scope::Host => Mode::MAPPED,
+            Scope::Fleet => Mode::MUST_ASK,
+        } | limits.as_ref().map_or(0, |_| Mode::MUST_ASK);
         let hot = Hot {
             word: AtomicU64::new(0),
-            mode: AtomicU64::new(live.mode(limits.is_some() || home.scope() == Scope::Fleet).0),
+            mode: AtomicU64::new(live.mode(Mode(fixed)).0),
             stall: StallTimer::default(),
             too_slow: AtomicU64::new(live.too_slow()),
             wrapped_probes: UnmodelledU32::new(0),
@@ -79,6 +85,12 @@ impl Core {
     #[inline(always)]
     pub(super) fn word(&self) -> (&AtomicU64, u32) {
         (self.hot.home.word(&self.hot.word), self.hot.home.owner(Home::forks()))
+    }
+
+    /// [`word`](Self::word), for a caller who has the mode, and so need not look at the home.
+    #[inline(always)]
+    pub(super) fn word_in(&self, mode: Mode) -> (&AtomicU64, u32) {
+        if mode.is_mapped() { self.word() } else { (&self.hot.word, 0) }
     }
 
     #[inline]

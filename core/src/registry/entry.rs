@@ -4,9 +4,13 @@
 //! Both clones change one reference count, so one comes first: either the evictor counts the
 //! lookup's clone, or the lookup sees the mark and the two race to change it.
 
+use std::borrow::Borrow;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, fence};
+
+use arrayvec::ArrayString;
 
 use crate::breaker::Breaker;
 use crate::clock::{Clock, Millis};
@@ -42,15 +46,40 @@ impl Loss {
     }
 }
 
+/// One cache line, which is all that a lookup reads of it.
+#[repr(align(64))]
 pub(super) struct Entry {
     pub breaker: Breaker,
     mark: AtomicU8,
+    /// A copy of the breaker's name, if it fits.
+    key: Option<ArrayString<44>>,
+}
+
+impl Borrow<str> for Entry {
+    #[inline]
+    fn borrow(&self) -> &str {
+        self.key.as_deref().unwrap_or_else(|| self.breaker.name())
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.breaker.name() == other.breaker.name()
+    }
+}
+
+impl Eq for Entry {}
+
+impl Hash for Entry {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        str::hash(self.borrow(), hasher);
+    }
 }
 
 impl Entry {
     /// It starts idle, so that keys seen once make way before keys in steady use.
     pub fn new(breaker: Breaker) -> Self {
-        Self { breaker, mark: AtomicU8::new(IDLE) }
+        Self { key: ArrayString::from(breaker.name()).ok(), breaker, mark: AtomicU8::new(IDLE) }
     }
 
     /// The breaker, unless it has been evicted. Wait-free.

@@ -143,7 +143,7 @@ impl Registry {
     }
 
     pub(crate) fn for_each(&self, visit: impl FnMut(&Breaker) + Send) {
-        self.0.table.pinned(|table| table.values().map(|entry| &entry.breaker).for_each(visit));
+        self.0.table.pinned(|table| table.iter().map(|entry| &entry.breaker).for_each(visit));
     }
 
     /// The limits of the config file's `[limits."name"]` table.
@@ -168,7 +168,7 @@ impl Registry {
         added.add(listener);
         self.with_roster(|roster, table| {
             roster.recipe.listeners = roster.recipe.listeners.with(&added);
-            table.values().for_each(|entry| entry.breaker.raw().add_listeners(&added));
+            table.iter().for_each(|entry| entry.breaker.raw().add_listeners(&added));
         });
     }
 

@@ -60,7 +60,7 @@ impl Roster {
             limits: limits.or(self.recipe.limits.as_ref()).cloned(),
         };
         let breaker = Breaker::open(key, &config.scope, parts)?;
-        table.insert(key.into(), Entry::new(breaker.clone()));
+        table.insert(Entry::new(breaker.clone()));
         self.keys.push_back(key.into());
         Ok(breaker)
     }
@@ -117,7 +117,7 @@ impl Roster {
         }
         (self.config, self.latest_reload) = (config, turn);
         self.apply_limits();
-        for Entry { breaker, .. } in table.values() {
+        for Entry { breaker, .. } in table.iter() {
             let new = self.config.breaker(breaker.name());
             if (&breaker.policy(), breaker.policy_source()) != (new.policy(), new.source()) {
                 let policy = |_: &_| Ok::<_, Infallible>(new.policy().clone());

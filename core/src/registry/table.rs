@@ -8,11 +8,10 @@ use std::cell::Cell;
 
 use super::entry::Entry;
 use crate::fork::HoldOff;
-use crate::name::Name;
 
-type Map = papaya::HashMap<Name, Entry, foldhash::fast::RandomState>;
+type Map = papaya::HashSet<Entry, foldhash::fast::RandomState>;
 pub(super) type Pinned<'a> =
-    papaya::HashMapRef<'a, Name, Entry, foldhash::fast::RandomState, papaya::LocalGuard<'a>>;
+    papaya::HashSetRef<'a, Entry, foldhash::fast::RandomState, papaya::LocalGuard<'a>>;
 
 pub(super) struct Table(Map);
 
@@ -20,7 +19,7 @@ impl Default for Table {
     /// There is one writer at a time, and lookups go on during a resize.
     fn default() -> Self {
         Self(
-            papaya::HashMap::builder()
+            papaya::HashSet::builder()
                 .hasher(Default::default())
                 .resize_mode(papaya::ResizeMode::Blocking)
                 .build(),
