@@ -6,7 +6,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::rejection::Reason;
 use crate::sync::OnceBox;
-use crate::threads::PerThread;
+use crate::threads::{PerThread, add_one};
 use crate::window::Successes;
 
 #[derive(Clone, Copy)]
@@ -49,11 +49,9 @@ pub(crate) struct Lane {
 pub(crate) type Lanes = PerThread<Lane>;
 
 impl Lane {
-    /// A plain load and store: the lane's thread is its only writer.
     #[inline(always)]
     pub fn add(&self, tally: Tally) {
-        let count = &self.tallies[tally.index()];
-        count.store(count.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+        add_one(&self.tallies[tally.index()]);
     }
 }
 

@@ -146,6 +146,9 @@ pub(crate) fn enter(
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
 ) -> Result<Ticket> {
     let (core, patience) = (breaker.raw(), if waits { Patience::Full } else { Patience::None });
+    if let Some(ticket) = core.enter_briskly(*attempt) {
+        return Ok(ticket);
+    }
     let ask = || core.enter_slowly(attempt, patience, &native_task);
     let decision = match core.refuse_quickly().map_or_else(ask, Entry::Refused) {
         Entry::Admitted(ticket) => Ok(ticket),

@@ -70,18 +70,28 @@ impl Breaker {
         if let Some(ticket) = self.0.enter_quickly() {
             return Ok(ticket);
         }
-        self.ticket_slowly(&attempt, patience).map_err(|refusal| self.0.rejection(refusal))
+        self.ticket_or_rejection(&attempt, patience)
     }
 
-    #[inline]
+    #[inline(never)]
+    fn ticket_or_rejection(
+        &self,
+        attempt: &Attempt,
+        patience: Patience,
+    ) -> Result<Ticket, Rejection> {
+        let decision =
+            self.0.refuse_quickly().map_or_else(|| self.ticket_slowly(attempt, patience), Err);
+        decision.map_err(|refusal| self.0.rejection(refusal))
+    }
+
+    #[inline(always)]
     pub(super) fn ticket_slowly(
         &self,
         attempt: &Attempt,
         patience: Patience,
     ) -> Result<Ticket, Refusal> {
-        #[cfg(feature = "fleet")]
-        if let Some(fresh) = self.0.start_in_fleet() {
-            return Ok(fresh.ticket());
+        if let Some(ticket) = self.0.enter_briskly(*attempt) {
+            return Ok(ticket);
         }
         match self.0.enter_slowly(attempt, patience, &native_task) {
             Entry::Admitted(ticket) => Ok(ticket),

@@ -1,4 +1,5 @@
-//! The paths that nearly every call takes. They are wait-free, and write no shared memory.
+//! The paths that nearly every call takes. Unless they take a slot they are wait-free, and write no
+//! shared memory.
 //!
 //! Each either does the whole job or does nothing, and leaves the call to the general path.
 
@@ -7,6 +8,7 @@ use std::marker::PhantomData;
 
 use super::live::Mode;
 use super::{Core, Ticket};
+use crate::attempt::Attempt;
 use crate::rejection::{Reason, Refusal};
 use crate::scope::Home;
 use crate::sync::{AtomicU64, Ordering};
@@ -83,6 +85,31 @@ impl Core {
     #[inline(always)]
     pub fn enter_quickly(&self) -> Option<Ticket> {
         self.start_quickly().map(Quick::ticket)
+    }
+
+    /// After [`enter_quickly`](Self::enter_quickly) has declined: admits the call if the circuit is
+    /// closed, and a fresh snapshot or a free slot is all else that it needs. Lock-free.
+    #[inline(always)]
+    pub fn enter_briskly(&self, attempt: Attempt) -> Option<Ticket> {
+        #[cfg(feature = "fleet")]
+        if self.hot.home.link().is_some() {
+            return self.start_in_fleet().map(|fresh| fresh.ticket());
+        }
+        let (limits, mode) = (self.limits.as_ref()?, self.mode());
+        let (atomic, process) = self.word_in(mode);
+        let lane = self.hot.lanes.mine()?;
+        if mode.has(Mode::TIMED) || !Word::load(atomic).is_closed() || !limits.take_free(attempt) {
+            return None;
+        }
+        // Again, as on the general path: the circuit has the last word.
+        let word = Word::load(atomic);
+        if !word.is_closed() {
+            cold_path();
+            self.release(attempt);
+            return None;
+        }
+        lane.add(Tally::Admitted);
+        Some(Ticket::closed(word, process).holding(attempt))
     }
 
     /// [`Quick::succeed`], for any ticket.

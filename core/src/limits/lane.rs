@@ -13,6 +13,7 @@ use crate::lock::Lock;
 use crate::rejection::Resource;
 use crate::setting::Value;
 use crate::sync::{AtomicU64, Ordering};
+use crate::threads::{PerThread, add_one};
 
 /// A retry budget is kept in these parts of the whole, so that its floor is exact.
 const WHOLE_SHARE: u64 = 100_000_000;
@@ -51,7 +52,8 @@ pub(super) struct Lane {
     retry_rule: AtomicU64,
     retry_peak: Peak,
     pub pending_timeout: UnmodelledU64,
-    overflows: CachePadded<[UnmodelledU64; Resource::ALL.len()]>,
+    /// Per thread, since an overload is when every thread counts one.
+    overflows: PerThread<[UnmodelledU64; Resource::ALL.len()]>,
     pub queues: CachePadded<Lock<Queues>>,
 }
 
@@ -154,9 +156,9 @@ impl Lane {
     }
 
     /// Counts a refusal for want of `resource`.
-    #[cold]
+    #[inline]
     pub fn overflow(&self, resource: Resource) -> Resource {
-        self.overflows[resource as usize].fetch_add(1, Ordering::Relaxed);
+        self.overflows.with(|mine| add_one(&mine[resource as usize]));
         resource
     }
 
@@ -167,6 +169,9 @@ impl Lane {
             Resource::Retry => (word.retries(), self.retry_ceiling(word), &self.retry_peak),
             _ => (word.slots(), gate.ceiling(), &gate.peak),
         };
+        let mut overflows = 0;
+        self.overflows
+            .for_each(&mut |counts| overflows += counts[resource as usize].load(Ordering::Relaxed));
         let limit = (ceiling < UNLIMITED).then_some(ceiling);
         Usage {
             in_use,
@@ -174,7 +179,7 @@ impl Lane {
             remaining: limit.map(|limit| limit.saturating_sub(in_use)),
             // The peak is noted just after the count is raised.
             peak: peak.get().max(in_use),
-            overflows: self.overflows[resource as usize].load(Ordering::Relaxed),
+            overflows,
         }
     }
 }

@@ -164,6 +164,12 @@ impl Limits {
         self.take_claim(Claim::new(Resource::Request, attempt.retry), attempt.priority)
     }
 
+    /// [`take_call`](Self::take_call) for a caller who will ask again, so a refusal is not counted.
+    #[inline(always)]
+    pub(crate) fn take_free(&self, attempt: Attempt) -> bool {
+        self.take_uncounted(Claim::new(Resource::Request, attempt.retry), attempt.priority).is_ok()
+    }
+
     #[inline(always)]
     pub(crate) fn begin_call(&self, attempt: Attempt) -> Result<Option<Waiter>, Resource> {
         self.begin(Resource::Request, attempt)

@@ -7,13 +7,19 @@
 mod seat;
 
 use std::hint::cold_path;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use crossbeam_utils::CachePadded;
 
 use crate::sync::OnceBox;
 
 const WIDTH: usize = if cfg!(loom) { 5 } else { 32 };
+
+/// A plain load and store, for a count whose only writer is this thread.
+#[inline(always)]
+pub(crate) fn add_one(count: &AtomicU64) {
+    count.store(count.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+}
 
 /// A trie indexed by seat. A value has one writer at a time, and passes with its seat from a
 /// thread that has ended to a new one.
