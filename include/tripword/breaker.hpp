@@ -112,7 +112,7 @@ public:
     template <class Work, class Classify>
     Result<detail::Returned<Work>, Rejection> call_with(Work&& work, Classify&& classify) const {
         Permit permit = acquire();
-        if (!permit) return permit.rejection();
+        if (detail::rarely(!permit)) return permit.rejection();
         if constexpr (std::is_void_v<detail::Returned<Work>>) {
             detail::guarded(permit, std::forward<Work>(work), classify);
             return std::monostate();
@@ -124,7 +124,9 @@ public:
     template <class Work, class Classify, class Fallback>
     detail::Returned<Work> call_with(Work&& work, Classify&& classify, Fallback&& fallback) const {
         Permit permit = acquire();
-        if (!permit) return std::invoke(std::forward<Fallback>(fallback), permit.rejection());
+        if (detail::rarely(!permit)) {
+            return std::invoke(std::forward<Fallback>(fallback), permit.rejection());
+        }
         return detail::guarded(permit, std::forward<Work>(work), classify);
     }
 
