@@ -3,7 +3,7 @@
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: build test lint bench soak clean
+.PHONY: build test lint bench bench-chart soak clean
 
 PYTHON ?= python3
 TOOLS := $(CURDIR)/.tools
@@ -22,6 +22,11 @@ $(BENCH_OUT):
 
 bench:
 	$(PYTHON) benches/report.py $(BENCH_OUT)/*.jsonl
+
+# The README's chart, from the last `make bench`.
+bench-chart: | $(VENV)/bin/python
+	$(VENV)/bin/pip install -q matplotlib
+	$(VENV)/bin/python benches/chart.py docs/images/speed.svg $(BENCH_OUT)/*.jsonl
 
 clean:
 	rm -rf build target .tools

@@ -39,6 +39,10 @@ pub fn run(bench: &mut Bench) {
             .run("tripword", flaky(&by_calls(size), failures))
             .run("recloser", flaky(&recloser(size), failures));
     }
+    let failures = &failures(1.0);
+    (bench.row("count window, 1% failures, 64 threads registered"))
+        .run("tripword", flaky(registered(&by_calls(100)), failures))
+        .run("recloser", flaky(&recloser(100), failures));
     (bench.row("time window, a failure and a success, 64 threads registered"))
         .run("tripword", alternating(registered(&tripword(rate_policy()))))
         .run("failsafe", alternating(&failsafe_rate()));
