@@ -103,30 +103,32 @@ impl fmt::Debug for ScopeKeys {
     }
 }
 
-/// A breaker's open scope.
-pub(crate) enum Home {
-    Process,
+/// A breaker's open scope: at most one of these, and in process scope none.
+// Not an enum, so that a call picks its word with a conditional move, at one cost in every scope.
+#[derive(Default)]
+pub(crate) struct Home {
     #[cfg(feature = "host")]
-    Host(crate::host::Mapping),
+    mapping: Option<crate::host::Mapping>,
     #[cfg(feature = "fleet")]
-    Fleet(crate::fleet::Link),
+    link: Option<crate::fleet::Link>,
 }
 
 impl Home {
-    #[cfg_attr(not(feature = "fleet"), expect(unused_variables))]
+    #[allow(unused_variables, clippy::needless_update, reason = "it depends on the features")]
     pub fn open(name: &str, keys: &ScopeKeys, clock: &Clock) -> Result<Self, ScopeError> {
         match (keys.scope, &keys.store) {
-            (Scope::Process, _) => Ok(Self::Process),
+            (Scope::Process, _) => Ok(Self::default()),
             #[cfg(feature = "host")]
             (Scope::Host, Some(directory)) => {
                 crate::fork::watch();
                 let mapping = crate::host::Mapping::open(directory.as_ref(), name);
-                mapping.map(Self::Host).map_err(ScopeError::new)
+                Ok(Self { mapping: Some(mapping.map_err(ScopeError::new)?), ..Self::default() })
             }
             #[cfg(feature = "fleet")]
-            (Scope::Fleet, _) => crate::fleet::Link::open(name, keys, clock)
-                .map(Self::Fleet)
-                .map_err(ScopeError::new),
+            (Scope::Fleet, _) => {
+                let link = crate::fleet::Link::open(name, keys, clock);
+                Ok(Self { link: Some(link.map_err(ScopeError::new)?), ..Self::default() })
+            }
             (scope, _) => {
                 Err(ScopeError::new(format!("this build of tripword lacks scope = \"{scope}\"")))
             }
@@ -135,44 +137,43 @@ impl Home {
 
     #[inline(always)]
     pub fn scope(&self) -> Scope {
-        match self {
-            Self::Process => Scope::Process,
-            #[cfg(feature = "host")]
-            Self::Host(_) => Scope::Host,
-            #[cfg(feature = "fleet")]
-            Self::Fleet(_) => Scope::Fleet,
+        #[cfg(feature = "host")]
+        if self.mapping.is_some() {
+            return Scope::Host;
         }
+        #[cfg(feature = "fleet")]
+        if self.link.is_some() {
+            return Scope::Fleet;
+        }
+        Scope::Process
     }
 
     #[cfg(feature = "fleet")]
     #[inline(always)]
     pub fn link(&self) -> Option<&crate::fleet::Link> {
-        if let Self::Fleet(link) = self { Some(link) } else { None }
+        self.link.as_ref()
     }
 
     /// The circuit's word, which is `local` unless it is mapped.
     #[inline(always)]
     pub fn word<'a>(&'a self, local: &'a AtomicU64) -> &'a AtomicU64 {
-        match self {
-            #[cfg(feature = "host")]
-            Self::Host(mapping) => mapping.word(),
-            _ => local,
+        #[cfg(feature = "host")]
+        if let Some(mapping) = &self.mapping {
+            return mapping.word();
         }
+        local
     }
 
     /// Changes in a forked child, in a build where that can matter to a word.
     #[inline(always)]
-    pub fn forks() -> u32 {
-        #[cfg(feature = "host")]
-        return crate::fork::generation();
-        #[cfg(not(feature = "host"))]
-        0
+    pub fn process() -> u32 {
+        if cfg!(feature = "host") { crate::fork::generation() } else { 0 }
     }
 
-    /// The process that a permit belongs to, if it was taken after this many `forks`. A child has
-    /// its own copy of a local word, so there every permit is its own.
+    /// Whether a permit that was taken in `process` is this one's to report. A forked child has its
+    /// own copy of a local word, so there every permit is its own.
     #[inline(always)]
-    pub fn owner(&self, forks: u32) -> u32 {
-        if self.scope() == Scope::Host { forks } else { 0 }
+    pub fn owns(&self, process: u32) -> bool {
+        process == Self::process() || self.scope() == Scope::Process
     }
 }

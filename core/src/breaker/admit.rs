@@ -12,6 +12,7 @@ use crate::limits::{Limits, Waiter};
 use crate::machine::{self, Admission, Circuit, Phase, Role};
 use crate::policy::Policy;
 use crate::rejection::{Reason, Refusal};
+use crate::scope::Home;
 use crate::tally::Tally;
 use crate::wait::{Progress, Wait};
 use crate::word::{self, Word};
@@ -120,7 +121,7 @@ impl Core {
         if let Some(link) = self.hot.home.link() {
             return self.enter_fleet(link, attempt, patience, task);
         }
-        let word = Word::load(self.word().0);
+        let word = Word::load(self.word());
         if !word.is_closed() {
             let circuit = word.unpack();
             let recovering = matches!(circuit.phase, Phase::Open { .. } | Phase::HalfOpen(_));
@@ -198,7 +199,7 @@ impl Core {
     /// Asks the circuit, and tallies its answer.
     #[inline(always)]
     fn decide(&self) -> Result<Ticket, Refusal> {
-        let (atomic, process) = self.word();
+        let (atomic, process) = (self.word(), Home::process());
         let seen = Word::load(atomic);
         let ticket = if seen.is_closed() {
             self.tally(Tally::Admitted);
@@ -214,7 +215,7 @@ impl Core {
 
     #[inline(never)]
     fn ask_machine(&self) -> Result<Ticket, Refusal> {
-        let (atomic, process) = self.word();
+        let (atomic, process) = (self.word(), Home::process());
         let (applied, (admission, live)) = word::apply(atomic, |circuit| {
             let live = self.live.load();
             let (step, admission) = machine::admit(circuit, &live.policy, self.hot.clock.now());

@@ -123,7 +123,7 @@ impl FleetCall<'_> {
     #[inline(always)]
     pub fn succeed(self) -> bool {
         let hot = &self.core.hot;
-        let unusual = (Word::load(self.core.word().0).0 ^ self.healthy.0) | hot.stall.bits();
+        let unusual = (Word::load(self.core.word()).0 ^ self.healthy.0) | hot.stall.bits();
         let quiet = unusual == 0
             && self.process == fork::generation()
             && self.link.count_success(self.pulse, &hot.clock);
@@ -141,7 +141,7 @@ impl Core {
     pub(super) fn start_in_fleet(&self) -> Option<FleetCall<'_>> {
         let link = self.hot.home.link()?;
         let pulse = link.steady_pulse(&self.hot.clock)?;
-        let word = Word::load(self.word().0);
+        let word = Word::load(self.word());
         if !word.is_closed() || self.limits.is_some() || self.mode().has(Mode::TIMED) {
             return None;
         }
@@ -302,7 +302,7 @@ impl Core {
     }
 
     fn succeed_quietly(&self, link: &Link, ticket: Ticket) -> bool {
-        Word::load(self.word().0) == ticket.word
+        Word::load(self.word()) == ticket.word
             && link.pulse().is_some_and(|pulse| link.count_success(pulse, &self.hot.clock))
     }
 
@@ -332,6 +332,6 @@ impl Core {
 
     /// Release: as for [`Word::load`].
     pub(crate) fn mirror(&self, circuit: Circuit) {
-        self.word().0.store(Word::pack(circuit).0, Ordering::Release);
+        self.word().store(Word::pack(circuit).0, Ordering::Release);
     }
 }

@@ -29,17 +29,16 @@ impl Live {
         u64::from(self.version) << VERSION_SHIFT | value
     }
 
-    /// `fixed` has the flags that were set at construction.
-    pub fn mode(&self, fixed: Mode) -> Mode {
+    pub fn mode(&self, must_ask: bool) -> Mode {
         let shape = Shape::of(&self.policy);
         let flags = [
+            (must_ask, Mode::MUST_ASK),
             (self.too_slow_micros() != 0, Mode::TIMED),
             (shape.is_some(), Mode::WINDOW),
             (shape.is_some_and(|shape| shape.counts_successes), Mode::COUNTS_SUCCESSES),
             (self.policy.dry_run(), Mode::DRY_RUN),
         ];
         let flags: u64 = flags.iter().filter(|(on, _)| *on).map(|(_, flag)| flag).sum();
-        let flags = flags | (fixed.0 & (Mode::MUST_ASK | Mode::MAPPED));
         let streak_limit = u64::from(self.policy.consecutive_failures().unwrap_or(0));
         Mode(self.digest(streak_limit << Mode::STREAK_SHIFT | flags))
     }
@@ -65,19 +64,12 @@ impl Mode {
     pub const WINDOW: u64 = 1 << 2;
     pub const COUNTS_SUCCESSES: u64 = 1 << 3;
     pub const DRY_RUN: u64 = 1 << 4;
-    /// The word is in a host file.
-    pub const MAPPED: u64 = 1 << 5;
     const STREAK_SHIFT: u32 = 8;
     const PERIOD_SHIFT: u32 = 24;
 
     #[inline(always)]
     pub fn has(self, flags: u64) -> bool {
         self.0 & flags != 0
-    }
-
-    #[inline(always)]
-    pub fn is_mapped(self) -> bool {
-        cfg!(feature = "host") && self.has(Self::MAPPED)
     }
 
     #[inline]
@@ -121,7 +113,7 @@ impl Core {
             let mut next = Live { version: seen.version.wrapping_add(1), ..Live::clone(&seen) };
             edit(&mut next)?;
             next.window.take_if(|window| Some(window.shape) != Shape::of(&next.policy));
-            let (mode, too_slow) = (next.mode(self.mode()), next.too_slow());
+            let (mode, too_slow) = (next.mode(self.mode().has(Mode::MUST_ASK)), next.too_slow());
             if self.live.replace(&seen, Arc::new(next)) {
                 publish(&self.hot.too_slow, too_slow);
                 publish(&self.hot.mode, mode.0);

@@ -24,8 +24,7 @@ pub struct Quick<'a> {
     atomic: &'a AtomicU64,
     lane: &'a Lane,
     healthy: Word,
-    forks: u32,
-    mapped: bool,
+    process: u32,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -33,7 +32,7 @@ impl Quick<'_> {
     /// The call as plain data.
     #[inline(always)]
     pub fn ticket(self) -> Ticket {
-        Ticket::closed(self.healthy, if self.mapped { self.forks } else { 0 })
+        Ticket::closed(self.healthy, self.process)
     }
 
     /// Ends the call as a success, if that changes nothing shared. On `false` nothing was done.
@@ -42,7 +41,7 @@ impl Quick<'_> {
         let Self { core, lane, healthy, .. } = self;
         let unusual = (Word::load(self.atomic).0 ^ healthy.0) | core.hot.stall.bits();
         if unusual != 0
-            || self.forks != Home::forks()
+            || self.process != Home::process()
             || !core.add_settled_success(lane, healthy, core.mode())
         {
             cold_path();
@@ -59,26 +58,16 @@ impl Core {
     #[inline(always)]
     pub fn start_quickly(&self) -> Option<Quick<'_>> {
         // First, so that in a shared library few values are live across the thread-local lookup.
-        let lane = self.hot.lanes.mine();
-        let mode = self.mode();
-        let atomic = self.word_in(mode).0;
+        let lane = self.my_lane()?;
+        let atomic = self.word();
         let word = Word::load(atomic);
-        let plain = word.is_closed() & !mode.has(Mode::MUST_ASK | Mode::TIMED);
-        let Some(lane) = lane.filter(|_| plain) else {
+        if !word.is_closed() | self.mode().has(Mode::MUST_ASK | Mode::TIMED) {
             cold_path();
             return None;
-        };
+        }
         lane.add(Tally::Admitted);
-        let (healthy, forks, mapped) = (word.healthy(), Home::forks(), mode.is_mapped());
-        Some(Quick {
-            core: self,
-            atomic,
-            lane,
-            healthy,
-            forks,
-            mapped,
-            on_this_thread: PhantomData,
-        })
+        let (healthy, process) = (word.healthy(), Home::process());
+        Some(Quick { core: self, atomic, lane, healthy, process, on_this_thread: PhantomData })
     }
 
     /// [`start_quickly`](Self::start_quickly), for a call that may end on any thread.
@@ -96,7 +85,7 @@ impl Core {
             return self.start_in_fleet().map(|fresh| fresh.ticket());
         }
         let (limits, mode) = (self.limits.as_ref()?, self.mode());
-        let (atomic, process) = self.word_in(mode);
+        let (atomic, process) = (self.word(), Home::process());
         let lane = self.hot.lanes.mine()?;
         if mode.has(Mode::TIMED) || !Word::load(atomic).is_closed() || !limits.take_free(attempt) {
             return None;
@@ -115,21 +104,29 @@ impl Core {
     /// [`Quick::succeed`], for any ticket.
     #[inline(always)]
     pub fn succeed_quickly(&self, ticket: Ticket) -> bool {
-        let lane = self.hot.lanes.mine();
-        let mode = self.mode();
-        let (atomic, process) = self.word_in(mode);
-        let changes = (Word::load(atomic).0 ^ ticket.word.0) | self.hot.stall.bits();
-        let unusual = u64::from(ticket.flags | (ticket.process ^ process)) | changes;
-        match lane {
-            Some(lane) if unusual == 0 && self.add_settled_success(lane, ticket.word, mode) => {
-                lane.add(Tally::Successes);
-                true
-            }
-            _ => {
-                cold_path();
-                false
-            }
+        let Some(lane) = self.my_lane() else { return false };
+        if ticket.flags != 0 {
+            cold_path();
+            return false;
         }
+        let Ticket { word: healthy, process, .. } = ticket;
+        Quick {
+            core: self,
+            atomic: self.word(),
+            lane,
+            healthy,
+            process,
+            on_this_thread: PhantomData,
+        }
+        .succeed()
+    }
+
+    #[inline(always)]
+    fn my_lane(&self) -> Option<&Lane> {
+        self.hot.lanes.mine().or_else(|| {
+            cold_path();
+            None
+        })
     }
 
     /// Whether the window needs no more for this success than is done here.
@@ -148,7 +145,7 @@ impl Core {
     /// say. On `None`, ask [`enter_slowly`](Self::enter_slowly).
     #[inline(always)]
     pub fn refuse_quickly(&self) -> Option<Refusal> {
-        let word = Word::load(self.word().0);
+        let word = Word::load(self.word());
         let may_ride = self.hot.wrapped_probes.load(Ordering::Relaxed) > 0;
         if !word.is_open() || may_ride || self.mode().has(Mode::MUST_ASK) {
             return None;

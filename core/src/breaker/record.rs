@@ -66,9 +66,9 @@ impl Core {
 
     #[inline(always)]
     fn count(&self, ticket: Ticket, outcome: Outcome) {
-        let (atomic, process) = self.word();
+        let atomic = self.word();
         let mut applied = None;
-        if !ticket.has(Ticket::RIDER) && ticket.process == process {
+        if !ticket.has(Ticket::RIDER) && self.hot.home.owns(ticket.process) {
             let (verdict, tally) = self.judge(ticket, outcome);
             self.tally(tally);
             let (role, mode) = (ticket.role(), self.mode());
@@ -98,7 +98,7 @@ impl Core {
             let report = Report { role, verdict, evidence, random };
             (machine::record(circuit, report, policy, clock.now()), ())
         };
-        word::apply(self.word().0, record).0
+        word::apply(self.word(), record).0
     }
 
     /// Applies the rules that turn one outcome into another: slow calls and stalls.
@@ -178,7 +178,7 @@ impl Core {
                     return window.add_failure(setting);
                 }
                 Some(window) if window.epoch == epoch && window.shape.counts_successes => {
-                    let stamp = live.mode(self.mode()).stamp(ticket.word);
+                    let stamp = live.mode(self.mode().has(Mode::MUST_ASK)).stamp(ticket.word);
                     return window.add_success(stamp, setting);
                 }
                 Some(window) if window.epoch == epoch => return Evidence::None,

@@ -23,19 +23,18 @@ use crate::tally::{Lanes, Tally, Totals};
 use crate::window::Setting;
 use crate::word::{self, Applied, Word};
 
-/// All that a healthy call reads, on lines that it never writes. The first threads need only the
-/// first line, which counts when there are too many breakers for the cache.
+/// All that a healthy call reads, on lines that it never writes.
 #[repr(C)]
 pub(super) struct Hot {
     word: AtomicU64,
     pub mode: AtomicU64,
     pub stall: StallTimer,
+    pub home: Home,
     pub lanes: Lanes,
     pub too_slow: AtomicU64,
     /// Wrapped probes that are running, so that a rejection need not look for one to ride on.
     pub wrapped_probes: UnmodelledU32,
     pub clock: Clock,
-    pub home: Home,
 }
 
 /// A breaker without its conveniences: admission and recording by [`Ticket`](super::Ticket).
@@ -62,14 +61,9 @@ impl Core {
         let Parts { policy, source, listeners, clock, limits } = parts;
         prepare_for(&policy, &clock);
         let live = Live { version: 0, policy, source, listeners, window: None };
-        let fixed = match home.scope() {
-            Scope::Process => 0,
-            Scope::Host => Mode::MAPPED,
-            Scope::Fleet => Mode::MUST_ASK,
-        } | limits.as_ref().map_or(0, |_| Mode::MUST_ASK);
         let hot = Hot {
             word: AtomicU64::new(0),
-            mode: AtomicU64::new(live.mode(Mode(fixed)).0),
+            mode: AtomicU64::new(live.mode(limits.is_some() || home.scope() == Scope::Fleet).0),
             stall: StallTimer::default(),
             too_slow: AtomicU64::new(live.too_slow()),
             wrapped_probes: UnmodelledU32::new(0),
@@ -81,21 +75,14 @@ impl Core {
         Self { hot, name: name.into(), live, limits, transitions: Default::default() }
     }
 
-    /// The circuit's word, and the process that a permit on it belongs to.
     #[inline(always)]
-    pub(super) fn word(&self) -> (&AtomicU64, u32) {
-        (self.hot.home.word(&self.hot.word), self.hot.home.owner(Home::forks()))
-    }
-
-    /// [`word`](Self::word), for a caller who has the mode, and so need not look at the home.
-    #[inline(always)]
-    pub(super) fn word_in(&self, mode: Mode) -> (&AtomicU64, u32) {
-        if mode.is_mapped() { self.word() } else { (&self.hot.word, 0) }
+    pub(super) fn word(&self) -> &AtomicU64 {
+        self.hot.home.word(&self.hot.word)
     }
 
     #[inline]
     pub(crate) fn circuit(&self) -> Circuit {
-        Word::load(self.word().0).unpack()
+        Word::load(self.word()).unpack()
     }
 
     #[inline(always)]
@@ -140,7 +127,7 @@ impl Core {
         if let Some(link) = self.hot.home.link() {
             return link.order(Some(command)).map_err(ScopeError::new);
         }
-        let (applied, ()) = word::apply(self.word().0, |now| (machine::command(now, command), ()));
+        let (applied, ()) = word::apply(self.word(), |now| (machine::command(now, command), ()));
         self.drop_old_window();
         self.announce(applied);
         Ok(())

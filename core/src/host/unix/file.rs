@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::time::SystemTime;
 
@@ -83,25 +84,25 @@ impl CircuitFile {
             self.file.write_all_at(&whole[NAME_AT..], NAME_AT as u64)?;
             self.file.write_all_at(&whole[..STAMP_AT], 0)?;
         }
-        let shared = SharedWord(MmapOptions::new().len(NAME_AT).map_raw(&self.file)?);
+        let shared = SharedWord::new(MmapOptions::new().len(NAME_AT).map_raw(&self.file)?);
         // The word is read first. If the stamp is old after that, nobody had used the word since
         // the boot, and the exchange fails if somebody has by then, however long we are stopped.
         let seen = Word::load(shared.word());
-        if shared.at::<STAMP_AT>().load(Ordering::Acquire) != self.boot.stamp {
+        if field::<STAMP_AT>(&shared.map).load(Ordering::Acquire) != self.boot.stamp {
             let next = Word::pack(carried_over(seen.unpack()));
             let _ =
                 shared.word().compare_exchange(seen.0, next.0, Ordering::AcqRel, Ordering::Acquire);
             // Release: whoever sees the new stamp sees a word without an old deadline.
-            shared.at::<STAMP_AT>().store(self.boot.stamp, Ordering::Release);
+            field::<STAMP_AT>(&shared.map).store(self.boot.stamp, Ordering::Release);
         }
         Ok(shared)
     }
 
     /// The circuit as it is now, even while others change it.
     pub fn load(&self) -> io::Result<Circuit> {
-        let view = SharedWord(MmapOptions::new().len(NAME_AT).map_raw_read_only(&self.file)?);
+        let view = SharedWord::new(MmapOptions::new().len(NAME_AT).map_raw_read_only(&self.file)?);
         // Only relaxed loads are allowed on read-only memory. The fence pairs with `share`.
-        let stamp = view.at::<STAMP_AT>().load(Ordering::Relaxed);
+        let stamp = field::<STAMP_AT>(&view.map).load(Ordering::Relaxed);
         fence(Ordering::Acquire);
         Ok(self.meaning(stamp, view.word().load(Ordering::Relaxed)))
     }
@@ -124,26 +125,39 @@ impl CircuitFile {
 
 /// The mapped header of a checked file.
 #[derive(Debug)]
-pub(super) struct SharedWord(MmapRaw);
+pub(super) struct SharedWord {
+    /// Into `map`. Kept so that a call finds the word with one load and no branch.
+    word: NonNull<AtomicU64>,
+    map: MmapRaw,
+}
+
+// SAFETY: `word` points at an atomic inside `map`, which any thread may own.
+unsafe impl Send for SharedWord {}
+// SAFETY: the same, and `map` may be shared too.
+unsafe impl Sync for SharedWord {}
 
 impl SharedWord {
-    #[inline]
+    fn new(map: MmapRaw) -> Self {
+        Self { word: field::<WORD_AT>(&map).into(), map }
+    }
+
+    #[inline(always)]
     pub fn word(&self) -> &AtomicU64 {
-        self.at::<WORD_AT>()
+        // SAFETY: it was a valid reference into the mapping, which stays put as long as `self`.
+        unsafe { self.word.as_ref() }
     }
 
     pub fn flush(&self) -> io::Result<()> {
-        self.0.flush()
+        self.map.flush()
     }
+}
 
-    #[inline]
-    fn at<const OFFSET: usize>(&self) -> &AtomicU64 {
-        const { assert!(OFFSET.is_multiple_of(8) && OFFSET + 8 <= NAME_AT) };
-        // SAFETY: the mapping starts on a page, is `NAME_AT` bytes long and lives as long as
-        // `self`, so the field is aligned and valid. Every process writes it only atomically, any
-        // bits are a valid value, and tripword never shortens a circuit file.
-        unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().add(OFFSET).cast()) }
-    }
+fn field<const OFFSET: usize>(map: &MmapRaw) -> &AtomicU64 {
+    const { assert!(OFFSET.is_multiple_of(8) && OFFSET + 8 <= NAME_AT) };
+    // SAFETY: the mapping starts on a page, is `NAME_AT` bytes long and lives as long as
+    // `map`, so the field is aligned and valid. Every process writes it only atomically, any
+    // bits are a valid value, and tripword never shortens a circuit file.
+    unsafe { AtomicU64::from_ptr(map.as_mut_ptr().add(OFFSET).cast()) }
 }
 
 #[cfg(test)]

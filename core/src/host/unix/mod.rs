@@ -73,7 +73,7 @@ impl Mapping {
         Ok(shared.map(|shared| Self { shared, _hold: hold }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn word(&self) -> &AtomicU64 {
         self.shared.word()
     }
