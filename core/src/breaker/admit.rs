@@ -11,7 +11,7 @@ use crate::clock::Clock;
 use crate::limits::{Limits, Waiter};
 use crate::machine::{self, Admission, Circuit, Phase, Role};
 use crate::policy::Policy;
-use crate::rejection::{Reason, Refusal};
+use crate::rejection::{Reason, Refusal, Resource};
 use crate::scope::Home;
 use crate::tally::Tally;
 use crate::wait::{Progress, Wait};
@@ -26,6 +26,17 @@ pub enum Patience {
     Store,
     /// The store, and its turn in the pending queue.
     Full,
+}
+
+impl Patience {
+    /// Takes a call's slots, or a place in the queue if the caller will wait for them.
+    #[inline(always)]
+    pub(super) fn ask(self, limits: &Limits, attempt: Attempt) -> Result<Option<Waiter>, Resource> {
+        match self {
+            Self::Full => limits.begin_call(attempt),
+            Self::None | Self::Store => limits.take_call(attempt).map(|()| None),
+        }
+    }
 }
 
 /// The answer to a caller.
@@ -124,9 +135,8 @@ impl Core {
         let word = Word::load(self.word());
         if !word.is_closed() {
             let circuit = word.unpack();
-            let recovering = matches!(circuit.phase, Phase::Open { .. } | Phase::HalfOpen(_));
-            if recovering && self.is_inside_probe(task) {
-                return Entry::Admitted(Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER));
+            if let Some(rider) = self.ride(circuit, task) {
+                return Entry::Admitted(rider);
             }
             if let Some(refusal) =
                 self.still_cooling(circuit).or_else(|| self.foresee_refusal(circuit))
@@ -138,6 +148,14 @@ impl Core {
             None => self.decide().into(),
             Some(limits) => self.enter_limited(limits, *attempt, patience),
         }
+    }
+
+    /// The ticket of a call that is made inside a wrapped probe, if this one is.
+    #[inline(always)]
+    pub(super) fn ride(&self, circuit: Circuit, task: TaskId<'_>) -> Option<Ticket> {
+        let recovering = matches!(circuit.phase, Phase::Open { .. } | Phase::HalfOpen(_));
+        (recovering && self.is_inside_probe(task))
+            .then(|| Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER))
     }
 
     /// Refuses a call that is well before the deadline, with no policy and the cheap clock.
@@ -158,11 +176,7 @@ impl Core {
         attempt: Attempt,
         patience: Patience,
     ) -> Entry {
-        let turn = match patience {
-            Patience::Full => limits.begin_call(attempt),
-            _ => limits.take_call(attempt).map(|()| None),
-        };
-        match turn {
+        match patience.ask(limits, attempt) {
             Ok(None) => self.decide_holding(attempt).into(),
             Ok(Some(waiter)) => Entry::Waiting(Box::new(Waiting(WaitingFor::Slot(Queued {
                 core: self.clone(),
@@ -207,10 +221,15 @@ impl Core {
         } else {
             self.ask_machine()?
         };
+        Ok(self.start_timing(ticket))
+    }
+
+    #[inline(always)]
+    pub(super) fn start_timing(&self, ticket: Ticket) -> Ticket {
         if !self.mode().has(Mode::TIMED) {
-            return Ok(ticket);
+            return ticket;
         }
-        Ok(Ticket { started: self.hot.clock.stopwatch(), ..ticket.with(Ticket::TIMED) })
+        Ticket { started: self.hot.clock.stopwatch(), ..ticket.with(Ticket::TIMED) }
     }
 
     #[inline(never)]
@@ -228,15 +247,20 @@ impl Core {
                 self.announce(applied);
                 Ok(Ticket::new(role, process))
             }
-            Admission::Reject(reason) if lets_through(&live.policy, reason) => {
-                self.tally(Tally::Rejected(reason));
-                self.tally(Tally::LetThrough);
-                Ok(Ticket::new(Role::Uncounted, process))
-            }
-            Admission::Reject(reason) => {
-                self.refuse(self.explain(applied.from, reason, &live.policy))
-            }
+            Admission::Reject(reason) => match self.let_through(&live.policy, reason) {
+                Some(role) => Ok(Ticket::new(role, process)),
+                None => self.refuse(self.explain(applied.from, reason, &live.policy)),
+            },
         }
+    }
+
+    /// Tallies a rejection that `dry_run` overrides, if it does, and gives the call its role.
+    pub(super) fn let_through(&self, policy: &Policy, reason: Reason) -> Option<Role> {
+        lets_through(policy, reason).then(|| {
+            self.tally(Tally::Rejected(reason));
+            self.tally(Tally::LetThrough);
+            Role::Uncounted
+        })
     }
 
     pub(super) fn explain(&self, circuit: Circuit, reason: Reason, policy: &Policy) -> Refusal {
@@ -261,6 +285,6 @@ impl Core {
     }
 }
 
-pub(super) fn lets_through(policy: &Policy, reason: Reason) -> bool {
+fn lets_through(policy: &Policy, reason: Reason) -> bool {
     policy.dry_run() && matches!(reason, Reason::Open | Reason::Probing)
 }

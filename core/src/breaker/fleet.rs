@@ -175,9 +175,8 @@ impl Core {
         task: TaskId<'_>,
     ) -> Entry {
         let fresh = self.fresh_circuit(link);
-        let probing = matches!(self.circuit().phase, Phase::Open { .. } | Phase::HalfOpen(_));
-        if probing && self.is_inside_probe(task) {
-            return Entry::Admitted(Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER));
+        if let Some(rider) = self.ride(self.circuit(), task) {
+            return Entry::Admitted(rider);
         }
         if let Some(refusal) = self.foresee_in_fleet(link, fresh) {
             return self.refuse(refusal).into();
@@ -188,11 +187,7 @@ impl Core {
             let waiting = FleetWaiting { core, attempt, deadline, stage, refresh };
             Entry::Waiting(Box::new(Waiting::for_fleet(waiting)))
         };
-        let turn = self.limits.as_ref().map_or(Ok(None), |limits| match patience {
-            Patience::Full => limits.begin_call(attempt),
-            _ => limits.take_call(attempt).map(|()| None),
-        });
-        match turn {
+        match self.limits.as_ref().map_or(Ok(None), |limits| patience.ask(limits, attempt)) {
             Ok(None) => {}
             Ok(Some(waiter)) => {
                 return wait(Stage::Queue(waiter), fresh.is_none().then(|| link.replica().watch()));
@@ -259,16 +254,15 @@ impl Core {
                 self.unless_dry_run(reason, |policy| self.explain(circuit, reason, policy))
             }
         };
-        let mut ticket = match role {
-            Ok(role) => Ticket::new(role, fork::generation()).with(Ticket::FLEET),
+        let ticket = match role {
+            Ok(role) => {
+                self.start_timing(Ticket::new(role, fork::generation()).with(Ticket::FLEET))
+            }
             Err(refusal) => {
                 self.release(attempt);
                 return self.refuse(refusal);
             }
         };
-        if self.mode().has(Mode::TIMED) {
-            ticket = Ticket { started: self.hot.clock.stopwatch(), ..ticket.with(Ticket::TIMED) };
-        }
         Ok(if self.limits.is_some() { ticket.holding(attempt) } else { ticket })
     }
 
@@ -278,12 +272,7 @@ impl Core {
         refusal: impl FnOnce(&Policy) -> Refusal,
     ) -> Result<Role, Refusal> {
         let policy = &self.live.load().policy;
-        if !super::admit::lets_through(policy, reason) {
-            return Err(refusal(policy));
-        }
-        self.tally(Tally::Rejected(reason));
-        self.tally(Tally::LetThrough);
-        Ok(Role::Uncounted)
+        self.let_through(policy, reason).ok_or_else(|| refusal(policy))
     }
 
     #[inline(always)]
