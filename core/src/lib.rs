@@ -37,67 +37,46 @@
 //! | `fleet` | the same, on a store of your own |
 #![warn(missing_docs)]
 
-mod attempt;
+mod adapters;
 mod breaker;
-mod clock;
-mod config;
-mod deferral;
-#[cfg(feature = "fleet")]
-pub mod fleet;
-mod fork;
-#[cfg(feature = "host")]
-pub mod host;
 mod limits;
-mod listeners;
-mod lock;
-mod machine;
-pub mod metrics;
-mod name;
-mod named;
-mod outcome;
-mod policy;
+mod platform;
 mod registry;
-mod rejection;
+mod rules;
 mod scope;
-mod setting;
 mod settings;
-mod snapshot;
-mod state;
-#[cfg(any(feature = "host", feature = "fleet"))]
-mod status;
-mod sync;
-mod tally;
-mod threads;
-#[cfg(feature = "tower")]
-pub mod tower;
-mod wait;
-mod window;
-mod word;
+mod storage;
+mod vocabulary;
 
-pub use attempt::{Attempt, Priority};
+pub use adapters::deferral::{Deferral, DeferralExhausted, ParseDeferralError};
+pub use adapters::metrics;
+#[cfg(feature = "tower")]
+pub use adapters::tower;
 pub use breaker::{Breaker, BreakerBuilder, BuildError, OwnedPermit, Permit};
-pub use clock::ManualClock;
-pub use config::{BreakerConfig, Config, ConfigError, MAX_CONFIG_BYTES};
-pub use deferral::{Deferral, DeferralExhausted, ParseDeferralError};
 pub use limits::{Limits, LimitsBuilder, OwnedSlot, Slot, Usage, Waiter};
-pub use name::MAX_NAME_BYTES;
-pub use outcome::{Error, Outcome, parse_retry_after};
-pub use policy::{Policy, PolicyBuilder, WindowSize};
+pub use platform::ManualClock;
+pub use registry::config::{BreakerConfig, Config, ConfigError, MAX_CONFIG_BYTES};
 pub use registry::{Registry, RegistryBuilder, RegistryError};
-pub use rejection::{Reason, Rejection, Resource};
-pub use scope::{Scope, ScopeError};
-pub use setting::{MAX_DURATION, SettingError, SettingErrorKind, Value};
-pub use settings::Settings;
-pub use snapshot::{PolicySource, Snapshot};
-pub use state::{Cause, State, Transition};
+pub use scope::ScopeError;
+#[cfg(feature = "fleet")]
+pub use scope::fleet;
+#[cfg(feature = "host")]
+pub use scope::host;
+pub use settings::{
+    Policy, PolicyBuilder, SettingError, SettingErrorKind, Settings, Value, WindowSize,
+};
+pub use vocabulary::{
+    Attempt, Cause, Error, MAX_DURATION, MAX_NAME_BYTES, Outcome, PolicySource, Priority, Reason,
+    Rejection, Resource, Scope, Snapshot, State, Transition, parse_retry_after,
+};
 
 /// What a binding to another language builds on. Rust programs need none of it.
 pub mod raw {
     pub use crate::breaker::{
         Core, Entry, Patience, ProbeScope, Quick, TaskId, Ticket, Waiting, native_task,
     };
+    pub use crate::platform::wait::{Progress, Wait, awaited, block, thread_waker};
     pub use crate::registry::AcquireAny;
-    pub use crate::rejection::Refusal;
-    pub use crate::setting::nearest;
-    pub use crate::wait::{Progress, Wait, awaited, block, thread_waker};
+    pub use crate::settings::nearest;
+    pub use crate::vocabulary::Refusal;
 }

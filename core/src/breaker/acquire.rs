@@ -5,9 +5,8 @@ use std::task::Poll;
 
 use super::reentry::native_task;
 use super::{Breaker, Entry, OwnedPermit, Patience, Permit, Ticket};
-use crate::attempt::Attempt;
-use crate::rejection::{Refusal, Rejection};
-use crate::wait;
+use crate::platform::wait;
+use crate::vocabulary::{Attempt, Refusal, Rejection};
 
 impl Breaker {
     /// Admits a call or rejects it, and never waits. Lock-free; wait-free while closed.

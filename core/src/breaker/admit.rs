@@ -6,16 +6,15 @@ use std::task::Waker;
 use super::live::Mode;
 use super::reentry::TaskId;
 use super::{Core, Ticket};
-use crate::attempt::Attempt;
-use crate::clock::Clock;
 use crate::limits::{Limits, Waiter};
-use crate::machine::{self, Admission, Circuit, Phase, Role};
-use crate::policy::Policy;
-use crate::rejection::{Reason, Refusal, Resource};
-use crate::scope::Home;
-use crate::tally::Tally;
-use crate::wait::{Progress, Wait};
-use crate::word::{self, Word};
+use crate::platform::Clock;
+use crate::platform::wait::{Progress, Wait};
+use crate::rules::machine::{self, Admission, Circuit, Phase, Role};
+use crate::scope::OpenScope;
+use crate::settings::Policy;
+use crate::storage::tally::Tally;
+use crate::storage::word::{self, Word};
+use crate::vocabulary::{Attempt, Reason, Refusal, Resource};
 
 /// What a caller is willing to wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -213,7 +212,7 @@ impl Core {
     /// Asks the circuit, and tallies its answer.
     #[inline(always)]
     fn decide(&self) -> Result<Ticket, Refusal> {
-        let (atomic, process) = (self.word(), Home::process());
+        let (atomic, process) = (self.word(), OpenScope::process());
         let seen = Word::load(atomic);
         let ticket = if seen.is_closed() {
             self.tally(Tally::Admitted);
@@ -234,7 +233,7 @@ impl Core {
 
     #[inline(never)]
     fn ask_machine(&self) -> Result<Ticket, Refusal> {
-        let (atomic, process) = (self.word(), Home::process());
+        let (atomic, process) = (self.word(), OpenScope::process());
         let (applied, (admission, live)) = word::apply(atomic, |circuit| {
             let live = self.live.load();
             let (step, admission) = machine::admit(circuit, &live.policy, self.clock.now());

@@ -4,14 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Breaker, Core, Parts};
-use crate::clock::{Clock, ManualClock};
+use crate::breaker::Listeners;
 use crate::limits::Limits;
-use crate::listeners::Listeners;
-use crate::name;
-use crate::scope::{Home, Scope, ScopeError};
-use crate::setting::{SettingError, Value};
-use crate::settings::Settings;
-use crate::snapshot::PolicySource;
+use crate::platform::{Clock, ManualClock};
+use crate::scope::{OpenScope, ScopeError};
+use crate::settings::{SettingError, Settings, Value};
+use crate::vocabulary::{PolicySource, Scope};
 
 /// Why a breaker could not be made.
 #[derive(Debug, thiserror::Error)]
@@ -109,9 +107,13 @@ macro_rules! recipe_setters {
         /// Shares the circuit with other replicas, through a store of your own. Breakers that are
         /// given one `Arc` share a worker.
         #[cfg(feature = "fleet")]
-        pub fn fleet_store(mut self, store: std::sync::Arc<dyn $crate::fleet::Store>) -> Self {
-            self.recipe.settings.scope.custom = Some($crate::fleet::CustomStore(store));
-            self.fleet($crate::fleet::CustomStore::URL)
+        pub fn fleet_store(
+            mut self,
+            store: std::sync::Arc<dyn $crate::scope::fleet::Store>,
+        ) -> Self {
+            let store = std::sync::Arc::new($crate::fleet::CustomStore(store));
+            self.recipe.settings.scope.own_store = Some($crate::settings::OwnStore(store));
+            self.fleet($crate::scope::fleet::CustomStore::URL)
         }
 
         /// Fleet scope: how old the state that admits a call may be. Default: 1 s.
@@ -155,8 +157,8 @@ impl BreakerBuilder {
         settings.scope.check()?;
         let source = policy.source_if_given(PolicySource::Override);
         let parts = Parts { policy, source, listeners, clock, limits };
-        name::check(&self.name)?;
-        let home = Home::open(&self.name, &settings.scope, &parts.clock)?;
+        crate::settings::check_name(&self.name)?;
+        let home = OpenScope::open(&self.name, &settings.scope, &parts.clock)?;
         let breaker = Breaker::at(&self.name, home, parts);
         // Not so a registry's breakers, which are dropped inside somebody's lookup.
         #[cfg(feature = "fleet")]
@@ -168,7 +170,7 @@ impl BreakerBuilder {
 }
 
 impl Breaker {
-    pub(crate) fn at(name: &str, home: Home, parts: Parts) -> Self {
+    pub(crate) fn at(name: &str, home: OpenScope, parts: Parts) -> Self {
         let core = Arc::new(Core::new(name, home, parts));
         #[cfg(feature = "fleet")]
         if let Some(link) = core.home.link() {

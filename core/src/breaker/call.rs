@@ -5,8 +5,7 @@ use std::hint::cold_path;
 use std::pin::pin;
 
 use super::{Breaker, Core, Patience, Permit, Ticket, native_task};
-use crate::attempt::Attempt;
-use crate::outcome::{Error, Outcome};
+use crate::vocabulary::{Attempt, Error, Outcome};
 
 struct FailsOnDrop<'a>(&'a Core, Ticket);
 

@@ -6,18 +6,16 @@ use std::time::{Duration, Instant};
 
 use super::live::Mode;
 use super::{Core, Entry, Patience, TaskId, Ticket, Waiting};
-use crate::attempt::Attempt;
-use crate::fleet::{self, Answer, Link, Pulse};
-use crate::fork;
 use crate::limits;
-use crate::machine::{Circuit, Phase, Role, Verdict};
-use crate::outcome::Outcome;
-use crate::policy::Policy;
-use crate::rejection::{Reason, Refusal};
-use crate::sync::Ordering;
-use crate::tally::{Lane, Tally};
-use crate::wait::{Progress, Wait};
-use crate::word::Word;
+use crate::platform::fork;
+use crate::platform::sync::Ordering;
+use crate::platform::wait::{Progress, Wait};
+use crate::rules::machine::{Circuit, Phase, Role, Verdict};
+use crate::scope::fleet::{self, Answer, Link, Pulse};
+use crate::settings::Policy;
+use crate::storage::tally::{Tally, ThreadTallies};
+use crate::storage::word::Word;
+use crate::vocabulary::{Attempt, Outcome, Reason, Refusal};
 
 type Decision = Result<Ticket, Refusal>;
 
@@ -107,7 +105,7 @@ impl Drop for FleetWaiting {
 pub(super) struct FleetCall<'a> {
     core: &'a Core,
     link: &'a Link,
-    lane: &'a Lane,
+    mine: &'a ThreadTallies,
     pulse: &'a Pulse,
     healthy: Word,
     process: u32,
@@ -128,7 +126,7 @@ impl FleetCall<'_> {
             && self.process == fork::generation()
             && self.link.count_success(self.pulse, &core.clock);
         if quiet {
-            self.lane.add(Tally::Successes);
+            self.mine.add(Tally::Successes);
         }
         quiet
     }
@@ -145,10 +143,10 @@ impl Core {
         if !word.is_closed() || self.limits.is_some() || self.mode().has(Mode::TIMED) {
             return None;
         }
-        let lane = self.lanes.mine()?;
-        lane.add(Tally::Admitted);
+        let mine = self.tallies.mine()?;
+        mine.add(Tally::Admitted);
         let (healthy, process) = (word.healthy(), fork::generation());
-        Some(FleetCall { core: self, link, lane, pulse, healthy, process })
+        Some(FleetCall { core: self, link, mine, pulse, healthy, process })
     }
 
     #[inline(never)]
@@ -247,7 +245,7 @@ impl Core {
                 // A caller who stayed away for a whole cool-down would miss its lease.
                 hinted(
                     Reason::Probing,
-                    soon.unwrap_or(1).min(crate::clock::millis(policy.cool_down())),
+                    soon.unwrap_or(1).min(crate::vocabulary::millis(policy.cool_down())),
                 )
             }),
             Answer::Reject(circuit, reason) => {
@@ -282,8 +280,8 @@ impl Core {
         pulse.inspect(|pulse| pulse.catch_up(&self.clock));
         if outcome == Outcome::Success
             && ticket.flags == Ticket::FLEET
-            && let (Some(lane), Some(pulse)) = (self.lanes.mine(), pulse)
-            && (FleetCall { core: self, link, lane, pulse, healthy, process }).succeed()
+            && let (Some(mine), Some(pulse)) = (self.tallies.mine(), pulse)
+            && (FleetCall { core: self, link, mine, pulse, healthy, process }).succeed()
         {
             return;
         }

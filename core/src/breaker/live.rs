@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::Core;
-use crate::listeners::Listeners;
-use crate::policy::Policy;
-use crate::snapshot::PolicySource;
-use crate::sync::{AtomicU64, Ordering};
-use crate::window::{Shape, Window};
-use crate::word::Word;
+use crate::breaker::Listeners;
+use crate::platform::sync::{AtomicU64, Ordering};
+use crate::settings::Policy;
+use crate::storage::window::{Shape, Window};
+use crate::storage::word::Word;
+use crate::vocabulary::PolicySource;
 
 /// Replaced as a whole, and read on slow paths only.
 #[derive(Clone)]

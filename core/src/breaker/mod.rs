@@ -6,13 +6,13 @@ mod builder;
 mod call;
 #[cfg(feature = "fleet")]
 mod fleet;
+mod listeners;
 mod live;
 mod permit;
 mod quick;
 mod record;
 mod reentry;
 mod shared;
-mod stall;
 mod ticket;
 
 use std::fmt;
@@ -21,6 +21,7 @@ use std::sync::Arc;
 pub use admit::{Entry, Patience, Waiting};
 pub use builder::{BreakerBuilder, BuildError};
 pub(crate) use builder::{Recipe, recipe_setters};
+pub(crate) use listeners::Listeners;
 pub use permit::{OwnedPermit, Permit};
 pub use quick::Quick;
 pub use reentry::{ProbeScope, TaskId, native_task};
@@ -28,15 +29,12 @@ pub use shared::Core;
 pub(crate) use shared::Parts;
 pub use ticket::Ticket;
 
-use crate::clock::Clock;
 use crate::limits::Limits;
-use crate::listeners::Listeners;
-use crate::machine::{Command, Phase};
-use crate::policy::{Policy, PolicyBuilder};
-use crate::scope::{Home, Scope, ScopeError};
-use crate::setting::SettingError;
-use crate::snapshot::{PolicySource, Snapshot};
-use crate::state::{State, Transition};
+use crate::platform::Clock;
+use crate::rules::machine::{Command, Phase};
+use crate::scope::{OpenScope, ScopeError};
+use crate::settings::{Policy, PolicyBuilder, SettingError};
+use crate::vocabulary::{PolicySource, Scope, Snapshot, State, Transition};
 
 /// A circuit breaker for one dependency. Clones share it.
 ///
@@ -59,7 +57,7 @@ impl Breaker {
         let source = policy.source_if_given(PolicySource::Override);
         let (listeners, clock) = (Listeners::default(), Clock::default());
         let parts = Parts { policy, source, listeners, clock, limits: None };
-        Self::at(name.as_ref(), Home::default(), parts)
+        Self::at(name.as_ref(), OpenScope::default(), parts)
     }
 
     /// Starts a breaker that has a clock, listeners, limits or a scope.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::reentry::{ProbeScope, native_task};
 use super::{Breaker, Core, Ticket};
-use crate::outcome::Outcome;
+use crate::vocabulary::Outcome;
 
 /// An admitted call. Dropping it abandons the call; dropping it in a panic fails it.
 #[must_use = "report the call's outcome, or it counts as abandoned"]

@@ -8,12 +8,11 @@ use std::marker::PhantomData;
 
 use super::live::Mode;
 use super::{Core, Ticket};
-use crate::attempt::Attempt;
-use crate::rejection::{Reason, Refusal};
-use crate::scope::Home;
-use crate::sync::{AtomicU64, Ordering};
-use crate::tally::{Lane, Tally};
-use crate::word::Word;
+use crate::platform::sync::{AtomicU64, Ordering};
+use crate::scope::OpenScope;
+use crate::storage::tally::{Tally, ThreadTallies};
+use crate::storage::word::Word;
+use crate::vocabulary::{Attempt, Reason, Refusal};
 
 /// An ordinary call that ends on the thread that admitted it, and so need not look its tallies up
 /// twice. If it does not [`succeed`](Self::succeed), its [`ticket`](Self::ticket) must be finished.
@@ -22,7 +21,7 @@ use crate::word::Word;
 pub struct Quick<'a> {
     core: &'a Core,
     atomic: &'a AtomicU64,
-    lane: &'a Lane,
+    mine: &'a ThreadTallies,
     healthy: Word,
     process: u32,
     on_this_thread: PhantomData<*const ()>,
@@ -38,16 +37,16 @@ impl Quick<'_> {
     /// Ends the call as a success, if that changes nothing shared. On `false` nothing was done.
     #[inline(always)]
     pub fn succeed(self) -> bool {
-        let Self { core, lane, healthy, .. } = self;
+        let Self { core, mine, healthy, .. } = self;
         let unusual = (Word::load(self.atomic).0 ^ healthy.0) | core.stall.bits();
         if unusual != 0
-            || self.process != Home::process()
-            || !core.add_settled_success(lane, healthy, core.mode())
+            || self.process != OpenScope::process()
+            || !core.add_settled_success(mine, healthy, core.mode())
         {
             cold_path();
             return false;
         }
-        lane.add(Tally::Successes);
+        mine.add(Tally::Successes);
         true
     }
 }
@@ -58,16 +57,16 @@ impl Core {
     #[inline(always)]
     pub fn start_quickly(&self) -> Option<Quick<'_>> {
         // First, so that in a shared library few values are live across the thread-local lookup.
-        let lane = self.my_lane()?;
+        let mine = self.my_tallies()?;
         let atomic = self.word();
         let word = Word::load(atomic);
         if !word.is_closed() | self.mode().has(Mode::MUST_ASK | Mode::TIMED) {
             cold_path();
             return None;
         }
-        lane.add(Tally::Admitted);
-        let (healthy, process) = (word.healthy(), Home::process());
-        Some(Quick { core: self, atomic, lane, healthy, process, on_this_thread: PhantomData })
+        mine.add(Tally::Admitted);
+        let (healthy, process) = (word.healthy(), OpenScope::process());
+        Some(Quick { core: self, atomic, mine, healthy, process, on_this_thread: PhantomData })
     }
 
     /// [`start_quickly`](Self::start_quickly), for a call that may end on any thread.
@@ -85,8 +84,8 @@ impl Core {
             return self.start_in_fleet().map(|fresh| fresh.ticket());
         }
         let (limits, mode) = (self.limits.as_ref()?, self.mode());
-        let (atomic, process) = (self.word(), Home::process());
-        let lane = self.lanes.mine()?;
+        let (atomic, process) = (self.word(), OpenScope::process());
+        let mine = self.tallies.mine()?;
         if mode.has(Mode::TIMED) || !Word::load(atomic).is_closed() || !limits.take_free(attempt) {
             return None;
         }
@@ -97,7 +96,7 @@ impl Core {
             self.release(attempt);
             return None;
         }
-        lane.add(Tally::Admitted);
+        mine.add(Tally::Admitted);
         Some(Ticket::closed(word, process).holding(attempt))
     }
 
@@ -108,12 +107,12 @@ impl Core {
             cold_path();
             return false;
         }
-        let Some(lane) = self.my_lane() else { return false };
+        let Some(mine) = self.my_tallies() else { return false };
         let Ticket { word: healthy, process, .. } = ticket;
         Quick {
             core: self,
             atomic: self.word(),
-            lane,
+            mine,
             healthy,
             process,
             on_this_thread: PhantomData,
@@ -122,8 +121,8 @@ impl Core {
     }
 
     #[inline(always)]
-    fn my_lane(&self) -> Option<&Lane> {
-        self.lanes.mine().or_else(|| {
+    fn my_tallies(&self) -> Option<&ThreadTallies> {
+        self.tallies.mine().or_else(|| {
             cold_path();
             None
         })
@@ -131,12 +130,17 @@ impl Core {
 
     /// Whether the window needs no more for this success than is done here.
     #[inline(always)]
-    pub(super) fn add_settled_success(&self, lane: &Lane, healthy: Word, mode: Mode) -> bool {
+    pub(super) fn add_settled_success(
+        &self,
+        mine: &ThreadTallies,
+        healthy: Word,
+        mode: Mode,
+    ) -> bool {
         if !mode.has(Mode::COUNTS_SUCCESSES) {
             return true;
         }
         cold_path();
-        lane.window.add_if_settled(mode.stamp(healthy), &self.clock)
+        mine.window.add_if_settled(mode.stamp(healthy), &self.clock)
     }
 
     /// Refuses the call if the breaker is open, well before its deadline, and nothing else has a

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use super::live::Mode;
 use super::{Core, Ticket};
-use crate::clock::millis;
-use crate::machine::{self, Evidence, Report, Role, Verdict};
-use crate::outcome::Outcome;
-use crate::tally::Tally;
-use crate::window::{Shape, Window};
-use crate::word::{self, Applied, Word};
+use crate::rules::machine::{self, Evidence, Report, Role, Verdict};
+use crate::storage::tally::Tally;
+use crate::storage::window::{Shape, Window};
+use crate::storage::word::{self, Applied, Word};
+use crate::vocabulary::{Outcome, millis};
 
 const PLAIN_FAILURE: (Verdict, Tally) = (Verdict::Failure { retry_after: 0 }, Tally::Failures);
 
@@ -148,7 +147,9 @@ impl Core {
     #[inline(always)]
     fn observe(&self, ticket: Ticket, verdict: Verdict, mode: Mode) -> Evidence {
         let settled = || {
-            self.lanes.mine().is_some_and(|lane| self.add_settled_success(lane, ticket.word, mode))
+            self.tallies
+                .mine()
+                .is_some_and(|mine| self.add_settled_success(mine, ticket.word, mode))
         };
         match (ticket.role(), verdict) {
             (Role::Closed(_), Verdict::Failure { .. }) if mode.has(Mode::WINDOW) => {
@@ -169,14 +170,14 @@ impl Core {
         let in_period = || self.circuit().counts_closed(Role::Closed(epoch));
         loop {
             let live = self.live.load();
-            let setting = self.window_setting(&live.policy);
+            let around = self.window_setting(&live.policy);
             match &live.window {
                 Some(window) if window.epoch == epoch && failed => {
-                    return window.add_failure(setting);
+                    return window.add_failure(around);
                 }
                 Some(window) if window.epoch == epoch && window.shape.counts_successes => {
                     let stamp = live.mode(self.mode().has(Mode::MUST_ASK)).stamp(ticket.word);
-                    return window.add_success(stamp, setting);
+                    return window.add_success(stamp, around);
                 }
                 Some(window) if window.epoch == epoch => return Evidence::None,
                 _ if !in_period() || Shape::of(&live.policy).is_none() => return Evidence::None,

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::sync::atomic::Ordering;
 
 use super::Core;
-use crate::fork;
-use crate::scope::Scope;
+use crate::platform::fork;
+use crate::vocabulary::Scope;
 
 /// Names the caller's task, among those of its thread. It is asked only while a probe runs.
 pub type TaskId<'a> = &'a dyn Fn() -> u64;

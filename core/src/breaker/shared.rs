@@ -5,21 +5,20 @@ use std::sync::atomic::{AtomicU32 as UnmodelledU32, AtomicU64 as UnmodelledU64};
 use std::time::Duration;
 
 use super::live::{Live, Mode};
-use super::stall::StallTimer;
-use crate::clock::Clock;
+use crate::breaker::Listeners;
 use crate::limits::Limits;
-use crate::listeners::Listeners;
-use crate::machine::{self, Circuit, Command, Role};
-use crate::name::Name;
-use crate::policy::Policy;
-use crate::rejection::{Reason, Refusal, Rejection};
-use crate::scope::{Home, Scope, ScopeError};
-use crate::snapshot::{PolicySource, Snapshot, TransitionCounts};
-use crate::state::Transition;
-use crate::sync::{AtomicU64, Ordering, Swap};
-use crate::tally::{Lanes, Tally, Totals};
-use crate::window::Setting;
-use crate::word::{self, Applied, Word};
+use crate::platform::Clock;
+use crate::platform::sync::{AtomicU64, Ordering, Swap};
+use crate::rules::machine::{self, Circuit, Command, Role};
+use crate::scope::{OpenScope, ScopeError};
+use crate::settings::Policy;
+use crate::storage::stall::StallTimer;
+use crate::storage::tally::{Tallies, Tally, Totals};
+use crate::storage::window::Surroundings;
+use crate::storage::word::{self, Applied, Word};
+use crate::vocabulary::{
+    Name, PolicySource, Reason, Refusal, Rejection, Scope, Snapshot, Transition, TransitionCounts,
+};
 
 /// A breaker without its conveniences: admission and recording by [`Ticket`](super::Ticket).
 // In this order. The name keeps what a healthy call reads off the line of the reference count.
@@ -29,7 +28,7 @@ pub struct Core {
     word: AtomicU64,
     pub(super) mode: AtomicU64,
     pub(super) stall: StallTimer,
-    pub(super) home: Home,
+    pub(super) home: OpenScope,
     pub(super) too_slow: AtomicU64,
     /// Wrapped probes that are running, so that a rejection need not look for one to ride on.
     pub(super) wrapped_probes: UnmodelledU32,
@@ -37,7 +36,7 @@ pub struct Core {
     pub(super) limits: Option<Limits>,
     pub(super) live: Swap<Live>,
     transitions: once_cell::race::OnceBox<TransitionCounts<UnmodelledU64>>,
-    pub(super) lanes: Lanes,
+    pub(super) tallies: Tallies,
 }
 
 /// What a breaker is made of, checked.
@@ -51,7 +50,7 @@ pub(crate) struct Parts {
 }
 
 impl Core {
-    pub(super) fn new(name: &str, home: Home, parts: Parts) -> Self {
+    pub(super) fn new(name: &str, home: OpenScope, parts: Parts) -> Self {
         let Parts { policy, source, listeners, clock, limits } = parts;
         prepare_for(&policy, &clock);
         let live = Live { version: 0, policy, source, listeners, window: None };
@@ -67,7 +66,7 @@ impl Core {
             limits,
             live: Swap::new(live),
             transitions: Default::default(),
-            lanes: Lanes::default(),
+            tallies: Tallies::default(),
         }
     }
 
@@ -83,11 +82,11 @@ impl Core {
 
     #[inline(always)]
     pub(super) fn tally(&self, tally: Tally) {
-        self.lanes.with(move |lane| lane.add(tally));
+        self.tallies.with(move |mine| mine.add(tally));
     }
 
-    pub(super) fn window_setting<'a>(&'a self, policy: &'a Policy) -> Setting<'a> {
-        Setting { policy, lanes: &self.lanes, clock: &self.clock }
+    pub(super) fn window_setting<'a>(&'a self, policy: &'a Policy) -> Surroundings<'a> {
+        Surroundings { policy, tallies: &self.tallies, clock: &self.clock }
     }
 
     /// Puts this breaker's name to a refusal.
@@ -185,7 +184,7 @@ impl Core {
         let (window_calls, window_failures) = (live.window.as_ref())
             .filter(|window| circuit.counts_closed(Role::Closed(window.epoch)))
             .map_or((0, 0), |window| window.contents(self.window_setting(&live.policy)));
-        let totals = Totals::of(&self.lanes);
+        let totals = Totals::of(&self.tallies);
         let rejections = std::array::from_fn(|i| totals.get(Tally::Rejected(Reason::ALL[i])));
         let transitions = self.transitions.get().map_or_else(Default::default, |counts| {
             counts.each_ref().map(|row| row.each_ref().map(|count| count.load(Ordering::Relaxed)))

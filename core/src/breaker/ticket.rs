@@ -1,8 +1,8 @@
 //! What an admitted call carries until it ends.
 
-use crate::attempt::{Attempt, Priority};
-use crate::machine::{Circuit, Phase, Role};
-use crate::word::Word;
+use crate::rules::machine::{Circuit, Phase, Role};
+use crate::storage::word::Word;
+use crate::vocabulary::{Attempt, Priority};
 
 /// A permit as plain data, for bindings. It must reach [`Core::finish`](super::Core::finish)
 /// exactly once, on the breaker that gave it.

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use super::Limits;
-use crate::attempt::Priority;
-use crate::clock::ManualClock;
-use crate::name::MAX_NAME_BYTES;
-use crate::named::named_enum;
-use crate::setting::{SettingError, Value, setters};
+use crate::platform::ManualClock;
+use crate::settings::{SettingError, Value, setters};
+use crate::vocabulary::{MAX_NAME_BYTES, Priority, named_enum};
 
 const MAX_COUNT: u32 = 2_000_000_000;
 
@@ -49,9 +47,9 @@ impl Key {
 
 /// The keys that were given for one priority, each already checked.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Settings([Option<Value>; Key::ALL.len()]);
+pub(super) struct Keys([Option<Value>; Key::ALL.len()]);
 
-impl Settings {
+impl Keys {
     pub fn get(&self, key: Key) -> Value {
         self.0[key as usize].clone().unwrap_or_else(|| key.default_value())
     }
@@ -70,7 +68,7 @@ impl Settings {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LimitsBuilder {
-    pub(super) settings: [Settings; Priority::ALL.len()],
+    pub(super) settings: [Keys; Priority::ALL.len()],
     pub(super) name: Option<String>,
     pub(super) clock: Option<ManualClock>,
     error: Option<SettingError>,

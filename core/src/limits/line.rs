@@ -2,7 +2,7 @@
 
 /// Names one entry of a [`Line`], and no other after it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ticket {
+pub(super) struct Position {
     index: usize,
     /// Counts the line's entries, from 1.
     pub serial: u64,
@@ -32,7 +32,7 @@ impl<T> Default for Line<T> {
 
 impl<T> Line<T> {
     #[inline]
-    pub fn join(&mut self, value: T) -> Ticket {
+    pub fn join(&mut self, value: T) -> Position {
         self.joined += 1;
         let node = Node { value: Some(value), serial: self.joined, ahead: self.last, behind: None };
         let index = self.vacant.pop().unwrap_or(self.nodes.len());
@@ -44,24 +44,24 @@ impl<T> Line<T> {
             Some(ahead) => self.nodes[ahead].behind = Some(index),
             None => self.first = Some(index),
         }
-        Ticket { index, serial: self.joined }
+        Position { index, serial: self.joined }
     }
 
-    pub fn first(&mut self) -> Option<(Ticket, &mut T)> {
+    pub fn first(&mut self) -> Option<(Position, &mut T)> {
         let index = self.first?;
         let Node { value, serial, .. } = &mut self.nodes[index];
-        Some((Ticket { index, serial: *serial }, value.as_mut()?))
+        Some((Position { index, serial: *serial }, value.as_mut()?))
     }
 
     /// `None` once the entry has been removed.
-    pub fn get(&mut self, ticket: Ticket) -> Option<&mut T> {
-        let Node { value, serial, .. } = &mut self.nodes[ticket.index];
-        value.as_mut().filter(|_| *serial == ticket.serial)
+    pub fn get(&mut self, position: Position) -> Option<&mut T> {
+        let Node { value, serial, .. } = &mut self.nodes[position.index];
+        value.as_mut().filter(|_| *serial == position.serial)
     }
 
     /// Must be called once for each entry, before [`remove`](Self::remove).
-    pub fn step_out(&mut self, ticket: Ticket) {
-        let Node { ahead, behind, .. } = self.nodes[ticket.index];
+    pub fn step_out(&mut self, position: Position) {
+        let Node { ahead, behind, .. } = self.nodes[position.index];
         match ahead {
             Some(ahead) => self.nodes[ahead].behind = behind,
             None => self.first = behind,
@@ -72,8 +72,8 @@ impl<T> Line<T> {
         }
     }
 
-    pub fn remove(&mut self, ticket: Ticket) -> Option<T> {
-        self.vacant.push(ticket.index);
-        self.nodes[ticket.index].value.take()
+    pub fn remove(&mut self, position: Position) -> Option<T> {
+        self.vacant.push(position.index);
+        self.nodes[position.index].value.take()
     }
 }

@@ -1,8 +1,7 @@
 //! Resource limits: how much of a dependency this process may use.
 
 mod builder;
-mod gate;
-mod lane;
+mod counts;
 mod line;
 mod queue;
 mod slot;
@@ -11,17 +10,14 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::LimitsBuilder;
-use builder::{Key, Settings};
-use lane::{Claim, Lane};
+use builder::{Key, Keys};
+use counts::{Claim, Counts};
 pub use queue::Waiter;
 pub use slot::{OwnedSlot, Slot};
 
-use crate::attempt::{Attempt, Priority};
-use crate::clock::Clock;
-use crate::lock::Lock;
-use crate::name::Name;
-use crate::rejection::Resource;
-use crate::setting::{SettingError, Value};
+use crate::platform::{Clock, Lock};
+use crate::settings::{SettingError, Value};
+use crate::vocabulary::{Attempt, Name, Priority, Resource};
 
 /// Hard ceilings on requests, waiting callers, connections, pools and retries, for each
 /// [`Priority`]. Use them alone, or give them to one or several breakers. Clones share the counts.
@@ -43,8 +39,8 @@ use crate::setting::{SettingError, Value};
 pub struct Limits(Arc<Shared>);
 
 struct Shared {
-    lanes: [Lane; Priority::ALL.len()],
-    settings: Lock<[Settings; Priority::ALL.len()]>,
+    by_priority: [Counts; Priority::ALL.len()],
+    settings: Lock<[Keys; Priority::ALL.len()]>,
     name: Name,
     clock: Clock,
 }
@@ -73,12 +69,12 @@ impl Limits {
 
     fn new(builder: LimitsBuilder) -> Self {
         let limits = Self(Arc::new(Shared {
-            lanes: Default::default(),
+            by_priority: Default::default(),
             settings: Lock::default(),
             name: builder.name.as_deref().unwrap_or("limits").into(),
             clock: builder.clock.map(Clock::from).unwrap_or_default(),
         }));
-        limits.configure(builder.settings, Settings::merge);
+        limits.configure(builder.settings, Keys::merge);
         limits
     }
 
@@ -101,7 +97,7 @@ impl Limits {
     ///
     /// A raised limit serves waiting callers at once. A lowered one takes no slot or place away.
     pub fn update(&self, changes: LimitsBuilder) -> Result<(), SettingError> {
-        changes.check().map(|()| self.configure(changes.settings, Settings::merge))
+        changes.check().map(|()| self.configure(changes.settings, Keys::merge))
     }
 
     /// [`update`](Self::update), but keys that `keys` does not name go back to their defaults.
@@ -109,11 +105,13 @@ impl Limits {
         keys.check().map(|()| self.configure(keys.settings, |old, new| *old = new))
     }
 
-    fn configure(&self, given: [Settings; 2], apply: fn(&mut Settings, Settings)) {
+    fn configure(&self, given: [Keys; 2], apply: fn(&mut Keys, Keys)) {
         let mut settings = self.0.settings.lock();
-        for ((lane, settings), given) in self.0.lanes.iter().zip(settings.iter_mut()).zip(given) {
+        for ((counts, settings), given) in
+            self.0.by_priority.iter().zip(settings.iter_mut()).zip(given)
+        {
             apply(settings, given);
-            lane.configure(settings);
+            counts.configure(settings);
         }
         drop(settings);
         Priority::ALL.iter().for_each(|&priority| self.serve(priority));
@@ -130,7 +128,7 @@ impl Limits {
 
     /// The counts of one resource. Wait-free.
     pub fn usage(&self, resource: Resource, priority: Priority) -> Usage {
-        self.lane(priority).usage(resource)
+        self.counts(priority).usage(resource)
     }
 
     /// For bindings: [`try_acquire`](Self::try_acquire) with no guard. After `Ok` the caller owes
@@ -144,7 +142,8 @@ impl Limits {
     /// `false` nothing was done, and [`take`](Self::take) or [`begin`](Self::begin) has the answer.
     #[inline(always)]
     pub fn take_request_quickly(&self) -> bool {
-        self.lane(Priority::Default).take_once(Claim::new(Resource::Request, false)) == Some(Ok(()))
+        self.counts(Priority::Default).take_once(Claim::new(Resource::Request, false))
+            == Some(Ok(()))
     }
 
     /// For bindings: the start of [`acquire`](Self::acquire), with no guard. `Ok(None)` took the
@@ -197,26 +196,26 @@ impl Limits {
     }
 
     #[inline]
-    fn lane(&self, priority: Priority) -> &Lane {
-        &self.0.lanes[priority as usize]
+    fn counts(&self, priority: Priority) -> &Counts {
+        &self.0.by_priority[priority as usize]
     }
 
     #[inline(always)]
     fn take_claim(&self, claim: Claim, priority: Priority) -> Result<(), Resource> {
-        self.take_uncounted(claim, priority).map_err(|full| self.lane(priority).overflow(full))
+        self.take_uncounted(claim, priority).map_err(|full| self.counts(priority).overflow(full))
     }
 
     #[inline(always)]
     fn take_uncounted(&self, claim: Claim, priority: Priority) -> Result<(), Resource> {
         match claim.resource {
             Resource::Pending => self.take_pending(priority),
-            _ => self.lane(priority).take(claim),
+            _ => self.counts(priority).take(claim),
         }
     }
 
     #[inline(always)]
     fn give_back(&self, claim: Claim, priority: Priority) {
-        if self.lane(priority).gate(claim.resource).give_back(claim.amount()).is_queued() {
+        if self.counts(priority).gate(claim.resource).give_back(claim.amount()).is_queued() {
             self.serve(priority);
         }
     }

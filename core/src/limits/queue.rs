@@ -12,15 +12,13 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::Limits;
-use super::gate::{QUEUED, SLOT, Word};
-use super::lane::{Claim, Lane};
-use super::line::{Line, Ticket};
-use crate::attempt::{Attempt, Priority};
-use crate::clock::{Clock, Millis, millis};
-use crate::lock::Lock;
-use crate::rejection::Resource;
-use crate::sync::{AtomicU64, Ordering};
-use crate::wait::{Progress, Wait};
+use super::counts::{Claim, Counts};
+use super::line::{Line, Position};
+use crate::platform::sync::{AtomicU64, Ordering};
+use crate::platform::wait::{Progress, Wait};
+use crate::platform::{Clock, Lock};
+use crate::storage::gate::{Held, QUEUED, SLOT};
+use crate::vocabulary::{Attempt, Millis, Priority, Resource, millis};
 
 const QUEUEING: [Resource; 2] = [Resource::Request, Resource::Connection];
 const REMEMBERED: usize = if cfg!(loom) { 1 } else { 16 };
@@ -33,7 +31,7 @@ struct Place {
     waker: Option<Waker>,
 }
 
-/// The lines of one lane.
+/// The lines of one priority.
 #[derive(Default)]
 pub(super) struct Queues {
     lines: Lock<Lines>,
@@ -49,30 +47,30 @@ fn line_of(resource: Resource) -> usize {
 
 impl Queues {
     #[cfg_attr(loom, expect(clippy::modulo_one, reason = "the models overwrite it"))]
-    fn served(&self, resource: Resource, ticket: Ticket) -> &AtomicU64 {
-        &self.served[line_of(resource)][ticket.serial as usize % REMEMBERED]
+    fn served(&self, resource: Resource, position: Position) -> &AtomicU64 {
+        &self.served[line_of(resource)][position.serial as usize % REMEMBERED]
     }
 }
 
-/// The queues of one lane, locked.
-struct Desk<'a> {
-    lane: &'a Lane,
+/// The queues of one priority, locked.
+struct LockedQueues<'a> {
+    counts: &'a Counts,
     lines: &'a mut Lines,
     clock: &'a Clock,
     /// Most releases wake one waiter, which should not allocate.
     to_wake: (Option<Waker>, Vec<Waker>),
 }
 
-impl Desk<'_> {
+impl LockedQueues<'_> {
     fn line(&mut self, resource: Resource) -> &mut Line<Place> {
         &mut self.lines[line_of(resource)]
     }
 
     /// Hands out free slots in order, passing over those who have waited too long.
     fn serve(&mut self, resource: Resource) {
-        let (lane, clock) = (self.lane, self.clock);
-        let gate = lane.gate(resource);
-        while let Some((ticket, place)) = self.line(resource).first() {
+        let (counts, clock) = (self.counts, self.clock);
+        let gate = counts.gate(resource);
+        while let Some((position, place)) = self.line(resource).first() {
             let in_time = clock.is_before(place.deadline);
             if in_time && gate.load().slots() >= gate.ceiling() {
                 return;
@@ -80,13 +78,13 @@ impl Desk<'_> {
             let waker = place.waker.take();
             if in_time {
                 gate.add();
-                self.step_out(resource, ticket, 0);
-                self.line(resource).remove(ticket);
+                self.step_out(resource, position, 0);
+                self.line(resource).remove(position);
                 // Release: the slot's last holder comes before this one.
-                lane.queues.served(resource, ticket).store(ticket.serial, Ordering::Release);
+                counts.queues.served(resource, position).store(position.serial, Ordering::Release);
             } else {
-                lane.overflow(resource);
-                self.turn_away(resource, ticket);
+                counts.overflow(resource);
+                self.turn_away(resource, position);
             }
             match &mut self.to_wake {
                 (first @ None, _) => *first = waker,
@@ -95,52 +93,52 @@ impl Desk<'_> {
         }
     }
 
-    fn step_out(&mut self, resource: Resource, ticket: Ticket, give_back: u64) {
+    fn step_out(&mut self, resource: Resource, position: Position, give_back: u64) {
         let line = self.line(resource);
-        line.step_out(ticket);
+        line.step_out(position);
         let give_back = give_back + if line.first().is_none() { QUEUED } else { 0 };
         if give_back != 0 {
-            self.lane.gate(resource).give_back(give_back);
+            self.counts.gate(resource).give_back(give_back);
         }
-        self.lane.gate(Resource::Pending).give_back(SLOT);
+        self.counts.gate(Resource::Pending).give_back(SLOT);
     }
 
     /// Takes a place out of the line with no slot, if it is still there.
-    fn turn_away(&mut self, resource: Resource, ticket: Ticket) {
-        if let Some(place) = self.line(resource).get(ticket).filter(|place| place.in_line) {
+    fn turn_away(&mut self, resource: Resource, position: Position) {
+        if let Some(place) = self.line(resource).get(position).filter(|place| place.in_line) {
             place.in_line = false;
             let retry = place.claim.retry_amount();
-            self.step_out(resource, ticket, retry);
+            self.step_out(resource, position, retry);
         }
     }
 
     /// Gives up a place, unless it has been served. It may hold a waker, and so must be dropped
     /// after the lock.
-    fn leave(&mut self, resource: Resource, ticket: Ticket) -> Option<Place> {
-        self.line(resource).get(ticket)?;
-        self.turn_away(resource, ticket);
-        self.line(resource).remove(ticket)
+    fn leave(&mut self, resource: Resource, position: Position) -> Option<Place> {
+        self.line(resource).get(position)?;
+        self.turn_away(resource, position);
+        self.line(resource).remove(position)
     }
 
     /// Takes the claim if it has become free, or else a place in line. A retry takes its retry
     /// slot now, so that the queue cannot fill with more retries than are allowed.
-    fn join(&mut self, claim: Claim, deadline: Millis) -> Result<Option<Ticket>, Resource> {
+    fn join(&mut self, claim: Claim, deadline: Millis) -> Result<Option<Position>, Resource> {
         for resource in QUEUEING {
             self.serve(resource);
         }
-        let pending = self.lane.gate(Resource::Pending);
+        let pending = self.counts.gate(Resource::Pending);
         loop {
-            let word = self.lane.gate(claim.resource).load();
-            let new = match self.lane.lacking(claim, word) {
-                None => Word(word.0 + claim.amount()),
+            let word = self.counts.gate(claim.resource).load();
+            let new = match self.counts.lacking(claim, word) {
+                None => Held(word.0 + claim.amount()),
                 Some(Resource::Retry) => return Err(Resource::Retry),
                 Some(_) if !pending.load().admits(pending.ceiling()) => {
                     return Err(Resource::Pending);
                 }
-                Some(_) => Word((word.0 + claim.retry_amount()) | QUEUED),
+                Some(_) => Held((word.0 + claim.retry_amount()) | QUEUED),
             };
             // Under the lock, `QUEUED` stays set, and so whoever frees a slot will serve the line.
-            if new.0 == word.0 || self.lane.commit(claim, word, new) {
+            if new.0 == word.0 || self.counts.commit(claim, word, new) {
                 return Ok(new.is_queued().then(|| {
                     pending.add();
                     let place = Place { claim, deadline, in_line: true, waker: None };
@@ -153,12 +151,17 @@ impl Desk<'_> {
 
 impl Limits {
     #[inline(always)]
-    fn at_desk<T>(&self, priority: Priority, work: impl FnOnce(&mut Desk<'_>) -> T) -> T {
-        let (lane, clock) = (self.lane(priority), &self.0.clock);
-        let mut lines = lane.queues.lines.lock();
-        let mut desk = Desk { lane, lines: &mut lines, clock, to_wake: Default::default() };
-        let result = work(&mut desk);
-        let (first, others) = desk.to_wake;
+    fn with_queues<T>(
+        &self,
+        priority: Priority,
+        work: impl FnOnce(&mut LockedQueues<'_>) -> T,
+    ) -> T {
+        let (counts, clock) = (self.counts(priority), &self.0.clock);
+        let mut lines = counts.queues.lines.lock();
+        let mut queues =
+            LockedQueues { counts, lines: &mut lines, clock, to_wake: Default::default() };
+        let result = work(&mut queues);
+        let (first, others) = queues.to_wake;
         drop(lines);
         if let Some(first) = first {
             first.wake();
@@ -169,13 +172,15 @@ impl Limits {
 
     #[cold]
     pub(super) fn serve(&self, priority: Priority) {
-        self.at_desk(priority, |desk| QUEUEING.map(|resource| desk.serve(resource)));
+        self.with_queues(priority, |queues| QUEUEING.map(|resource| queues.serve(resource)));
     }
 
     /// For a caller with a queue of its own. It locks, as ours count on being alone at this gate.
     #[cold]
     pub(super) fn take_pending(&self, priority: Priority) -> Result<(), Resource> {
-        self.at_desk(priority, |desk| desk.lane.take(Claim::new(Resource::Pending, false)))
+        self.with_queues(priority, |queues| {
+            queues.counts.take(Claim::new(Resource::Pending, false))
+        })
     }
 
     /// What becomes of a caller that found no slot of `lacking`.
@@ -187,19 +192,19 @@ impl Limits {
         lacking: Resource,
     ) -> Result<Option<Waiter<&Self>>, Resource> {
         let Attempt { priority, timeout, .. } = attempt;
-        let lane = self.lane(priority);
-        let patience = lane.pending_timeout.load(Ordering::Relaxed);
+        let counts = self.counts(priority);
+        let patience = counts.pending_timeout.load(Ordering::Relaxed);
         let patience = timeout.map_or(patience, |own| millis(own).min(patience));
         if !QUEUEING.contains(&lacking)
             || patience == 0
-            || lane.gate(Resource::Pending).ceiling() == 0
+            || counts.gate(Resource::Pending).ceiling() == 0
         {
-            return Err(lane.overflow(lacking));
+            return Err(counts.overflow(lacking));
         }
         let deadline = self.0.clock.now() + patience;
-        let ticket = self.at_desk(priority, |desk| desk.join(claim, deadline));
-        let waiter = |ticket| Waiter { limits: self, priority, claim, ticket: Some(ticket) };
-        Ok(ticket.map_err(|resource| lane.overflow(resource))?.map(waiter))
+        let position = self.with_queues(priority, |queues| queues.join(claim, deadline));
+        let waiter = |position| Waiter { limits: self, priority, claim, position: Some(position) };
+        Ok(position.map_err(|resource| counts.overflow(resource))?.map(waiter))
     }
 }
 
@@ -213,13 +218,13 @@ pub struct Waiter<L: Borrow<Limits> = Limits> {
     priority: Priority,
     claim: Claim,
     /// `None` once it is over.
-    ticket: Option<Ticket>,
+    position: Option<Position>,
 }
 
 impl Waiter<&Limits> {
     pub(super) fn into_owned(mut self) -> Waiter {
-        let (limits, ticket) = (self.limits.clone(), self.ticket.take());
-        Waiter { limits, priority: self.priority, claim: self.claim, ticket }
+        let (limits, position) = (self.limits.clone(), self.position.take());
+        Waiter { limits, priority: self.priority, claim: self.claim, position }
     }
 }
 
@@ -228,16 +233,16 @@ impl<L: Borrow<Limits>> Wait for Waiter<L> {
 
     fn poll(&mut self, waker: &Waker) -> Progress<Self::Output> {
         let (limits, resource) = (self.limits.borrow(), self.claim.resource);
-        let Some(ticket) = self.ticket else { return Progress::Done(Err(resource)) };
-        let served = limits.lane(self.priority).queues.served(resource, ticket);
-        if served.load(Ordering::Acquire) == ticket.serial {
-            self.ticket = None;
+        let Some(position) = self.position else { return Progress::Done(Err(resource)) };
+        let served = limits.counts(self.priority).queues.served(resource, position);
+        if served.load(Ordering::Acquire) == position.serial {
+            self.position = None;
             return Progress::Done(Ok(()));
         }
         let mut waker = Some(waker.clone());
-        let (progress, _left_place) = limits.at_desk(self.priority, |desk| {
-            let clock = desk.clock;
-            let Some(place) = desk.line(resource).get(ticket) else {
+        let (progress, _left_place) = limits.with_queues(self.priority, |queues| {
+            let clock = queues.clock;
+            let Some(place) = queues.line(resource).get(position) else {
                 return (Progress::Done(Ok(())), None);
             };
             if place.in_line {
@@ -247,11 +252,11 @@ impl<L: Borrow<Limits>> Wait for Waiter<L> {
                     std::mem::swap(&mut place.waker, &mut waker);
                     return (Progress::Pending(clock.nap(Duration::from_millis(left))), None);
                 }
-                desk.lane.overflow(resource);
+                queues.counts.overflow(resource);
             }
-            (Progress::Done(Err(resource)), desk.leave(resource, ticket))
+            (Progress::Done(Err(resource)), queues.leave(resource, position))
         });
-        self.ticket.take_if(|_| matches!(progress, Progress::Done(_)));
+        self.position.take_if(|_| matches!(progress, Progress::Done(_)));
         progress
     }
 }
@@ -259,8 +264,8 @@ impl<L: Borrow<Limits>> Wait for Waiter<L> {
 impl<L: Borrow<Limits>> Drop for Waiter<L> {
     #[inline]
     fn drop(&mut self) {
-        let (limits, Some(ticket)) = (self.limits.borrow(), self.ticket) else { return };
-        let place = limits.at_desk(self.priority, |d| d.leave(self.claim.resource, ticket));
+        let (limits, Some(position)) = (self.limits.borrow(), self.position) else { return };
+        let place = limits.with_queues(self.priority, |d| d.leave(self.claim.resource, position));
         if place.is_none() {
             limits.give_back(self.claim, self.priority);
         }

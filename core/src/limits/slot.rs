@@ -1,10 +1,9 @@
 //! Slots that give themselves back.
 
 use super::Limits;
-use super::lane::Claim;
-use crate::attempt::{Attempt, Priority};
-use crate::rejection::{Refusal, Rejection, Resource};
-use crate::wait::{awaited, block};
+use super::counts::Claim;
+use crate::platform::wait::{awaited, block};
+use crate::vocabulary::{Attempt, Priority, Refusal, Rejection, Resource};
 
 /// One slot of [`Limits`], given back when it is dropped.
 #[derive(Debug)]

@@ -3,10 +3,9 @@
 use std::task::Waker;
 
 use super::{Registry, RegistryError};
-use crate::attempt::Attempt;
 use crate::breaker::{Breaker, Entry, OwnedPermit, Patience, TaskId, Ticket, Waiting, native_task};
-use crate::rejection::{Reason, Refusal, Rejection};
-use crate::wait::{self, Progress, Wait};
+use crate::platform::wait::{self, Progress, Wait};
+use crate::vocabulary::{Attempt, Reason, Refusal, Rejection};
 
 /// [`Registry::acquire_any`] under way. It is pending only on a fleet's store.
 pub struct AcquireAny<I> {

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::roster::Roster;
+use super::members::Members;
 use super::{Registry, RegistryError, Shared, Table};
 use crate::breaker::{Recipe, recipe_setters};
-use crate::config::{Config, ConfigError};
-use crate::lock::Lock;
-use crate::setting::Value;
+use crate::platform::Lock;
+use crate::registry::config::{Config, ConfigError};
+use crate::settings::Value;
 
 const DEFAULT_MAX_BREAKERS: u32 = 10_000;
 
@@ -51,7 +51,7 @@ impl RegistryBuilder {
             Some(file) => Config::read_over(file, &self.recipe.settings)?,
             None => Config::of(&self.recipe.settings)?,
         };
-        let roster = Lock::new(Roster::new(self.recipe, config, max_breakers as usize));
-        Ok(Registry(Arc::new(Shared { table: Table::default(), roster, file })))
+        let members = Lock::new(Members::new(self.recipe, config, max_breakers as usize));
+        Ok(Registry(Arc::new(Shared { table: Table::default(), members, file })))
     }
 }

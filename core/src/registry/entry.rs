@@ -13,8 +13,9 @@ use std::sync::atomic::{AtomicU8, fence};
 use arrayvec::ArrayString;
 
 use crate::breaker::Breaker;
-use crate::clock::{Clock, Millis};
-use crate::machine::{Circuit, Phase};
+use crate::platform::Clock;
+use crate::rules::machine::{Circuit, Phase};
+use crate::vocabulary::Millis;
 
 const USED: u8 = 0;
 const IDLE: u8 = 1;

@@ -2,8 +2,9 @@
 
 mod any;
 mod builder;
+pub(crate) mod config;
 mod entry;
-mod roster;
+mod members;
 mod table;
 
 use std::fmt;
@@ -12,20 +13,16 @@ use std::sync::Arc;
 
 pub use any::AcquireAny;
 pub use builder::RegistryBuilder;
-use roster::{Lookup, Roster};
+use members::{Lookup, Members};
 use table::{Pinned, Table};
 
-use crate::breaker::{Breaker, BuildError};
-use crate::config::{Config, ConfigError};
+use crate::breaker::{Breaker, BuildError, Listeners};
 use crate::limits::Limits;
-use crate::listeners::Listeners;
-use crate::lock::Lock;
-use crate::name;
-use crate::rejection::Rejection;
-use crate::scope::{Home, ScopeError};
-use crate::setting::SettingError;
-use crate::snapshot::Snapshot;
-use crate::state::Transition;
+use crate::platform::Lock;
+use crate::registry::config::{Config, ConfigError};
+use crate::scope::{OpenScope, ScopeError};
+use crate::settings::SettingError;
+use crate::vocabulary::{Rejection, Snapshot, Transition};
 
 /// Why a registry gave no breaker or permit, or could not be made or reloaded.
 #[derive(Debug, thiserror::Error)]
@@ -80,7 +77,7 @@ pub struct Registry(Arc<Shared>);
 struct Shared {
     table: Table,
     /// Held for every change to `table`.
-    roster: Lock<Roster>,
+    members: Lock<Members>,
     file: Option<PathBuf>,
 }
 
@@ -95,9 +92,9 @@ impl Registry {
         Self::builder().file(file).build()
     }
 
-    fn with_roster<T: Send>(&self, work: impl FnOnce(&mut Roster, &Pinned<'_>) -> T + Send) -> T {
+    fn with_members<T: Send>(&self, work: impl FnOnce(&mut Members, &Pinned<'_>) -> T + Send) -> T {
         // Pinned, so that no evicted breaker is dropped under it.
-        self.0.table.pinned(|table| work(&mut self.0.roster.lock(), table))
+        self.0.table.pinned(|table| work(&mut self.0.members.lock(), table))
     }
 
     /// The breaker for `key`. Lock-free if it exists; making one takes a lock.
@@ -114,13 +111,13 @@ impl Registry {
 
     #[cold]
     fn add(&self, key: &str) -> Result<Breaker, RegistryError> {
-        name::check(key)?;
+        crate::settings::check_name(key)?;
         let mut opened = None;
         loop {
-            match self.with_roster(|roster, table| roster.get(table, key, &mut opened))? {
+            match self.with_members(|members, table| members.get(table, key, &mut opened))? {
                 Lookup::Done(breaker) => return Ok(breaker),
                 Lookup::Open(scope, clock) => {
-                    opened = Some(Home::open(key, &scope, &clock).map(|home| (scope, home))?);
+                    opened = Some(OpenScope::open(key, &scope, &clock).map(|home| (scope, home))?);
                 }
             }
         }
@@ -158,12 +155,12 @@ impl Registry {
 
     /// The limits of the config file's `[limits."name"]` table.
     pub fn limits(&self, name: &str) -> Option<Limits> {
-        self.with_roster(|roster, _| roster.limits.get(name).cloned())
+        self.with_members(|members, _| members.limits.get(name).cloned())
     }
 
     pub(crate) fn all_limits(&self) -> Vec<Limits> {
-        self.with_roster(|roster, _| {
-            roster.recipe.limits.iter().chain(roster.limits.values()).cloned().collect()
+        self.with_members(|members, _| {
+            members.recipe.limits.iter().chain(members.limits.values()).cloned().collect()
         })
     }
 
@@ -176,8 +173,8 @@ impl Registry {
     pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
         let mut added = Listeners::default();
         added.add(listener);
-        self.with_roster(|roster, table| {
-            roster.recipe.listeners = roster.recipe.listeners.with(&added);
+        self.with_members(|members, table| {
+            members.recipe.listeners = members.recipe.listeners.with(&added);
             table.iter().for_each(|entry| entry.breaker.raw().add_listeners(&added));
         });
     }
@@ -187,9 +184,9 @@ impl Registry {
     pub fn reload(&self) -> Result<(), RegistryError> {
         let no_file = || SettingError::conflict("file", "this registry was not made from a file");
         let file = self.file().ok_or_else(no_file)?;
-        let (turn, base) = self.with_roster(|roster, _| roster.start_reload());
+        let (turn, base) = self.with_members(|members, _| members.start_reload());
         let config = Config::read_over(file, &base)?;
-        Ok(self.with_roster(|roster, table| roster.reconfigure(table, turn, file, config))?)
+        Ok(self.with_members(|members, table| members.reconfigure(table, turn, file, config))?)
     }
 
     /// Whether the two are clones of one registry.

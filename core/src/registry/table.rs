@@ -7,7 +7,7 @@
 use std::cell::Cell;
 
 use super::entry::Entry;
-use crate::fork::HoldOff;
+use crate::platform::fork::HoldOff;
 
 type Map = papaya::HashSet<Entry, foldhash::fast::RandomState>;
 pub(super) type Pinned<'a> =

@@ -1,0 +1,149 @@
+//! Every metric, defined once.
+
+use crate::limits::{Limits, Usage};
+use crate::vocabulary::{Priority, Reason, Resource, Scope, Snapshot, State};
+
+/// Whether a metric only rises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kind {
+    /// It only rises. Its name ends in `_total`.
+    Counter,
+    /// It rises and falls.
+    Gauge,
+}
+
+/// Takes a sample: the values of the family's own labels, and its number.
+pub(super) type Emit<'a> = &'a mut dyn FnMut(&[&'static str], f64);
+
+#[derive(Debug)]
+pub(super) enum Reader {
+    Breaker(fn(&Snapshot, Emit<'_>)),
+    Limits(fn(&Limits, Emit<'_>)),
+}
+
+/// One metric.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Family {
+    /// Its Prometheus name.
+    pub name: &'static str,
+    /// What it measures.
+    pub help: &'static str,
+    /// Whether it only rises.
+    pub kind: Kind,
+    /// The names of its labels.
+    pub labels: &'static [&'static str],
+    pub(super) reader: Reader,
+}
+
+macro_rules! of_breaker {
+    ($kind:ident $name:literal [$($label:literal),*] $help:literal, $read:expr) => {
+        Family {
+            name: $name,
+            help: $help,
+            kind: Kind::$kind,
+            labels: &["breaker", "scope", "policy_source", $($label),*],
+            reader: Reader::Breaker($read),
+        }
+    };
+}
+
+macro_rules! of_limits {
+    ($kind:ident $name:literal $help:literal, $read:expr) => {
+        Family {
+            name: $name,
+            help: $help,
+            kind: Kind::$kind,
+            labels: &["limits", "resource", "priority"],
+            reader: Reader::Limits(|limits, emit| each_usage(limits, emit, $read)),
+        }
+    };
+}
+
+/// Every metric that a [`Scrape`](super::Scrape) has.
+pub static FAMILIES: &[Family] = &[
+    of_breaker!(Counter "tripword_admissions_total" ["result", "reason"]
+        "Calls that asked to start, by result and reason for rejection", admissions),
+    of_breaker!(Counter "tripword_calls_total" ["outcome"]
+        "Calls that ended, by outcome", calls),
+    of_breaker!(Counter "tripword_refused_calls_total" []
+        "Calls that never reached the dependency: rejections, less those of a dry run",
+        |breaker, emit| emit(&[], breaker.rejected.saturating_sub(breaker.let_through) as f64)),
+    of_breaker!(Counter "tripword_transitions_total" ["old", "new"]
+        "Changes of state that this process made or learnt of", transitions),
+    of_breaker!(Gauge "tripword_state" ["state"]
+        "1 for the present state, and 0 for the others", state),
+    of_breaker!(Gauge "tripword_failed_rounds" []
+        "Rounds of probes that have failed in this outage, at most 15",
+        |breaker, emit| emit(&[], breaker.failed_rounds.into())),
+    of_breaker!(Gauge "tripword_snapshot_age_seconds" []
+        "Age of the state last read from the store", snapshot_age),
+    of_breaker!(Counter "tripword_store_errors_total" []
+        "Requests to the store that failed", store_errors),
+    of_limits!(Gauge "tripword_limit_in_use" "Slots in use", |usage| Some(usage.in_use as f64)),
+    of_limits!(Gauge "tripword_limit_remaining" "Slots free, where there is a limit",
+        |usage| usage.remaining.map(|free| free as f64)),
+    of_limits!(Gauge "tripword_limit_peak" "Most slots ever in use at once",
+        |usage| Some(usage.peak as f64)),
+    of_limits!(Counter "tripword_limit_overflows_total" "Times that a slot was refused",
+        |usage| Some(usage.overflows as f64)),
+];
+
+fn admissions(breaker: &Snapshot, emit: Emit<'_>) {
+    emit(&["admitted", "none"], breaker.admitted as f64);
+    // That reason is a registry's, and no breaker's.
+    for &reason in Reason::ALL.iter().filter(|reason| **reason != Reason::NoEndpoint) {
+        emit(&["rejected", reason.as_str()], breaker.rejected_for(reason) as f64);
+    }
+}
+
+fn calls(breaker: &Snapshot, emit: Emit<'_>) {
+    emit(&["success"], breaker.successes as f64);
+    emit(&["failure"], breaker.failures as f64);
+    emit(&["ignored"], breaker.ignored as f64);
+    emit(&["abandoned"], breaker.abandoned as f64);
+}
+
+fn transitions(breaker: &Snapshot, emit: Emit<'_>) {
+    use State::{Closed, HalfOpen, Open};
+    // Present from the start, so that a rate sees their first step.
+    const AUTOMATIC: [(State, State); 4] =
+        [(Closed, Open), (Open, HalfOpen), (HalfOpen, Open), (HalfOpen, Closed)];
+    for &old in State::ALL {
+        for &new in State::ALL {
+            let count = breaker.transitions(old, new);
+            if count > 0 || AUTOMATIC.contains(&(old, new)) {
+                emit(&[old.as_str(), new.as_str()], count as f64);
+            }
+        }
+    }
+}
+
+fn state(breaker: &Snapshot, emit: Emit<'_>) {
+    for &state in State::ALL {
+        emit(&[state.as_str()], u8::from(state == breaker.state).into());
+    }
+}
+
+fn snapshot_age(breaker: &Snapshot, emit: Emit<'_>) {
+    if let Some(age) = breaker.snapshot_age {
+        emit(&[], age.as_secs_f64());
+    }
+}
+
+fn store_errors(breaker: &Snapshot, emit: Emit<'_>) {
+    if breaker.scope == Scope::Fleet {
+        emit(&[], breaker.store_errors as f64);
+    }
+}
+
+fn each_usage(limits: &Limits, emit: Emit<'_>, read: fn(Usage) -> Option<f64>) {
+    for &resource in Resource::ALL {
+        for &priority in Priority::ALL {
+            if let Some(value) = read(limits.usage(resource, priority)) {
+                emit(&[resource.as_str(), priority.as_str()], value);
+            }
+        }
+    }
+}

@@ -1,0 +1,320 @@
+//! A [tower](https://docs.rs/tower) layer that guards a service with a [`Breaker`].
+//!
+//! ```
+//! use tower_layer::Layer;
+//! use tower_service::Service;
+//! use tripword::tower::BreakerLayer;
+//! use tripword::{Breaker, Outcome, Policy};
+//!
+//! fn guard<S: Service<String, Response = u16> + Clone>(client: S) -> impl Service<String> {
+//!     BreakerLayer::new(Breaker::new("supplier", Policy::default()))
+//!         .classify(|result: &Result<u16, S::Error>| match result {
+//!             Ok(status) => Outcome::of_http_status(*status),
+//!             Err(_) => Outcome::Failure,
+//!         })
+//!         .layer(client)
+//! }
+//! ```
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
+use tokio::time::Sleep;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::breaker::{Breaker, Entry, OwnedPermit, Patience, Ticket, Waiting, native_task};
+use crate::platform::wait::awaited;
+use crate::vocabulary::{Attempt, Error, Outcome, Refusal, Rejection};
+
+/// Says how a call ended. Any `Fn(&Result<T, E>) -> Outcome` is one.
+pub trait Classify<T, E> {
+    /// The outcome that `result` counts as.
+    fn classify(&self, result: &Result<T, E>) -> Outcome;
+}
+
+impl<T, E, F: Fn(&Result<T, E>) -> Outcome> Classify<T, E> for F {
+    #[inline]
+    fn classify(&self, result: &Result<T, E>) -> Outcome {
+        self(result)
+    }
+}
+
+/// The default classifier: `Ok` succeeds and `Err` fails.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ByResult;
+
+impl<T, E> Classify<T, E> for ByResult {
+    #[inline]
+    fn classify(&self, result: &Result<T, E>) -> Outcome {
+        Outcome::of(result)
+    }
+}
+
+/// Says how a request is to be admitted. An [`Attempt`] is one, for every request alike, and so
+/// is any `Fn(&Request) -> Attempt`.
+pub trait Describe<Request> {
+    /// The request's priority, whether it is a retry, and how long it may wait.
+    fn describe(&self, request: &Request) -> Attempt;
+}
+
+impl<Request> Describe<Request> for Attempt {
+    #[inline]
+    fn describe(&self, _: &Request) -> Attempt {
+        *self
+    }
+}
+
+impl<Request, F: Fn(&Request) -> Attempt> Describe<Request> for F {
+    #[inline]
+    fn describe(&self, request: &Request) -> Attempt {
+        self(request)
+    }
+}
+
+/// Wraps services in a [`BreakerService`]. All of them share the one breaker.
+#[derive(Clone)]
+#[must_use]
+pub struct BreakerLayer<C = ByResult, D = Attempt> {
+    breaker: Breaker,
+    classifier: C,
+    describer: D,
+}
+
+impl BreakerLayer {
+    /// A layer for which `Ok` succeeds and `Err` fails.
+    pub fn new(breaker: Breaker) -> Self {
+        Self { breaker, classifier: ByResult, describer: Attempt::new() }
+    }
+}
+
+impl<C, D> BreakerLayer<C, D> {
+    /// Has `classifier` turn each result into an outcome. It is cloned for each call.
+    pub fn classify<New>(self, classifier: New) -> BreakerLayer<New, D> {
+        BreakerLayer { breaker: self.breaker, classifier, describer: self.describer }
+    }
+
+    /// Has `describer` give each request its [`Attempt`], for a breaker with limits.
+    pub fn attempt<New>(self, describer: New) -> BreakerLayer<C, New> {
+        BreakerLayer { breaker: self.breaker, classifier: self.classifier, describer }
+    }
+}
+
+impl<S, C: Clone, D: Clone> Layer<S> for BreakerLayer<C, D> {
+    type Service = BreakerService<S, C, D>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        BreakerService { inner, layer: self.clone() }
+    }
+}
+
+/// A service that calls its inner one only when the breaker admits the request.
+///
+/// Readiness is the inner service's. The inner service is cloned only for a request that has to
+/// wait, in the limits' queue or for a fleet's store.
+#[derive(Clone)]
+pub struct BreakerService<S, C = ByResult, D = Attempt> {
+    inner: S,
+    layer: BreakerLayer<C, D>,
+}
+
+impl<S, C, D> BreakerService<S, C, D> {
+    /// The breaker that guards the service.
+    pub fn breaker(&self) -> &Breaker {
+        &self.layer.breaker
+    }
+
+    /// The inner service.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// The inner service, unguarded.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
+}
+
+impl<S, C, D, Request> Service<Request> for BreakerService<S, C, D>
+where
+    S: Service<Request> + Clone,
+    C: Classify<S::Response, S::Error> + Clone,
+    D: Describe<Request>,
+{
+    type Response = S::Response;
+    type Error = Error<S::Error>;
+    type Future = ResponseFuture<S::Future, S, Request, C>;
+
+    #[inline]
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        self.inner.poll_ready(context).map_err(Error::Inner)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request) -> Self::Future {
+        let BreakerLayer { breaker, classifier, describer } = &self.layer;
+        let attempt = describer.describe(&request);
+        let stage = match breaker.raw().enter(attempt, Patience::Full, &native_task) {
+            Entry::Admitted(ticket) => Stage::start(breaker, ticket, &mut self.inner, request),
+            Entry::Refused(refusal) => Stage::rejected(breaker, refusal),
+            Entry::Waiting(waiting) => Stage::queued(breaker, *waiting, &mut self.inner, request),
+        };
+        ResponseFuture { stage, classifier: classifier.clone() }
+    }
+}
+
+pin_project! {
+    /// The future of a [`BreakerService`]. Dropping it abandons the call.
+    ///
+    /// It allocates only to wait for admission, and for the timer of a `call_timeout`.
+    #[must_use = "dropping the future abandons the call"]
+    pub struct ResponseFuture<F, S, Request, C> {
+        #[pin]
+        stage: Stage<F, S, Request>,
+        classifier: C,
+    }
+}
+
+pin_project! {
+    // `F` is `S::Future`. Spelt that way, rustc cannot prove `Send` for some request types.
+    #[project = Projected]
+    enum Stage<F, S, Request> {
+        Queued { call: Option<Box<QueuedCall<S, Request>>> },
+        Running {
+            #[pin]
+            future: F,
+            permit: Option<OwnedPermit>,
+            timer: Option<Pin<Box<Sleep>>>,
+        },
+        Over { rejection: Option<Rejection> },
+    }
+}
+
+struct QueuedCall<S, Request> {
+    admission: Pin<Box<dyn Future<Output = Result<Ticket, Refusal>> + Send>>,
+    breaker: Breaker,
+    service: S,
+    request: Request,
+}
+
+impl<F, S: Service<Request, Future = F>, Request> Stage<F, S, Request> {
+    #[inline]
+    fn start(breaker: &Breaker, ticket: Ticket, service: &mut S, request: Request) -> Self {
+        let permit = OwnedPermit::new(breaker.clone(), ticket);
+        let future = permit.run(|| service.call(request));
+        Self::Running { future, permit: Some(permit), timer: None }
+    }
+
+    #[inline]
+    fn rejected(breaker: &Breaker, refusal: Refusal) -> Self {
+        Self::Over { rejection: Some(breaker.raw().rejection(refusal)) }
+    }
+
+    #[cold]
+    fn queued(breaker: &Breaker, waiting: Waiting, ready: &mut S, request: Request) -> Self
+    where
+        S: Clone,
+    {
+        // A clone is not ready, so the request takes the original with it.
+        let service = std::mem::replace(ready, ready.clone());
+        let (admission, breaker) = (Box::pin(awaited(waiting)), breaker.clone());
+        Self::Queued { call: Some(Box::new(QueuedCall { admission, breaker, service, request })) }
+    }
+
+    #[cold]
+    fn poll_queued(
+        call: &mut Option<Box<QueuedCall<S, Request>>>,
+        context: &mut Context<'_>,
+    ) -> Poll<Self> {
+        let decision = ready!(call.as_mut().expect(POLLED_AGAIN).admission.as_mut().poll(context));
+        let QueuedCall { breaker, mut service, request, .. } = *call.take().expect(POLLED_AGAIN);
+        Poll::Ready(match decision {
+            Ok(ticket) => Self::start(&breaker, ticket, &mut service, request),
+            Err(refusal) => Self::rejected(&breaker, refusal),
+        })
+    }
+}
+
+const POLLED_AGAIN: &str = "ResponseFuture was polled after it ended";
+
+impl<F, S, Request, C, T, E> Future for ResponseFuture<F, S, Request, C>
+where
+    F: Future<Output = Result<T, E>>,
+    S: Service<Request, Future = F>,
+    C: Classify<T, E>,
+{
+    type Output = Result<T, Error<E>>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        loop {
+            match this.stage.as_mut().project() {
+                Projected::Running { future, permit: kept, timer } => {
+                    // On the stack, so that a panic fails the call even if this future outlives it.
+                    let permit = kept.take().expect(POLLED_AGAIN);
+                    if let Poll::Ready(result) = permit.run(|| future.poll(context)) {
+                        permit.record(this.classifier.classify(&result));
+                        return Poll::Ready(result.map_err(Error::Inner));
+                    }
+                    if timer.is_none() {
+                        *timer = permit.time_left().map(|left| Box::pin(tokio::time::sleep(left)));
+                    }
+                    if timer.as_mut().is_none_or(|timer| timer.as_mut().poll(context).is_pending())
+                    {
+                        *kept = Some(permit);
+                        return Poll::Pending;
+                    }
+                    this.stage.set(Stage::Over { rejection: None });
+                    permit.failure();
+                    return Poll::Ready(Err(Error::TimedOut));
+                }
+                Projected::Over { rejection } => {
+                    let rejection = rejection.take().expect(POLLED_AGAIN);
+                    return Poll::Ready(Err(Error::Rejected(rejection)));
+                }
+                Projected::Queued { call } => {
+                    let next = ready!(Stage::poll_queued(call, context));
+                    this.stage.set(next);
+                }
+            }
+        }
+    }
+}
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+impl<E: Into<BoxError>> Error<E> {
+    /// The error as tower's `BoxError`, for `map_err` in a stack whose layers box theirs. It holds
+    /// the inner error, the [`Rejection`], or an [`std::io::Error`] of kind `TimedOut`.
+    pub fn into_boxed(self) -> BoxError {
+        match self {
+            Self::Rejected(rejection) => rejection.into(),
+            Self::Inner(error) => error.into(),
+            Self::TimedOut => {
+                let cause = Error::<std::convert::Infallible>::TimedOut;
+                std::io::Error::new(std::io::ErrorKind::TimedOut, cause).into()
+            }
+        }
+    }
+}
+
+impl<C, D> fmt::Debug for BreakerLayer<C, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("BreakerLayer").field(&self.breaker).finish()
+    }
+}
+
+impl<S: fmt::Debug, C, D> fmt::Debug for BreakerService<S, C, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("BreakerService").field(self.breaker()).field(&self.inner).finish()
+    }
+}
+
+impl<F, S, Request, C> fmt::Debug for ResponseFuture<F, S, Request, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,12 @@
+//! Clocks, threads, forks and waiting. Nothing here knows of breakers.
+
+mod clock;
+pub(crate) mod fork;
+mod lock;
+pub(crate) mod sync;
+pub(crate) mod threads;
+pub(crate) mod wait;
+
+pub(crate) use clock::Clock;
+pub use clock::ManualClock;
+pub(crate) use lock::*;

@@ -1,0 +1,79 @@
+//! A value per thread that any thread can read.
+//!
+//! The `thread_local` crate takes a lock on a thread's first use, and allocates entries for
+//! threads that never come. This does neither.
+
+#[cfg_attr(loom, path = "model_index.rs")]
+mod index;
+mod trie;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use trie::Trie;
+
+/// The indices whose values lie in the table itself. A program that calls from its main thread and
+/// one other allocates none, and finds them without following a pointer.
+const NEAR: usize = if cfg!(loom) { 1 } else { 2 };
+/// The indices after those that are one pointer away.
+const DIRECT: usize = if cfg!(loom) { 4 } else { 22 };
+
+/// Keeps what lies before it and after it off one cache line. Alignment would do that too, but an
+/// aligned allocation costs more than all else in making a breaker.
+#[derive(Default)]
+struct Gap(#[expect(dead_code)] [u64; 7]);
+
+#[derive(Default)]
+#[repr(C)]
+struct Near<T>(T, Gap);
+
+/// A plain load and store, for a count whose only writer is this thread.
+#[inline(always)]
+pub(crate) fn add_one(count: &AtomicU64) {
+    count.store(count.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+}
+
+/// Values by index. Each has cache lines of its own and one writer at a time, and passes with its
+/// index from a thread that has ended to a new one.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct PerThread<T> {
+    far: Trie<T, DIRECT>,
+    gap: Gap,
+    near: [Near<T>; NEAR],
+}
+
+impl<T: Default> PerThread<T> {
+    /// This thread's value, if it exists and is among the first thousand or so. Wait-free.
+    #[inline(always)]
+    pub fn mine(&self) -> Option<&T> {
+        let index = index::current();
+        match self.near.get(index) {
+            Some(Near(value, _)) => Some(value),
+            None => self.far.get(index - NEAR),
+        }
+    }
+
+    /// Runs `work` on this thread's value, making it if need be. Lock-free.
+    #[inline(always)]
+    pub fn with<R>(&self, work: impl FnOnce(&T) -> R) -> R {
+        match self.mine() {
+            Some(value) => work(value),
+            None => self.with_new(work),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn with_new<R>(&self, work: impl FnOnce(&T) -> R) -> R {
+        index::with(|index| match self.near.get(index) {
+            Some(Near(value, _)) => work(value),
+            None => work(self.far.get_or_make(index - NEAR)),
+        })
+    }
+
+    /// Visits every value that exists, some of which no thread may have used.
+    #[inline(always)]
+    pub fn fold<A>(&self, start: A, add: &impl Fn(A, &T) -> A) -> A {
+        self.far.fold(self.near.iter().map(|near| &near.0).fold(start, add), add)
+    }
+}

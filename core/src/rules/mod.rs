@@ -1,0 +1,4 @@
+//! Pure functions of state, event, policy and time. No atomics, clocks, I/O or user code.
+
+pub(crate) mod machine;
+pub(crate) mod thresholds;

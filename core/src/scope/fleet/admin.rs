@@ -1,0 +1,156 @@
+//! For operators: looking at a store's circuits and steering them, with no breaker.
+
+use std::time::{Duration, Instant};
+
+use super::ledger::{Ledger, Moment, Proposal, Wishes};
+use super::record::Record;
+use super::time::{Bounds, Micros};
+use super::{Connection, Found, StoreError, StoreErrorKind, Written, process};
+use crate::platform::Clock;
+use crate::rules::machine::Command;
+pub use crate::scope::status::Status;
+use crate::settings::Policy;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Status {
+    fn of_record(name: &str, record: &Record, now: Micros) -> Self {
+        Self::new(name.to_owned(), record.at(now), now / 1000)
+    }
+
+    fn of(name: &str, found: Found, now: Micros) -> Result<Option<Self>, StoreError> {
+        let record = found.and_then(|stored| stored.map(|it| Record::decode(&it.body)).transpose());
+        let record = record.map_err(|error| error.of_circuit(name))?;
+        Ok(record.map(|record| Self::of_record(name, &record, now)))
+    }
+}
+
+/// Every circuit that has a record, by name, or why its record cannot be read.
+///
+/// A circuit that has never failed has no record.
+pub fn list(url: &str) -> Result<Vec<Result<Status, StoreError>>, StoreError> {
+    with_store(url, |store| {
+        let mut names = store.names(TIMEOUT)?;
+        names.sort_unstable();
+        names.dedup();
+        let mut circuits = Vec::new();
+        for names in names.chunks(1000) {
+            let names: Vec<_> = names.iter().map(String::as_str).collect();
+            let (records, now) = read(store, &names)?;
+            let status = |(name, found)| Status::of(name, found, now).transpose();
+            circuits.extend(names.into_iter().zip(records).filter_map(status));
+        }
+        Ok(circuits)
+    })
+}
+
+/// The circuit called `name`, if it has a record. Writes nothing.
+pub fn status(url: &str, name: &str) -> Result<Option<Status>, StoreError> {
+    let (found, now) = with_store(url, |store| read_one(store, name))?;
+    Status::of(name, found, now)
+}
+
+/// Whether the circuit called `name` has a record, readable or not. Writes nothing.
+pub fn exists(url: &str, name: &str) -> Result<bool, StoreError> {
+    Ok(with_store(url, |store| read_one(store, name))?.0?.is_some())
+}
+
+/// Gives the circuit a closed record unless it has one, so that it can be listed and steered
+/// although it has never failed. Says whether it had none.
+pub fn create(url: &str, name: &str) -> Result<bool, StoreError> {
+    with_store(url, |store| {
+        let (found, now) = read_one(store, name)?;
+        if found?.is_some() {
+            return Ok(false);
+        }
+        let record = Record { written_at: now, ..Record::default() };
+        write(store, name, &Proposal { expected: None, version: process::unique() | 1, record })
+    })
+}
+
+/// Has every replica reject calls until further notice. `None` if the circuit has no record: see
+/// [`create`].
+pub fn force_open(url: &str, name: &str) -> Result<Option<Status>, StoreError> {
+    steer(url, name, Command::ForceOpen)
+}
+
+/// Has every replica admit calls until further notice. `None` if the circuit has no record.
+pub fn force_closed(url: &str, name: &str) -> Result<Option<Status>, StoreError> {
+    steer(url, name, Command::ForceClosed)
+}
+
+/// Closes the circuit, lifts a forced state, and replaces a damaged record. `None` if the circuit
+/// has no record.
+pub fn reset(url: &str, name: &str) -> Result<Option<Status>, StoreError> {
+    steer(url, name, Command::Reset)
+}
+
+/// Creates the DynamoDB table unless it exists, waits until it is usable, and says whether it was
+/// missing. Valkey needs nothing, and is only checked to answer.
+pub fn create_table(url: &str) -> Result<bool, StoreError> {
+    with_store(url, |store| {
+        let created = store.prepare(TIMEOUT)?;
+        read_one(store, "").map(|_| created)
+    })
+}
+
+fn steer(url: &str, name: &str, command: Command) -> Result<Option<Status>, StoreError> {
+    with_store(url, |store| {
+        let (mut ledger, policy) = (Ledger::new(process::new_writer()), Policy::default());
+        let mut failure = StoreError::new(StoreErrorKind::Throttled, "it changes too often");
+        let started = Instant::now();
+        while started.elapsed() < 2 * TIMEOUT {
+            let (found, now) = read_one(store, name)?;
+            let Some(stored) = found? else { return Ok(None) };
+            let record = Record::decode(&stored.body).or_else(|error| match error.kind() {
+                StoreErrorKind::Damaged => Ok(Record::default()),
+                _ => Err(error.of_circuit(name)),
+            })?;
+            let moment = Moment { policy: &policy, now, random: 0.0 };
+            let landed = ledger.read(record, Some(stored.version), moment).command.is_some();
+            let wishes = Wishes { command: Some((0, command)), ..Wishes::default() };
+            let Some(proposal) = (!landed).then(|| ledger.propose(wishes, moment)).flatten() else {
+                return Ok(Some(Status::of_record(name, ledger.view(), now)));
+            };
+            match write(store, name, &proposal) {
+                Ok(true) => return Ok(Some(Status::of_record(name, &proposal.record, now))),
+                Ok(false) => {}
+                Err(error) if error.kind() == StoreErrorKind::Unreachable => failure = error,
+                Err(error) => return Err(error),
+            }
+            std::thread::sleep(Duration::from_millis(fastrand::u64(..10)));
+        }
+        Err(failure.of_circuit(name))
+    })
+}
+
+/// On a thread of its own, since a client may start a runtime and the caller may be inside one.
+fn with_store<T: Send>(
+    url: &str,
+    work: impl FnOnce(&mut dyn Connection) -> Result<T, StoreError> + Send,
+) -> Result<T, StoreError> {
+    let store = super::open(url)?;
+    let done = std::thread::scope(|scope| scope.spawn(|| work(&mut *store.connect()?)).join());
+    done.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The records, and the fleet's time.
+fn read(store: &mut dyn Connection, names: &[&str]) -> Result<(Vec<Found>, Micros), StoreError> {
+    let clock = Clock::default();
+    let sent = clock.micros();
+    let reading = store.read(names, TIMEOUT)?;
+    let offset = Bounds::default().narrow(&reading, sent, &clock);
+    Ok((reading.records, offset.fleet(clock.micros())))
+}
+
+fn read_one(store: &mut dyn Connection, name: &str) -> Result<(Found, Micros), StoreError> {
+    crate::settings::check_name(name)
+        .map_err(|error| StoreError::new(StoreErrorKind::Invalid, error))?;
+    let (mut records, now) = read(store, &[name])?;
+    let missing = || Err(StoreError::new(StoreErrorKind::Other, "the store gave no answer"));
+    Ok((records.pop().unwrap_or_else(missing), now))
+}
+
+fn write(store: &mut dyn Connection, name: &str, proposal: &Proposal) -> Written {
+    store.write(&[proposal.to_write(name)], TIMEOUT).pop().unwrap_or(Ok(false))
+}

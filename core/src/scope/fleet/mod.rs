@@ -1,0 +1,55 @@
+//! Fleet scope: circuits that replicas share through a store.
+//!
+//! A breaker joins one through its builder. The functions here are for operators, and
+//! [`Store`] is for those who bring a store of their own.
+//!
+//! ```no_run
+//! for circuit in tripword::fleet::list("valkey://127.0.0.1:6379")? {
+//!     let circuit = circuit?;
+//!     println!("{}: {}", circuit.name, circuit.state);
+//! }
+//! # Ok::<(), tripword::fleet::StoreError>(())
+//! ```
+
+// From the caller down:
+// - `link` is what a breaker holds; `signals` is all that a healthy call touches.
+// - `replica` is one breaker's state in this process, under a lock that is never held across I/O.
+// - `ledger`, `record` and `outcomes` are pure: what the store said, and what it has yet to hear.
+// - `hub` schedules the replicas of one store, and `worker` makes their requests.
+
+mod address;
+mod admin;
+#[cfg(feature = "dynamodb")]
+mod dynamodb;
+mod error;
+mod hub;
+mod ledger;
+mod link;
+mod outcomes;
+mod process;
+mod record;
+mod replica;
+#[cfg(test)]
+#[path = "../../../tests/fuzz/seeds.rs"]
+mod seeds;
+mod signals;
+#[cfg(all(test, not(loom)))]
+mod simulation;
+mod store;
+mod time;
+mod timeline;
+#[cfg(feature = "valkey")]
+mod valkey;
+mod worker;
+
+pub use address::open;
+pub use admin::{
+    Status, create, create_table, exists, force_closed, force_open, list, reset, status,
+};
+pub use error::{StoreError, StoreErrorKind};
+pub(crate) use hub::CustomStore;
+pub(crate) use link::Link;
+pub use process::flush_all;
+pub(crate) use replica::{Answer, Waiter};
+pub(crate) use signals::Pulse;
+pub use store::{Connection, Found, Reading, Store, Stored, Write, Written};

@@ -1,0 +1,156 @@
+//! What is shared by the whole process: its hubs, and what becomes of them at a fork and at exit.
+
+use std::cell::Cell;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::hub::{Hub, Source};
+use super::replica::Waiter;
+use super::{Store, StoreError};
+use crate::platform::Lock;
+use crate::platform::fork;
+
+static HUBS: Lock<Vec<Weak<Hub>>> = Lock::new(Vec::new());
+
+/// Breakers with the same store, timings and clock share a hub, and so a worker.
+pub(super) fn hub_for(source: Source) -> Result<Arc<Hub>, StoreError> {
+    install_handlers();
+    find_or_add(source, Source::open)
+}
+
+pub(super) fn hub_like(parent: &Hub) -> Arc<Hub> {
+    let inherit = |_: &Source| Ok::<_, std::convert::Infallible>(parent.store.clone());
+    let Ok(hub) = find_or_add(parent.source.clone(), inherit);
+    hub
+}
+
+fn find_or_add<E>(
+    source: Source,
+    open: impl FnOnce(&Source) -> Result<Arc<dyn Store>, E>,
+) -> Result<Arc<Hub>, E> {
+    // Outlives the lock: it may hold the last reference to a hub, and so drop the program's store.
+    let live;
+    let mut hubs = HUBS.lock();
+    hubs.retain(|hub| hub.strong_count() > 0);
+    live = all_upgraded(&hubs);
+    if let Some(hub) = own(&live).find(|hub| hub.source == source) {
+        return Ok(hub.clone());
+    }
+    let hub = Arc::new(Hub::new(open(&source)?, source));
+    hubs.push(Arc::downgrade(&hub));
+    Ok(hub)
+}
+
+/// Has breakers find a hub that a test has made.
+#[cfg(test)]
+pub(super) fn register(hub: Hub) -> Arc<Hub> {
+    let hub = Arc::new(hub);
+    HUBS.lock().push(Arc::downgrade(&hub));
+    hub
+}
+
+fn all_upgraded(hubs: &[Weak<Hub>]) -> Vec<Arc<Hub>> {
+    hubs.iter().filter_map(Weak::upgrade).collect()
+}
+
+/// The hubs that a child inherits have no worker, and what they hold is the parent's to write.
+fn own(hubs: &[Arc<Hub>]) -> impl Iterator<Item = &Arc<Hub>> {
+    hubs.iter().filter(|hub| hub.generation == fork::generation())
+}
+
+/// Writes what the fleet breakers of this process have not written yet, and gives back the leases
+/// that they have not used. It waits for `store_timeout` at most, and not at all for a store that
+/// has just failed such a flush.
+///
+/// It runs by itself at a normal exit. Call it before an exit that skips `atexit` handlers.
+pub fn flush_all() -> Result<(), StoreError> {
+    let hubs = all_upgraded(&HUBS.lock());
+    let replicas = own(&hubs).flat_map(|hub| hub.members());
+    let flushes: Vec<_> = replicas.filter_map(|replica| replica.last_flush()).collect();
+    flushes.into_iter().map(Waiter::finish_last_flush).fold(Ok(()), Result::and)
+}
+
+/// A number that no other process, and no other call, is likely to get.
+pub(super) fn unique() -> u64 {
+    // The hasher's keys are the same in every child of one parent.
+    RandomState::new().hash_one((std::process::id(), SystemTime::now()))
+}
+
+/// A name for a ledger's receipts, short enough for any JSON reader.
+pub(super) fn new_writer() -> u64 {
+    unique() >> 20
+}
+
+thread_local! {
+    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(super) fn become_worker() {
+    IS_WORKER.set(true);
+}
+
+/// A worker must never wait for a worker.
+pub(super) fn is_worker() -> bool {
+    IS_WORKER.get()
+}
+
+static STARTING: AtomicUsize = AtomicUsize::new(0);
+
+/// Holds off a fork. A client's first steps fill statics in its libraries, such as the root
+/// certificates, and a child that inherits one half filled waits for it for ever.
+pub(super) struct Starting(());
+
+impl Starting {
+    const LONGEST: Duration = Duration::from_secs(2);
+
+    pub fn now() -> Self {
+        STARTING.fetch_add(1, Ordering::SeqCst);
+        Self(())
+    }
+}
+
+impl Drop for Starting {
+    fn drop(&mut self) {
+        STARTING.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+/// Racing first callers each add the handlers, which is harmless.
+fn install_handlers() {
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    if INSTALLED.load(Ordering::Acquire) {
+        return;
+    }
+    // First, so that the wait below comes before the one for locks, which the worker needs.
+    fork::watch();
+
+    extern "C" fn at_exit() {
+        let _ = std::panic::catch_unwind(flush_all);
+    }
+    // SAFETY: this is its signature in every C library, and it takes any such handler.
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
+    }
+    atexit(at_exit);
+
+    #[cfg(unix)]
+    {
+        extern "C" fn before_fork() {
+            let started = Instant::now();
+            while STARTING.load(Ordering::SeqCst) > 0
+                && !is_worker()
+                && started.elapsed() < Starting::LONGEST
+            {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+        extern "C" fn in_child() {
+            STARTING.store(0, Ordering::SeqCst);
+        }
+        // SAFETY: neither handler unwinds, and the child's only touches an atomic.
+        unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_child)) };
+    }
+    INSTALLED.store(true, Ordering::Release);
+}

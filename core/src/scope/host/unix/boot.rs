@@ -1,0 +1,64 @@
+//! Tells this boot from earlier ones, whose monotonic clocks have no relation to ours.
+
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use once_cell::race::OnceBox;
+
+use super::format::Key;
+use crate::platform::Clock;
+use crate::rules::machine::{Circuit, Deadline, Phase};
+use crate::scope::host::HostError;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Boot {
+    pub stamp: u64,
+    pub at: SystemTime,
+}
+
+impl Boot {
+    pub fn current() -> Result<Self, HostError> {
+        static CURRENT: OnceBox<Boot> = OnceBox::new();
+        let read = || {
+            let id = boot_id().map_err(|error| HostError::new(SOURCE, error))?;
+            let uptime = Duration::from_millis(Clock::default().now());
+            let at = SystemTime::now().checked_sub(uptime).unwrap_or(SystemTime::UNIX_EPOCH);
+            Ok(Box::new(Self { stamp: (Key::of(id.trim()).0 >> 64) as u64, at }))
+        };
+        CURRENT.get_or_try_init(read).copied()
+    }
+}
+
+/// What a circuit from an earlier boot means now: its cool-down and its leases are over.
+pub(super) fn carried_over(circuit: Circuit) -> Circuit {
+    let (Phase::Open { .. } | Phase::HalfOpen(_)) = circuit.phase else { return circuit };
+    let until = Deadline::after(Clock::default().now(), 0);
+    Circuit { phase: Phase::Open { until, failed_rounds: circuit.failed_rounds() }, ..circuit }
+}
+
+#[cfg(target_os = "linux")]
+const SOURCE: &str = "/proc/sys/kernel/random/boot_id";
+
+#[cfg(target_os = "linux")]
+fn boot_id() -> io::Result<String> {
+    std::fs::read_to_string(SOURCE)
+}
+
+#[cfg(target_os = "macos")]
+const SOURCE: &str = "kern.bootsessionuuid";
+
+#[cfg(target_os = "macos")]
+fn boot_id() -> io::Result<String> {
+    let name = std::ffi::CString::new(SOURCE)?;
+    let mut id = [0u8; 64];
+    let mut length = id.len();
+    // SAFETY: the name ends in NUL, and `id` has room for `length` bytes.
+    let result = unsafe {
+        let out = id.as_mut_ptr().cast();
+        libc::sysctlbyname(name.as_ptr(), out, &mut length, std::ptr::null_mut(), 0)
+    };
+    if result != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(String::from_utf8_lossy(&id).trim_end_matches('\0').to_owned())
+}

@@ -1,0 +1,89 @@
+//! The bytes of a circuit file, as `docs/host-file.md` gives them.
+
+use sha2::{Digest, Sha256};
+
+use super::boot::Boot;
+use crate::scope::host::HostErrorKind;
+use crate::vocabulary::MAX_NAME_BYTES;
+
+const MAGIC: &[u8; 8] = b"TRIPWORD";
+const VERSION: u32 = 1;
+const EXTENSION: &str = ".circuit";
+
+const VERSION_AT: usize = 8;
+const NAME_LENGTH_AT: usize = 12;
+/// From here to the name, bytes change, and only through atomics.
+pub(super) const STAMP_AT: usize = 16;
+pub(super) const WORD_AT: usize = 24;
+pub(super) const NAME_AT: usize = 32;
+pub(super) const MAX_LENGTH: usize = NAME_AT + MAX_NAME_BYTES;
+
+/// Stands for a name on disk, where users' text could be a path, too long, or folded by case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Key(pub u128);
+
+impl Key {
+    pub fn of(name: &str) -> Self {
+        let digest = Sha256::digest(name);
+        Self(u128::from_be_bytes(std::array::from_fn(|at| digest[at])))
+    }
+
+    pub fn encode_all(keys: &[Self]) -> Vec<u8> {
+        keys.iter().flat_map(|key| key.0.to_be_bytes()).collect()
+    }
+
+    pub fn decode_all(bytes: &[u8]) -> impl Iterator<Item = Self> {
+        bytes.as_chunks().0.iter().map(|key| Self(u128::from_be_bytes(*key)))
+    }
+
+    pub fn file_name(self) -> String {
+        format!("{:032x}{EXTENSION}", self.0)
+    }
+
+    pub fn from_file_name(file_name: &str) -> Option<Self> {
+        let key = Self(u128::from_str_radix(file_name.strip_suffix(EXTENSION)?, 16).ok()?);
+        (key.file_name() == file_name).then_some(key)
+    }
+}
+
+/// The file of a new circuit.
+pub(super) fn encode(name: &str, boot: Boot) -> Vec<u8> {
+    let fields: [&[u8]; 6] = [
+        MAGIC,
+        &VERSION.to_le_bytes(),
+        &(name.len() as u32).to_le_bytes(),
+        &boot.stamp.to_ne_bytes(),
+        &0u64.to_ne_bytes(),
+        name.as_bytes(),
+    ];
+    fields.concat()
+}
+
+/// The name in `bytes`, if they are a whole file of the circuit `key`.
+pub(super) fn parse(bytes: &[u8], key: Key) -> Result<&str, HostErrorKind> {
+    const SHORT: HostErrorKind = HostErrorKind::Damaged("too short");
+    let number = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
+    if bytes.is_empty() {
+        return Err(HostErrorKind::Empty);
+    }
+    if !bytes.starts_with(MAGIC) {
+        return Err(if MAGIC.starts_with(bytes) { SHORT } else { HostErrorKind::Foreign });
+    }
+    match number(VERSION_AT).ok_or(SHORT)? {
+        VERSION => {}
+        other => return Err(HostErrorKind::Version(other)),
+    }
+    let length = number(NAME_LENGTH_AT).ok_or(SHORT)? as usize;
+    let name = bytes.get(NAME_AT..).filter(|name| name.len() >= length).ok_or(SHORT)?;
+    if name.len() > length {
+        return Err(HostErrorKind::Damaged("too long"));
+    }
+    let name = str::from_utf8(name).ok().filter(|name| Key::of(name) == key);
+    name.ok_or(HostErrorKind::Damaged("it holds another name"))
+}
+
+/// Whether `bytes` are `whole` but for parts that are still zero.
+pub(super) fn is_part_of(bytes: &[u8], whole: &[u8]) -> bool {
+    let fits = |at| (STAMP_AT..NAME_AT).contains(&at) || [0, whole[at]].contains(&bytes[at]);
+    bytes.len() == whole.len() && (0..whole.len()).all(fits)
+}

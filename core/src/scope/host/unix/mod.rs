@@ -1,0 +1,101 @@
+//! One small mapped file per circuit, and the means to delete those that nobody needs.
+//!
+//! Invariants:
+//! 1. No step waits for another process, and any step may be a process's last.
+//! 2. A circuit's name on disk only ever leads to a whole file: it is written aside, then linked.
+//! 3. A file that any process has mapped is never deleted, or the circuit would split in two. A
+//!    process enters the circuit in its [`roster`], revokes any warrant for it, and only then opens
+//!    it. A [`sweep`] makes a [`deletion`] warrant, reads the rosters, and then deletes through the warrant.
+//!    So either the sweep sees the entry, or its deletion comes before the opening, or fails.
+//! 4. Nobody uses a word before the file carries the present boot's stamp.
+
+mod boot;
+mod deletion;
+mod directory;
+mod file;
+mod format;
+mod holds;
+mod roster;
+mod sweep;
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+
+use self::boot::Boot;
+use self::directory::Directory;
+use self::file::{CircuitFile, SharedWord};
+use self::format::Key;
+use self::holds::Hold;
+use super::{HostError, HostErrorKind, Status};
+use crate::platform::Clock;
+use crate::vocabulary::MAX_NAME_BYTES;
+
+/// A circuit's word, in memory that all its processes share. Holds no descriptor of its own.
+#[derive(Debug)]
+pub(crate) struct Mapping {
+    // Declared first, so that it is unmapped before the hold ends.
+    shared: SharedWord,
+    _hold: Hold,
+}
+
+impl Mapping {
+    /// Joins the circuit, after making it and the directory if need be.
+    pub fn open(directory: &Path, name: &str) -> Result<Self, HostError> {
+        if name.len() > MAX_NAME_BYTES {
+            return Err(HostError::new(directory, HostErrorKind::NameTooLong(name.len())));
+        }
+        let (boot, key) = (Boot::current()?, Key::of(name));
+        let store = Directory::open_or_create(directory)?;
+        let (hold, holders) = Hold::take(&store, key)?;
+        loop {
+            if let Some(shared) = CircuitFile::join(&store, name, boot)? {
+                return Ok(Self { shared, _hold: hold });
+            }
+            let created = store.publish(&holders, &key.file_name(), &format::encode(name, boot))?;
+            if created && hold.sweep_is_due() {
+                // The circuit is usable whatever becomes of the housekeeping.
+                match sweep::run(&store, &holders, boot) {
+                    Ok(kept) => hold.swept(kept),
+                    Err(error) => log::warn!("unused circuits were not deleted: {error}"),
+                }
+            }
+        }
+    }
+
+    pub fn open_existing(directory: &Path, name: &str) -> Result<Option<Self>, HostError> {
+        if status(directory, name)?.is_none() {
+            return Ok(None);
+        }
+        let store = Directory::open(directory)?;
+        let (hold, _) = Hold::take(&store, Key::of(name))?;
+        let shared = CircuitFile::join(&store, name, Boot::current()?)?;
+        Ok(shared.map(|shared| Self { shared, _hold: hold }))
+    }
+
+    #[inline(always)]
+    pub fn word(&self) -> &AtomicU64 {
+        self.shared.word()
+    }
+
+    /// Waits until the word is on disk.
+    pub fn flush(&self) -> io::Result<()> {
+        self.shared.flush()
+    }
+}
+
+pub(super) fn list(directory: &Path) -> Result<Vec<Result<Status, HostError>>, HostError> {
+    let (store, boot) = (Directory::open(directory)?, Boot::current()?);
+    let keys = store.names()?.into_iter().filter_map(|name| Key::from_file_name(&name));
+    Ok(keys.filter_map(|key| read(&store, key, boot).transpose()).collect())
+}
+
+pub(super) fn status(directory: &Path, name: &str) -> Result<Option<Status>, HostError> {
+    read(&Directory::open(directory)?, Key::of(name), Boot::current()?)
+}
+
+fn read(store: &Directory, key: Key, boot: Boot) -> Result<Option<Status>, HostError> {
+    let Some(file) = CircuitFile::inspect(store, key, boot)? else { return Ok(None) };
+    let circuit = file.load().map_err(|error| store.error(&key.file_name(), error))?;
+    Ok(file.into_name().map(|name| Status::new(name, circuit, Clock::default().now())))
+}

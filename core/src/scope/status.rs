@@ -1,0 +1,42 @@
+//! A shared circuit, as an operator sees it.
+
+use std::time::Duration;
+
+use crate::rules::machine::Circuit;
+use crate::vocabulary::{Millis, State};
+
+/// What a host or a fleet shares of one circuit, at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The name of its breakers.
+    pub name: String,
+    /// The state that the next caller will meet.
+    pub state: State,
+    /// What is left of the cool-down, while open.
+    pub time_left: Option<Duration>,
+    /// The streak; 0 unless closed.
+    pub consecutive_failures: u32,
+    /// The probes that hold a slot.
+    pub probes_in_flight: u8,
+    /// The probes that have succeeded in this round.
+    pub probes_succeeded: u8,
+    /// The rounds of probes that have failed in this outage, at most 15.
+    pub failed_rounds: u8,
+}
+
+impl Status {
+    pub(crate) fn new(name: String, circuit: Circuit, now: Millis) -> Self {
+        let (state, round) = (circuit.state(now), circuit.round(now));
+        Self {
+            name,
+            state,
+            time_left: (state == State::Open)
+                .then(|| Duration::from_millis(circuit.cool_down_left(now))),
+            consecutive_failures: circuit.streak(),
+            probes_in_flight: round.map_or(0, |round| round.in_flight),
+            probes_succeeded: round.map_or(0, |round| round.succeeded),
+            failed_rounds: circuit.failed_rounds(),
+        }
+    }
+}

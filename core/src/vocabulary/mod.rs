@@ -1,0 +1,13 @@
+//! The words that every layer and every language shares.
+
+mod attempt;
+mod enums;
+mod name;
+mod outcome;
+mod rejection;
+mod snapshot;
+mod state;
+mod time;
+
+pub(crate) use enums::named_enum;
+pub use {attempt::*, name::*, outcome::*, rejection::*, snapshot::*, state::*, time::*};
