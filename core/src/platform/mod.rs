@@ -1,6 +1,7 @@
 //! Clocks, threads, forks and waiting. Nothing here knows of breakers.
 
 mod clock;
+mod foreign;
 pub(crate) mod fork;
 mod lock;
 pub(crate) mod sync;
@@ -9,4 +10,5 @@ pub(crate) mod wait;
 
 pub(crate) use clock::Clock;
 pub use clock::ManualClock;
+pub(crate) use foreign::contain;
 pub(crate) use lock::*;

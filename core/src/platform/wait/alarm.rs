@@ -5,15 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::Duration;
 
 use once_cell::race::OnceBox;
 
-use crate::platform::Clock;
-use crate::platform::fork;
+use crate::platform::{Clock, contain, fork};
 use crate::vocabulary::{MAX_DURATION, Millis, millis};
 
 /// Those who are due in one millisecond.
@@ -72,7 +70,7 @@ impl Timer {
                 drop(schedule);
                 // One that panics must not end the thread that all others count on.
                 for waker in wakers.into_iter().flatten() {
-                    let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+                    contain(|| waker.wake());
                 }
                 schedule = self.lock();
             } else {
