@@ -216,7 +216,7 @@ typedef struct {
     const tripword_limits *limits;
     tripword_resource resource;
     tripword_priority priority;
-    // Whether it is a request that holds a retry slot too.
+    // Whether it was taken for a retry.
     bool retry;
 } tripword_slot;
 

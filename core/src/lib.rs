@@ -67,14 +67,15 @@ pub use settings::{
 };
 pub use vocabulary::{
     Attempt, Cause, Error, MAX_DURATION, MAX_NAME_BYTES, Outcome, PolicySource, Priority, Reason,
-    Rejection, Resource, Scope, Snapshot, State, Transition, parse_retry_after,
+    Rejection, Resource, Sample, Scope, Snapshot, State, Transition, parse_retry_after,
 };
 
 /// What a binding to another language builds on. Rust programs need none of it.
 pub mod raw {
     pub use crate::breaker::{
-        Core, Entry, Patience, ProbeScope, Quick, TaskId, Ticket, Waiting, native_task,
+        Core, Decision, FastCall, Patience, ProbeScope, TaskId, Ticket, Waiting, native_task,
     };
+    pub use crate::limits::Claim;
     pub use crate::platform::wait::{Progress, Wait, awaited, block, thread_waker};
     pub use crate::registry::AcquireAny;
     pub use crate::settings::nearest;

@@ -107,7 +107,7 @@ fn the_retry_budget_follows_the_traffic_down_to_its_minimum() {
 fn the_retry_budget_counts_waiting_callers() {
     let keys = Limits::builder().max_requests(4).max_pending_requests(6);
     let limits = keys.retry_budget_percent(50.0).min_retry_concurrency(0).build().unwrap();
-    assert_eq!(limits.take(Retry, Priority::Default), Err(Retry));
+    assert_eq!(limits.take(tripword::raw::Claim::new(Retry, PLAIN)), Err(Retry));
     let patient = Limits::builder().pending_timeout(Duration::from_secs(3600));
     limits.update(patient).unwrap();
     let _callers: Vec<_> = (0..10).map(|_| limits.begin(Request, PLAIN).unwrap()).collect();

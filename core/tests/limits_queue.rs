@@ -7,7 +7,7 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use tripword::Resource::{Connection, ConnectionPool, Pending, Request, Retry};
-use tripword::raw::{Progress, Wait};
+use tripword::raw::{Claim, Progress, Wait};
 use tripword::{Attempt, Limits, LimitsBuilder, ManualClock, Priority, Resource, Waiter};
 
 const PLAIN: Attempt = Attempt::new();
@@ -17,7 +17,7 @@ const SECOND: Duration = Duration::from_secs(1);
 fn busy(keys: LimitsBuilder) -> (Limits, ManualClock) {
     let clock = ManualClock::new();
     let limits = keys.max_requests(1).clock(clock.clone()).build().unwrap();
-    limits.take(Request, Priority::Default).unwrap();
+    limits.take(Claim::new(Request, PLAIN)).unwrap();
     (limits, clock)
 }
 
@@ -37,7 +37,7 @@ fn verdict(waiter: &mut Waiter) -> Option<Result<(), Resource>> {
 }
 
 fn release(limits: &Limits) {
-    limits.release(Request, Priority::Default);
+    limits.release(Claim::new(Request, PLAIN));
 }
 
 fn in_use(limits: &Limits, resource: Resource) -> u64 {
@@ -83,12 +83,12 @@ fn a_freed_slot_goes_to_the_first_in_line_and_not_to_a_newcomer() {
     let (limits, _) = busy(places(2));
     let (mut first, mut second) = (join(&limits, PLAIN), join(&limits, PLAIN));
     release(&limits);
-    assert_eq!(limits.take(Request, Priority::Default), Err(Request));
+    assert_eq!(limits.take(Claim::new(Request, PLAIN)), Err(Request));
     assert_eq!((verdict(&mut second), verdict(&mut first)), (None, Some(Ok(()))));
     release(&limits);
     assert_eq!(verdict(&mut second), Some(Ok(())));
     release(&limits);
-    assert_eq!(limits.take(Request, Priority::Default), Ok(()));
+    assert_eq!(limits.take(Claim::new(Request, PLAIN)), Ok(()));
 }
 
 #[test]

@@ -70,6 +70,8 @@ fn a_registry_of_open_breakers_refuses_new_keys_until_a_cool_down_ends() {
     clock.advance(secs(5));
     trip(&hosts, "b");
     assert!(matches!(hosts.get("c"), Err(RegistryError::Full { max_breakers: 2 })));
+    let Err(RegistryError::Rejected(why)) = hosts.get_for_call("c") else { panic!() };
+    assert_eq!((why.name(), why.reason()), ("c", Reason::Overloaded));
     clock.advance(secs(5));
     assert_eq!(hosts.get("c").unwrap().state(), Closed);
     assert_eq!(names(&hosts), ["b", "c"]);

@@ -39,19 +39,19 @@ pub unsafe extern "C" fn tripword_call(
             let outcome = unsafe { work(user_data, &raw mut permit) };
             (!permit.breaker.is_null()).then_some(outcome)
         };
-        let Some(quick) = core.start_quickly() else {
+        let Some(fast) = core.admit_fast() else {
             // SAFETY: the handle is live.
-            return call_slowly(&*unsafe { borrow(breaker) }?, run, rejection);
+            return admit_and_call(&*unsafe { borrow(breaker) }?, run, rejection);
         };
-        match run(quick.ticket()) {
-            Some(TRIPWORD_SUCCESS) if quick.succeed() => Ok(()),
-            outcome => finish(core, quick.ticket(), outcome),
+        match run(fast.ticket()) {
+            Some(TRIPWORD_SUCCESS) if fast.succeed() => Ok(()),
+            outcome => finish(core, fast.ticket(), outcome),
         }
     })
 }
 
 #[inline(never)]
-fn call_slowly(
+fn admit_and_call(
     breaker: &Breaker,
     run: impl FnOnce(Ticket) -> Option<tripword_outcome>,
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
@@ -68,7 +68,7 @@ fn call_slowly(
 fn finish(core: &Core, ticket: Ticket, outcome: Option<tripword_outcome>) -> Result {
     let Some(outcome) = outcome.map(outcome_from_c) else { return Ok(()) };
     // Nobody else can end the call, so even a bad outcome must give its slots back.
-    core.finish_slowly(ticket, *outcome.as_ref().unwrap_or(&Outcome::Ignored));
+    core.finish(ticket, &(*outcome.as_ref().unwrap_or(&Outcome::Ignored)).into());
     outcome.map(drop)
 }
 

@@ -6,7 +6,7 @@ use std::hint::cold_path;
 use std::mem::MaybeUninit;
 use std::ptr::null;
 
-use tripword::raw::{Core, Entry, Patience, Ticket, block, native_task};
+use tripword::raw::{Core, Patience, Ticket, native_task};
 use tripword::{Attempt, Breaker, Outcome};
 
 use crate::boundary::{given, guard};
@@ -72,7 +72,7 @@ unsafe fn acquire<const WAITS: bool>(
 ) -> tripword_status {
     // SAFETY: the caller's promise.
     match (unsafe { core(breaker) }, permit) {
-        (Some(core), Some(permit)) => match core.enter_quickly() {
+        (Some(core), Some(permit)) => match core.admit_fast().map(|fast| fast.ticket()) {
             Some(ticket) => {
                 permit.write(tripword_permit::new(breaker, ticket));
                 TRIPWORD_OK
@@ -131,13 +131,16 @@ unsafe extern "C" fn acquire_with(
         // SAFETY: the caller's promise.
         let decision = unsafe { borrow(breaker) }.and_then(|live| {
             let attempt = attempt_from_c(attempt)?;
-            live.raw().enter_quickly().map_or_else(|| enter(&live, &attempt, waits, rejection), Ok)
+            live.raw()
+                .admit_fast()
+                .map(|fast| fast.ticket())
+                .map_or_else(|| enter(&live, &attempt, waits, rejection), Ok)
         });
         fill(permit, breaker, decision)
     })
 }
 
-/// Asks a breaker that did not admit the call quickly.
+/// Asks a breaker that did not admit the call at its fast entry.
 #[inline(always)]
 pub(crate) fn enter(
     breaker: &Breaker,
@@ -146,15 +149,7 @@ pub(crate) fn enter(
     rejection: Option<&mut MaybeUninit<tripword_rejection>>,
 ) -> Result<Ticket> {
     let (core, patience) = (breaker.raw(), if waits { Patience::Full } else { Patience::None });
-    if let Some(ticket) = core.enter_briskly(*attempt) {
-        return Ok(ticket);
-    }
-    let ask = || core.enter_slowly(attempt, patience, &native_task);
-    let decision = match core.refuse_quickly().map_or_else(ask, Entry::Refused) {
-        Entry::Admitted(ticket) => Ok(ticket),
-        Entry::Refused(refusal) => Err(refusal),
-        Entry::Waiting(waiting) => block(waiting),
-    };
+    let decision = core.admit(attempt, patience, &native_task).block();
     decision.map_err(|refusal| reject(rejection, breaker.name(), refusal))
 }
 
@@ -216,8 +211,8 @@ pub unsafe extern "C" fn tripword_record(
     // SAFETY: the handle is null or live.
     match (unsafe { core(breaker) }, permit) {
         (Some(core), Some(permit)) if permit.breaker == breaker && outcome == TRIPWORD_SUCCESS => {
-            if !core.succeed_quickly(Ticket::from_bits(permit.opaque)) {
-                return succeed_slowly(core, permit);
+            if !core.succeed_fast(Ticket::from_bits(permit.opaque)) {
+                return finish_success(core, permit);
             }
             permit.breaker = null();
             TRIPWORD_OK
@@ -231,10 +226,10 @@ pub unsafe extern "C" fn tripword_record(
 }
 
 #[inline(never)]
-extern "C" fn succeed_slowly(core: &Core, permit: &mut tripword_permit) -> tripword_status {
+extern "C" fn finish_success(core: &Core, permit: &mut tripword_permit) -> tripword_status {
     guard(move || {
         permit.breaker = null();
-        core.finish_slowly(Ticket::from_bits(permit.opaque), Outcome::Success);
+        core.finish(Ticket::from_bits(permit.opaque), &Outcome::Success.into());
         Ok(())
     })
 }
@@ -254,7 +249,7 @@ unsafe extern "C" fn record_any(
         let outcome = outcome_from_c(outcome)?.with_retry_after(duration(retry_after_ms));
         let ticket = permit.ticket(breaker)?;
         permit.breaker = null();
-        core.finish(ticket, outcome);
+        core.finish(ticket, &outcome.into());
         Ok(())
     })
 }

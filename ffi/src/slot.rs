@@ -1,11 +1,11 @@
 //! Taking and releasing the slots of limits that are used alone.
 
 use std::hint::cold_path;
-use std::mem::{MaybeUninit, forget};
+use std::mem::MaybeUninit;
 use std::ptr::{self, null};
 
-use tripword::raw::{Refusal, block};
-use tripword::{Attempt, Limits, Priority, Resource};
+use tripword::raw::{Claim, Refusal, block};
+use tripword::{Attempt, Priority, Resource};
 
 use crate::boundary::{given, guard};
 use crate::enums::{
@@ -24,7 +24,7 @@ pub struct tripword_slot {
     pub limits: *const tripword_limits,
     pub resource: tripword_resource,
     pub priority: tripword_priority,
-    /// Whether it is a request that holds a retry slot too.
+    /// Whether it was taken for a retry.
     pub retry: bool,
 }
 
@@ -48,9 +48,7 @@ fn take<const WAITS: bool>(
 ) -> tripword_status {
     let plain = attempt.is_none_or(|how| how.priority == TRIPWORD_PRIORITY_DEFAULT && !how.retry);
     match (limits, resource, slot) {
-        (Some(limits), TRIPWORD_RESOURCE_REQUEST, Some(slot))
-            if plain && limits.0.take_request_quickly() =>
-        {
+        (Some(limits), TRIPWORD_RESOURCE_REQUEST, Some(slot)) if plain && limits.0.take_fast() => {
             slot.write(tripword_slot::plain(limits));
             TRIPWORD_OK
         }
@@ -71,29 +69,20 @@ extern "C" fn take_any<const WAITS: bool>(
 ) -> tripword_status {
     guard(move || {
         let tripword_attempt { priority, retry, .. } = attempt.copied().unwrap_or_default();
-        let retry = retry && resource == TRIPWORD_RESOURCE_REQUEST;
         let slot =
             given(slot, "slot")?.write(tripword_slot { limits: null(), resource, priority, retry });
         let handle @ tripword_limits(limits) = given(limits, "limits")?;
         let resource = Resource::from_c(resource, "resource")?;
+        let attempt = attempt_from_c(attempt)?;
         let taken = if WAITS {
-            let turn = limits.begin(resource, attempt_from_c(attempt)?);
-            turn.and_then(|waiter| waiter.map_or(Ok(()), block))
-        } else if retry {
-            take_with_retry(limits, attempt_from_c(attempt)?)
+            limits.begin(resource, attempt).and_then(|waiter| waiter.map_or(Ok(()), block))
         } else {
-            limits.take(resource, Priority::from_c(priority, "priority")?)
+            limits.take(Claim::new(resource, attempt))
         };
         taken.map_err(|full| reject(rejection, limits.name(), Refusal::overloaded(full)))?;
         slot.limits = handle;
         Ok(())
     })
-}
-
-#[inline(never)]
-fn take_with_retry(limits: &Limits, attempt: Attempt) -> Result<(), Resource> {
-    let taken = limits.try_acquire(Resource::Request, attempt).map(forget);
-    taken.map_err(|full| full.resource().unwrap_or(Resource::Request))
 }
 
 /// Takes a slot (`TRIPWORD_OK`), or not (`TRIPWORD_REJECTED`). For a request or connection slot the
@@ -131,7 +120,7 @@ pub extern "C" fn tripword_limits_release(
     match (limits, slot) {
         (Some(limits), Some(slot)) if *slot == tripword_slot::plain(limits) => guard(|| {
             slot.limits = null();
-            limits.0.release(Resource::Request, Priority::Default);
+            limits.0.release(Claim::new(Resource::Request, Attempt::new()));
             Ok(())
         }),
         (_, slot) => {
@@ -155,11 +144,7 @@ extern "C" fn release_any(
         let resource = Resource::from_c(slot.resource, "resource")?;
         let priority = Priority::from_c(slot.priority, "priority")?;
         slot.limits = null();
-        // The retry first, so that a waiting retry finds both when it is served.
-        if slot.retry {
-            handle.0.release(Resource::Retry, priority);
-        }
-        handle.0.release(resource, priority);
+        handle.0.release(Claim::new(resource, Attempt::new().priority(priority).retry(slot.retry)));
         Ok(())
     })
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use loom::cell::UnsafeCell;
 use loom::thread;
 use tripword::Resource::{Pending, Request, Retry};
-use tripword::raw::{Entry, Patience, Progress, Wait};
+use tripword::raw::{Claim, Decision, Patience, Progress, Wait};
 use tripword::{
     Attempt, Breaker, Limits, LimitsBuilder, ManualClock, Outcome, Policy, Priority, Reason,
     Resource, State, Waiter,
@@ -75,7 +75,7 @@ fn take(limits: &Limits) -> bool {
 }
 
 fn release(limits: &Limits) {
-    limits.release(Request, Priority::Default);
+    limits.release(Claim::new(Request, PLAIN));
 }
 
 fn join(limits: &Limits) -> Waiter {
@@ -248,10 +248,10 @@ fn no_call_starts_on_the_slot_of_the_failure_that_opened_the_breaker() {
         let keys = Limits::builder().max_requests(1).max_pending_requests(1);
         let (breaker, limits) = guarded(&ManualClock::new(), keys);
         let held = breaker.try_acquire_owned(PLAIN).unwrap();
-        let enter = |breaker: &Breaker| match breaker.raw().enter(PLAIN, Patience::Full, &|| 0) {
-            Entry::Admitted(ticket) => (Ok(ticket), false),
-            Entry::Refused(refusal) => (Err(refusal), false),
-            Entry::Waiting(waiting) => (sleep_on(*waiting), true),
+        let enter = |breaker: &Breaker| match breaker.raw().admit(&PLAIN, Patience::Full, &|| 0) {
+            Decision::Admitted(ticket) => (Ok(ticket), false),
+            Decision::Refused(refusal) => (Err(refusal), false),
+            Decision::Waiting(waiting) => (sleep_on(*waiting), true),
         };
         let ((answer, waited), ()) = roles.race(&breaker, enter, move |_| held.failure());
         assert_eq!(answer.unwrap_err().reason(), Reason::Open);

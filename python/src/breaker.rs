@@ -7,7 +7,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
-use tripword::raw::{Core, Entry, Patience, Refusal, Ticket};
+use tripword::raw::{Core, Decision, Patience, Refusal, Ticket};
 use tripword::{Attempt, Outcome, Priority, Scope};
 
 use crate::convert::{self, Named, wrong_type};
@@ -117,8 +117,11 @@ impl Breaker {
     }
 
     #[inline(always)]
-    pub fn enter(&self, py: Python<'_>, attempt: Attempt, patience: Patience) -> Entry {
-        self.raw().enter(attempt, patience, &|| current_task(py))
+    pub fn enter(&self, py: Python<'_>, attempt: Attempt, patience: Patience) -> Decision {
+        match self.raw().admit_fast() {
+            Some(fast) => Decision::Admitted(fast.ticket()),
+            None => self.raw().admit(&attempt, patience, &|| current_task(py)),
+        }
     }
 
     /// Admits a call, for which the thread may have to wait.
@@ -128,11 +131,11 @@ impl Breaker {
     }
 
     #[inline(always)]
-    pub fn wait_out<'py>(this: &Bound<'py, Self>, entry: Entry) -> Flow<'py, Ticket> {
+    pub fn wait_out<'py>(this: &Bound<'py, Self>, entry: Decision) -> Flow<'py, Ticket> {
         match entry {
-            Entry::Admitted(ticket) => this.get().admitted(this.py(), ticket),
-            Entry::Refused(refusal) => Err(this.get().rejected(this.py(), refusal)),
-            Entry::Waiting(waiting) => {
+            Decision::Admitted(ticket) => this.get().admitted(this.py(), ticket),
+            Decision::Refused(refusal) => Err(this.get().rejected(this.py(), refusal)),
+            Decision::Waiting(waiting) => {
                 Permit::redeem(&waiting::block(Wait::for_permit(this, waiting)?)?)
             }
         }
@@ -142,9 +145,9 @@ impl Breaker {
     #[inline(always)]
     pub fn begin<'py>(this: &Bound<'py, Self>, attempt: Attempt) -> Flow<'py, Begun<'py>> {
         match this.get().enter(this.py(), attempt, Patience::Full) {
-            Entry::Admitted(ticket) => Ok(Begun::Done(Permit::new(this, ticket)?.into_any())),
-            Entry::Refused(refusal) => Err(this.get().rejected(this.py(), refusal)),
-            Entry::Waiting(waiting) => Ok(Begun::Waiting(Wait::for_permit(this, waiting)?)),
+            Decision::Admitted(ticket) => Ok(Begun::Done(Permit::new(this, ticket)?.into_any())),
+            Decision::Refused(refusal) => Err(this.get().rejected(this.py(), refusal)),
+            Decision::Waiting(waiting) => Ok(Begun::Waiting(Wait::for_permit(this, waiting)?)),
         }
     }
 
@@ -157,7 +160,7 @@ impl Breaker {
     #[inline(always)]
     pub fn admitted<'py>(&self, py: Python<'py>, ticket: Ticket) -> Flow<'py, Ticket> {
         interruption::check(py).map(|()| ticket).inspect_err(|_| {
-            self.raw().finish_slowly(ticket, Outcome::Abandoned);
+            self.raw().finish(ticket, &Outcome::Abandoned.into());
             interruption::dismiss();
         })
     }
@@ -165,7 +168,9 @@ impl Breaker {
     /// Records a call's outcome, and then raises what interrupted a hook.
     #[inline(always)]
     pub fn finish<'py>(&self, py: Python<'py>, ticket: Ticket, outcome: Outcome) -> Flow<'py, ()> {
-        self.raw().finish(ticket, outcome);
+        if !(outcome == Outcome::Success && self.raw().succeed_fast(ticket)) {
+            self.raw().finish(ticket, &outcome.into());
+        }
         interruption::check(py)
     }
 
@@ -272,7 +277,7 @@ impl Breaker {
     ) -> PyResult<Option<Bound<'py, Permit>>> {
         let attempt = convert::attempt(priority, retry, None)?;
         match this.get().enter(this.py(), attempt, Patience::None) {
-            Entry::Admitted(ticket) => Ok(Some(Permit::new(this, ticket)?)),
+            Decision::Admitted(ticket) => Ok(Some(Permit::new(this, ticket)?)),
             _ => Ok(interruption::check(this.py()).map(|()| None)?),
         }
     }

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping, PyString};
 use pyo3::{PyTraverseError, PyVisit};
-use tripword::raw::Refusal;
+use tripword::raw::{Claim, Refusal};
 use tripword::{Attempt, LimitsBuilder, Priority, Resource};
 
 use crate::blocks::{Held, held_methods};
@@ -32,14 +32,12 @@ impl Lean for Limits {
 
 /// What a caller asks of [`Limits`].
 #[derive(Clone, Copy)]
-pub struct Claim {
+pub struct Ask {
     resource: Resource,
-    priority: Priority,
-    retry: bool,
     attempt: Attempt,
 }
 
-impl Claim {
+impl Ask {
     #[inline(always)]
     fn parse(
         resource: Option<&Object<'_>>,
@@ -51,9 +49,12 @@ impl Claim {
             Some(given) => Resource::parse("resource", given)?,
             None => Resource::Request,
         };
-        let priority = convert::priority(priority)?;
-        let attempt = convert::attempt(None, retry, timeout)?.priority(priority);
-        Ok(Self { resource, priority, retry: retry && resource == Resource::Request, attempt })
+        Ok(Self { resource, attempt: convert::attempt(priority, retry, timeout)? })
+    }
+
+    #[inline]
+    fn claim(self) -> Claim {
+        Claim::new(self.resource, self.attempt)
     }
 }
 
@@ -86,14 +87,14 @@ impl Limits {
 
     /// Starts to acquire a slot.
     #[inline]
-    pub fn begin<'py>(this: &Bound<'py, Self>, claim: Claim) -> Flow<'py, Begun<'py>> {
-        match this.get().core.begin(claim.resource, claim.attempt) {
-            Ok(None) => Self::answer(this, claim, Ok(())).map(Begun::Done),
+    pub fn begin<'py>(this: &Bound<'py, Self>, ask: Ask) -> Flow<'py, Begun<'py>> {
+        match this.get().core.begin(ask.resource, ask.attempt) {
+            Ok(None) => Self::answer(this, ask, Ok(())).map(Begun::Done),
             Err(full) => Err(this.get().overloaded(this.py(), full)),
             Ok(Some(waiter)) => {
                 let limits = this.clone().unbind();
                 let wait = Wait::new(this.py(), waiter, move |py, taken| {
-                    Self::answer(limits.bind(py), claim, taken)
+                    Self::answer(limits.bind(py), ask, taken)
                 });
                 Ok(Begun::Waiting(wait?))
             }
@@ -101,13 +102,10 @@ impl Limits {
     }
 
     #[inline]
-    fn answer<'py>(
-        this: &Bound<'py, Self>,
-        claim: Claim,
-        taken: Result<(), Resource>,
-    ) -> Flow<'py> {
+    fn answer<'py>(this: &Bound<'py, Self>, ask: Ask, taken: Result<(), Resource>) -> Flow<'py> {
         taken.map_err(|full| this.get().overloaded(this.py(), full))?;
-        let slot = Slot { limits: this.clone().unbind(), claim, released: Latch::default() };
+        let slot =
+            Slot { limits: this.clone().unbind(), claim: ask.claim(), released: Latch::default() };
         Ok(slot.create(this.py())?.into_any())
     }
 }
@@ -140,7 +138,7 @@ impl Limits {
         retry: bool,
         timeout: Option<&Object<'py>>,
     ) -> PyResult<Object<'py>> {
-        Ok(Self::begin(this, Claim::parse(resource, priority, retry, timeout)?)?.block()?)
+        Ok(Self::begin(this, Ask::parse(resource, priority, retry, timeout)?)?.block()?)
     }
 
     /// A slot, or None. It never waits.
@@ -151,13 +149,11 @@ impl Limits {
         priority: Option<&Object<'py>>,
         retry: bool,
     ) -> PyResult<Option<Object<'py>>> {
-        let claim = Claim::parse(resource, priority, retry, None)?;
-        let Ok(slot) = this.get().core.try_acquire(claim.resource, claim.attempt) else {
+        let ask = Ask::parse(resource, priority, retry, None)?;
+        if this.get().core.take(ask.claim()).is_err() {
             return Ok(None);
-        };
-        // The Python slot gives it back.
-        std::mem::forget(slot);
-        Ok(Some(Self::answer(this, claim, Ok(()))?))
+        }
+        Ok(Some(Self::answer(this, ask, Ok(()))?))
     }
 
     /// `acquire` for `await` and `async with`.
@@ -169,8 +165,8 @@ impl Limits {
         retry: bool,
         timeout: Option<&Object<'py>>,
     ) -> PyResult<Bound<'py, Acquiring>> {
-        let claim = Claim::parse(resource, priority, retry, timeout)?;
-        Acquiring::new(this.py(), Request::Slot(this.unbind(), claim))
+        let ask = Ask::parse(resource, priority, retry, timeout)?;
+        Acquiring::new(this.py(), Request::Slot(this.unbind(), ask))
     }
 
     /// The counts of one resource.
@@ -180,8 +176,8 @@ impl Limits {
         resource: Option<&Object<'_>>,
         priority: Option<&Object<'_>>,
     ) -> PyResult<Usage> {
-        let Claim { resource, priority, .. } = Claim::parse(resource, priority, false, None)?;
-        Ok(Usage(self.core.usage(resource, priority)))
+        let claim = Ask::parse(resource, priority, false, None)?.claim();
+        Ok(Usage(self.core.usage(claim.resource(), claim.priority())))
     }
 
     /// Every key of one priority, with the value in effect.
@@ -243,17 +239,13 @@ held_methods! {
         /// Gives the slot back. A second call changes nothing.
         fn release(&self, py: Python<'_>) {
             if self.released.close(py) {
-                let (limits, claim) = (&self.limits.get().core, self.claim);
-                if claim.retry {
-                    limits.release(Resource::Retry, claim.priority);
-                }
-                limits.release(claim.resource, claim.priority);
+                self.limits.get().core.release(self.claim);
             }
         }
 
         fn __repr__(&self, py: Python<'_>) -> String {
             let stage = if self.released.is_closed() { "released" } else { "held" };
-            format!("<Slot of {:?}: {} {stage}>", self.limits.get().name.bind(py), self.claim.resource)
+            format!("<Slot of {:?}: {} {stage}>", self.limits.get().name.bind(py), self.claim.resource())
         }
 
         fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

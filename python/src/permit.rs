@@ -139,7 +139,7 @@ impl Lean for Permit {
     #[inline]
     fn dispose(self, py: Python<'_>) {
         if self.ended.close(py) {
-            self.breaker.get().raw().finish(self.ticket, Outcome::Abandoned);
+            self.breaker.get().raw().finish(self.ticket, &Outcome::Abandoned.into());
             interruption::dismiss();
         }
         self.breaker.drop_ref(py);

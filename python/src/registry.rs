@@ -60,6 +60,24 @@ impl Registry {
         Ok(Begun::Waiting(wait?))
     }
 
+    #[inline]
+    fn look_up<'py>(
+        &self,
+        key: Bound<'py, PyString>,
+        make: fn(&tripword::Registry, &str) -> Result<tripword::Breaker, tripword::RegistryError>,
+    ) -> PyResult<Bound<'py, Breaker>> {
+        let (py, text) = (key.py(), key.to_str()?);
+        let core = match self.core.find(text) {
+            Some(core) => core,
+            None => {
+                let made = events::after(py, || make(&self.core, text));
+                interruption::check(py)?;
+                made.or_raise(py)?
+            }
+        };
+        Ok(Breaker::of_registry(core, key, &self.hooks)?)
+    }
+
     fn permit<'py>(py: Python<'py>, chosen: Chosen, hooks: &Py<Hooks>) -> Flow<'py> {
         if chosen.is_err() {
             interruption::check(py)?;
@@ -67,7 +85,7 @@ impl Registry {
         let (core, ticket) = attached(py, |py| chosen.or_raise(py))?;
         let name = PyString::new(py, core.name());
         let breaker = Breaker::of_registry(core.clone(), name, hooks)
-            .inspect_err(|_| core.raw().finish(ticket, tripword::Outcome::Ignored))?;
+            .inspect_err(|_| core.raw().finish(ticket, &tripword::Outcome::Ignored.into()))?;
         Ok(Permit::new(&breaker, ticket)?.into_any())
     }
 }
@@ -123,16 +141,12 @@ impl Registry {
     }
 
     fn __getitem__<'py>(&self, key: Bound<'py, PyString>) -> PyResult<Bound<'py, Breaker>> {
-        let (py, text) = (key.py(), key.to_str()?);
-        let core = match self.core.find(text) {
-            Some(core) => core,
-            None => {
-                let made = events::after(py, || self.core.get(text));
-                interruption::check(py)?;
-                made.or_raise(py)?
-            }
-        };
-        Ok(Breaker::of_registry(core, key, &self.hooks)?)
+        self.look_up(key, tripword::Registry::get)
+    }
+
+    /// The breaker for a client that is about to call `key`. A full registry raises `Rejected`.
+    fn _for_call<'py>(&self, key: Bound<'py, PyString>) -> PyResult<Bound<'py, Breaker>> {
+        self.look_up(key, tripword::Registry::get_for_call)
     }
 
     fn __contains__(&self, key: &Object<'_>) -> bool {

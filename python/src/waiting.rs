@@ -21,7 +21,7 @@ use crate::cpython::{
     pool, resumable_methods,
 };
 use crate::events;
-use crate::limits::{Claim, Limits, Slot};
+use crate::limits::{Ask, Limits, Slot};
 use crate::package::{AWAIT_TURN, BLOCK, CURRENT_TASK};
 use crate::permit::Permit;
 use crate::registry::Registry;
@@ -135,7 +135,7 @@ impl<'py> Begun<'py> {
 /// What an [`Acquiring`] will ask for when it is first awaited.
 pub enum Request {
     Permit(Py<Breaker>, Attempt),
-    Slot(Py<Limits>, Claim),
+    Slot(Py<Limits>, Ask),
     Any(Py<Registry>, Vec<String>, Attempt),
     Granted(Py<PyAny>),
 }
@@ -211,7 +211,7 @@ impl Acquiring {
     fn begin<'py>(&self, py: Python<'py>) -> Flow<'py, Begun<'py>> {
         match &self.request {
             Request::Permit(breaker, attempt) => Breaker::begin(breaker.bind(py), *attempt),
-            Request::Slot(limits, claim) => Limits::begin(limits.bind(py), *claim),
+            Request::Slot(limits, ask) => Limits::begin(limits.bind(py), *ask),
             Request::Any(registry, keys, attempt) => {
                 registry.get().begin(py, keys.clone(), *attempt)
             }

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import TypeVar
 
-from . import Outcome, Permit, Rejected
-
-R = TypeVar("R", bound=Rejected)
+from . import Outcome, Permit
 
 # Looked up once, since every request uses them.
 FAILURE = Outcome.FAILURE
@@ -26,13 +23,6 @@ def origin(scheme: str, host: str, port: int | None) -> str:
     if port is None or port == _DEFAULT_PORTS.get(scheme):
         return f"{scheme}://{host}"
     return f"{scheme}://{host}:{port}"
-
-
-def restate(kind: type[R], name: str, refusal: Exception) -> R:
-    """A breaker's rejection, or a full registry's refusal, as a client's own error."""
-    if isinstance(refusal, Rejected):
-        return kind(*refusal.args)
-    return kind(name, "overloaded")
 
 
 def record_error(permit: Permit, error: BaseException, *, from_network: bool) -> None:

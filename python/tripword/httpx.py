@@ -11,8 +11,8 @@ import httpx
 
 import tripword
 
-from . import Permit, Registry, RegistryFull, parse_retry_after
-from ._http import FAILURE, origin, outcome_of_status, record_error, restate
+from . import Permit, Registry, parse_retry_after
+from ._http import FAILURE, origin, outcome_of_status, record_error
 from ._native import Body
 
 if TYPE_CHECKING:
@@ -46,9 +46,9 @@ class Transport(httpx.BaseTransport):
         url = request.url
         name = _origin(url.scheme, url.raw_host, url.port)
         try:
-            permit = self.breakers[name].acquire()
-        except (tripword.Rejected, RegistryFull) as refusal:
-            raise restate(Rejected, name, refusal) from refusal
+            permit = self.breakers._for_call(name).acquire()
+        except tripword.Rejected as refusal:
+            raise Rejected(*refusal.args) from refusal
         try:
             response = self._transport.handle_request(request)
         except BaseException as error:
@@ -82,9 +82,9 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         url = request.url
         name = _origin(url.scheme, url.raw_host, url.port)
         try:
-            permit = await self.breakers[name].acquire_async()
-        except (tripword.Rejected, RegistryFull) as refusal:
-            raise restate(Rejected, name, refusal) from refusal
+            permit = await self.breakers._for_call(name).acquire_async()
+        except tripword.Rejected as refusal:
+            raise Rejected(*refusal.args) from refusal
         try:
             step, left = self._transport.handle_async_request(request), permit.time_left
             response = await (step if left is None else _within(left, step))

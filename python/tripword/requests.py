@@ -13,8 +13,8 @@ from requests.adapters import BaseAdapter, HTTPAdapter
 
 import tripword
 
-from . import Outcome, Permit, Registry, RegistryFull, parse_retry_after
-from ._http import FAILURE, origin, outcome_of_status, record_error, restate
+from . import Outcome, Permit, Registry, parse_retry_after
+from ._http import FAILURE, origin, outcome_of_status, record_error
 
 __all__ = ["Adapter", "Rejected"]
 
@@ -69,9 +69,9 @@ class Adapter(BaseAdapter):
         except ValueError as error:
             raise requests.exceptions.InvalidURL(error, request=request) from error
         try:
-            return self.breakers[name].acquire()
-        except (tripword.Rejected, RegistryFull) as refusal:
-            raise _rejection(name, refusal, request) from refusal
+            return self.breakers._for_call(name).acquire()
+        except tripword.Rejected as refusal:
+            raise _rejection(refusal, request) from refusal
 
 
 @functools.lru_cache(maxsize=1024)
@@ -80,8 +80,8 @@ def _origin(url: str) -> str:
     return origin(parts.scheme, parts.hostname or "", parts.port)
 
 
-def _rejection(name: str, refusal: Exception, request: requests.PreparedRequest) -> Rejected:
-    rejection = restate(Rejected, name, refusal)
+def _rejection(refusal: Exception, request: requests.PreparedRequest) -> Rejected:
+    rejection = Rejected(*refusal.args)
     rejection.request = request
     return rejection
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use fastrand::Rng;
 use indicatif::ProgressBar;
-use tripword::raw::{Entry, Patience, Progress, Refusal, Ticket, Wait, Waiting};
+use tripword::raw::{Decision, Patience, Progress, Refusal, Ticket, Wait, Waiting};
 use tripword::{Attempt, Breaker, ManualClock, Outcome, State, Value};
 
 use super::dependency::{Call, Caller, Dependency};
@@ -198,10 +198,10 @@ impl<'a> Simulation<'a> {
         self.move_queue(caller.replica);
         let replica = &mut self.replicas[usize::from(caller.replica)];
         let attempt = Attempt::new().retry(caller.failures > 0);
-        match replica.breaker.raw().enter(attempt, Patience::Full, &|| 0) {
-            Entry::Admitted(ticket) => self.proceed(caller, Ok(ticket)),
-            Entry::Refused(refusal) => self.proceed(caller, Err(refusal)),
-            Entry::Waiting(waiting) => {
+        match replica.breaker.raw().admit(&attempt, Patience::Full, &|| 0) {
+            Decision::Admitted(ticket) => self.proceed(caller, Ok(ticket)),
+            Decision::Refused(refusal) => self.proceed(caller, Err(refusal)),
+            Decision::Waiting(waiting) => {
                 replica.queue.push_back((waiting, caller));
                 self.pending += 1;
                 self.queue_timeouts.push_back((self.now + self.pending_timeout, caller.replica));
@@ -244,7 +244,7 @@ impl<'a> Simulation<'a> {
 
     fn end(&mut self, Call { caller, ticket, .. }: Call, went_well: bool) {
         let outcome = if went_well { Outcome::Success } else { Outcome::Failure };
-        self.replicas[usize::from(caller.replica)].breaker.raw().finish(ticket, outcome);
+        self.replicas[usize::from(caller.replica)].breaker.raw().finish(ticket, &outcome.into());
         self.move_queue(caller.replica);
         self.observe(caller.replica);
         if went_well {

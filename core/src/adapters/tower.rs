@@ -25,7 +25,7 @@ use tokio::time::Sleep;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::breaker::{Breaker, Entry, OwnedPermit, Patience, Ticket, Waiting, native_task};
+use crate::breaker::{Breaker, Decision, OwnedPermit, Patience, Ticket, Waiting, native_task};
 use crate::platform::wait::awaited;
 use crate::vocabulary::{Attempt, Error, Outcome, Refusal, Rejection};
 
@@ -156,10 +156,15 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         let BreakerLayer { breaker, classifier, describer } = &self.layer;
         let attempt = describer.describe(&request);
-        let stage = match breaker.raw().enter(attempt, Patience::Full, &native_task) {
-            Entry::Admitted(ticket) => Stage::start(breaker, ticket, &mut self.inner, request),
-            Entry::Refused(refusal) => Stage::rejected(breaker, refusal),
-            Entry::Waiting(waiting) => Stage::queued(breaker, *waiting, &mut self.inner, request),
+        let core = breaker.raw();
+        let decision = match core.admit_fast() {
+            Some(call) => Decision::Admitted(call.ticket()),
+            None => core.admit(&attempt, Patience::Full, &native_task),
+        };
+        let stage = match decision {
+            Decision::Admitted(ticket) => Stage::start(breaker, ticket, &mut self.inner, request),
+            Decision::Refused(refusal) => Stage::rejected(breaker, refusal),
+            Decision::Waiting(waiting) => Stage::queued(breaker, waiting, &mut self.inner, request),
         };
         ResponseFuture { stage, classifier: classifier.clone() }
     }
@@ -213,7 +218,7 @@ impl<F, S: Service<Request, Future = F>, Request> Stage<F, S, Request> {
     }
 
     #[cold]
-    fn queued(breaker: &Breaker, waiting: Waiting, ready: &mut S, request: Request) -> Self
+    fn queued(breaker: &Breaker, waiting: Box<Waiting>, ready: &mut S, request: Request) -> Self
     where
         S: Clone,
     {

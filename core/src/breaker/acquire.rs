@@ -1,12 +1,7 @@
 //! The ways to ask a breaker for a permit.
 
-use std::future::poll_fn;
-use std::task::Poll;
-
-use super::reentry::native_task;
-use super::{Breaker, Entry, OwnedPermit, Patience, Permit, Ticket};
-use crate::platform::wait;
-use crate::vocabulary::{Attempt, Refusal, Rejection};
+use super::{Breaker, OwnedPermit, Patience, Permit, Ticket, native_task};
+use crate::vocabulary::{Attempt, Rejection};
 
 impl Breaker {
     /// Admits a call or rejects it, and never waits. Lock-free; wait-free while closed.
@@ -66,62 +61,24 @@ impl Breaker {
 
     #[inline(always)]
     fn ticket(&self, attempt: Attempt, patience: Patience) -> Result<Ticket, Rejection> {
-        if let Some(ticket) = self.0.enter_quickly() {
-            return Ok(ticket);
+        match self.0.admit_fast() {
+            Some(call) => Ok(call.ticket()),
+            None => self.admit(&attempt, patience),
         }
-        self.ticket_or_rejection(&attempt, patience)
     }
 
     #[inline(never)]
-    fn ticket_or_rejection(
-        &self,
-        attempt: &Attempt,
-        patience: Patience,
-    ) -> Result<Ticket, Rejection> {
-        let decision =
-            self.0.refuse_quickly().map_or_else(|| self.ticket_slowly(attempt, patience), Err);
-        decision.map_err(|refusal| self.0.rejection(refusal))
-    }
-
-    #[inline(always)]
-    pub(super) fn ticket_slowly(
-        &self,
-        attempt: &Attempt,
-        patience: Patience,
-    ) -> Result<Ticket, Refusal> {
-        if let Some(ticket) = self.0.enter_briskly(*attempt) {
-            return Ok(ticket);
-        }
-        match self.0.enter_slowly(attempt, patience, &native_task) {
-            Entry::Admitted(ticket) => Ok(ticket),
-            Entry::Refused(refusal) => Err(refusal),
-            Entry::Waiting(waiting) => wait::block(waiting),
-        }
+    fn admit(&self, attempt: &Attempt, patience: Patience) -> Result<Ticket, Rejection> {
+        let decision = self.0.admit(attempt, patience, &native_task);
+        decision.block().map_err(|refusal| self.0.rejection(refusal))
     }
 
     #[inline(always)]
     async fn ticket_async(&self, attempt: Attempt) -> Result<Ticket, Rejection> {
-        let answer = self.0.enter(attempt, Patience::Full, &native_task).decided();
-        answer.await.map_err(|refusal| self.0.rejection(refusal))
-    }
-}
-
-impl Entry {
-    /// The answer, once there is one.
-    #[inline(always)]
-    pub(super) fn decided(self) -> impl Future<Output = Result<Ticket, Refusal>> {
-        let mut answer = match self {
-            Self::Admitted(ticket) => Ok(Ok(ticket)),
-            Self::Refused(refusal) => Ok(Err(refusal)),
-            // Boxed, so that a wait that is rare does not swell every future.
-            Self::Waiting(waiting) => Err(Box::pin(wait::awaited(waiting))),
-        };
-        poll_fn(
-            #[inline(always)]
-            move |context| match &mut answer {
-                Ok(decision) => Poll::Ready(*decision),
-                Err(waiting) => waiting.as_mut().poll(context),
-            },
-        )
+        if let Some(call) = self.0.admit_fast() {
+            return Ok(call.ticket());
+        }
+        let decision = self.0.admit(&attempt, Patience::Full, &native_task).awaited();
+        decision.await.map_err(|refusal| self.0.rejection(refusal))
     }
 }

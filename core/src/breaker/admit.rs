@@ -1,46 +1,37 @@
-//! Deciding whether a call may start.
+//! Deciding whether a call may start, for every scope, language and wrapper.
+//!
+//! The steps: is it a rider? Would the circuit refuse? Are there slots? Does the scope admit it?
+//! A caller who had to wait at one step goes through them again, with what it holds by then.
 
 use std::sync::Arc;
-use std::task::Waker;
 
 use super::live::Mode;
-use super::reentry::TaskId;
-use super::{Core, Ticket};
-use crate::limits::{Limits, Waiter};
+use super::waiting::Obstacle;
+use super::{Core, TaskId, Ticket, Waiting};
+use crate::limits::Claim;
 use crate::platform::Clock;
-use crate::platform::wait::{Progress, Wait};
+use crate::platform::sync::Ordering;
 use crate::rules::machine::{self, Admission, Circuit, Phase, Role};
-use crate::scope::OpenScope;
+use crate::scope::{Answer, Member, OpenScope};
 use crate::settings::Policy;
 use crate::storage::tally::Tally;
-use crate::storage::word::{self, Word};
+use crate::storage::word::Word;
 use crate::vocabulary::{Attempt, Reason, Refusal, Resource};
 
 /// What a caller is willing to wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Patience {
-    /// Nothing: the answer is never [`Entry::Waiting`].
+    /// Nothing: the answer is never [`Decision::Waiting`].
     None,
-    /// Fresh state from a fleet's store, but not a slot.
+    /// Fresh state from a fleet's store, but not its turn.
     Store,
-    /// The store, and its turn in the pending queue.
+    /// The store, and its turn.
     Full,
-}
-
-impl Patience {
-    /// Takes a call's slots, or a place in the queue if the caller will wait for them.
-    #[inline(always)]
-    pub(super) fn ask(self, limits: &Limits, attempt: Attempt) -> Result<Option<Waiter>, Resource> {
-        match self {
-            Self::Full => limits.begin_call(attempt),
-            Self::None | Self::Store => limits.take_call(attempt).map(|()| None),
-        }
-    }
 }
 
 /// The answer to a caller.
 #[must_use]
-pub enum Entry {
+pub enum Decision {
     /// The call may start.
     Admitted(Ticket),
     /// It may not.
@@ -49,149 +40,91 @@ pub enum Entry {
     Waiting(Box<Waiting>),
 }
 
-impl From<Result<Ticket, Refusal>> for Entry {
-    #[inline]
-    fn from(decision: Result<Ticket, Refusal>) -> Self {
-        decision.map_or_else(Self::Refused, Self::Admitted)
-    }
+/// A caller on its way through the steps.
+pub(super) struct Caller {
+    pub attempt: Attempt,
+    pub patience: Patience,
+    /// The flags of the [`Ticket`] that it will get, for what it has taken so far.
+    pub holds: u32,
 }
 
-/// An admission that is under way.
-pub struct Waiting(WaitingFor);
-
-enum WaitingFor {
-    Slot(Queued),
-    #[cfg(feature = "fleet")]
-    Fleet(super::fleet::FleetWaiting),
-}
-
-impl Waiting {
-    #[cfg(feature = "fleet")]
-    pub(super) fn for_fleet(waiting: super::fleet::FleetWaiting) -> Self {
-        Self(WaitingFor::Fleet(waiting))
-    }
-}
-
-impl Wait for Waiting {
-    type Output = Result<Ticket, Refusal>;
-
-    fn poll(&mut self, waker: &Waker) -> Progress<Self::Output> {
-        match &mut self.0 {
-            WaitingFor::Slot(queued) => queued.poll(waker),
-            #[cfg(feature = "fleet")]
-            WaitingFor::Fleet(waiting) => waiting.poll(waker),
-        }
-    }
-}
-
-struct Queued {
-    core: Arc<Core>,
-    waiter: Waiter,
-    attempt: Attempt,
-}
-
-impl Wait for Queued {
-    type Output = Result<Ticket, Refusal>;
-
-    fn poll(&mut self, waker: &Waker) -> Progress<Self::Output> {
-        match self.waiter.poll(waker) {
-            Progress::Pending(at_most) => Progress::Pending(at_most),
-            Progress::Done(Ok(())) => Progress::Done(self.core.decide_holding(self.attempt)),
-            Progress::Done(Err(full)) => {
-                Progress::Done(self.core.refuse(Refusal::overloaded(full)))
-            }
-        }
-    }
+/// Why a caller has no ticket.
+pub(super) enum Halt {
+    Refused(Refusal),
+    Wait(Obstacle),
 }
 
 impl Core {
-    /// Admits or refuses a call, or starts its wait. Lock-free, unless it joins the queue.
+    /// Admits or refuses a call, or starts its wait. Lock-free, unless it joins a queue.
     #[inline(always)]
-    pub fn enter(
-        self: &Arc<Self>,
-        attempt: Attempt,
-        patience: Patience,
-        task: TaskId<'_>,
-    ) -> Entry {
-        match self.enter_quickly() {
-            Some(ticket) => Entry::Admitted(ticket),
-            None => self.enter_slowly(&attempt, patience, task),
-        }
-    }
-
-    /// [`enter`](Self::enter), without its shortcut.
-    #[inline(never)]
-    pub fn enter_slowly(
+    pub fn admit(
         self: &Arc<Self>,
         attempt: &Attempt,
         patience: Patience,
         task: TaskId<'_>,
-    ) -> Entry {
-        #[cfg(feature = "fleet")]
-        if let Some(link) = self.home.link() {
-            return self.enter_fleet(link, attempt, patience, task);
-        }
+    ) -> Decision {
+        // Inline, since in an outage nearly every call ends here.
         let word = Word::load(self.word());
-        if !word.is_closed() {
-            let circuit = word.unpack();
-            if let Some(rider) = self.ride(circuit, task) {
-                return Entry::Admitted(rider);
-            }
-            if let Some(refusal) =
-                self.still_cooling(circuit).or_else(|| self.foresee_refusal(circuit))
-            {
-                return self.refuse(refusal).into();
-            }
+        if word.is_open()
+            && self.wrapped_probes.load(Ordering::Relaxed) == 0
+            && !self.mode().has(Mode::REMOTE | Mode::DRY_RUN)
+            && let Some(refusal) = self.cooling_down(word.unpack())
+        {
+            self.tally(Tally::Rejected(Reason::Open));
+            return Decision::Refused(refusal);
         }
-        match &self.limits {
-            None => self.decide().into(),
-            Some(limits) => self.enter_limited(limits, *attempt, patience),
+        self.begin_steps(attempt, patience, task)
+    }
+
+    #[inline(never)]
+    fn begin_steps(
+        self: &Arc<Self>,
+        attempt: &Attempt,
+        patience: Patience,
+        task: TaskId<'_>,
+    ) -> Decision {
+        if self.is_inside_probe(task)
+            && matches!(self.circuit().phase, Phase::Open { .. } | Phase::HalfOpen(_))
+        {
+            return Decision::Admitted(Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER));
+        }
+        let mut caller = Caller { attempt: *attempt, patience, holds: 0 };
+        match self.take_steps(&mut caller) {
+            Ok(ticket) => Decision::Admitted(ticket),
+            Err(Halt::Refused(refusal)) => Decision::Refused(self.turn_away(&mut caller, refusal)),
+            Err(Halt::Wait(obstacle)) => Decision::Waiting(Waiting::new(self, caller, obstacle)),
         }
     }
 
-    /// The ticket of a call that is made inside a wrapped probe, if this one is.
+    /// The scope comes last, so that a call that a limit refuses uses no probe, and one that waited
+    /// starts only if the circuit still allows.
     #[inline(always)]
-    pub(super) fn ride(&self, circuit: Circuit, task: TaskId<'_>) -> Option<Ticket> {
-        let recovering = matches!(circuit.phase, Phase::Open { .. } | Phase::HalfOpen(_));
-        (recovering && self.is_inside_probe(task))
-            .then(|| Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER))
+    pub(super) fn take_steps(&self, caller: &mut Caller) -> Result<Ticket, Halt> {
+        self.foresee().map_err(Halt::Refused)?;
+        self.take_slots(caller)?;
+        let waits = caller.patience != Patience::None;
+        self.conclude(caller, self.scope.admit(self, waits, caller.attempt.timeout))
+    }
+
+    /// The refusal that the call would meet whatever it held, if any. It takes no probe.
+    #[inline(always)]
+    pub(super) fn foresee(&self) -> Result<(), Refusal> {
+        match self.scope.known_word(self)? {
+            Some(word) if !word.is_closed() => self.refusal_of(word.unpack()).map_or(Ok(()), Err),
+            _ => Ok(()),
+        }
     }
 
     /// Refuses a call that is well before the deadline, with no policy and the cheap clock.
     #[inline(always)]
-    pub(super) fn still_cooling(&self, circuit: Circuit) -> Option<Refusal> {
-        let Phase::Open { .. } = circuit.phase else { return None };
+    fn cooling_down(&self, circuit: Circuit) -> Option<Refusal> {
         let recent = self.clock.recent();
         let left = circuit.cool_down_left(recent.now);
-        (left > Clock::MAX_LAG && !self.mode().has(Mode::DRY_RUN))
-            .then(|| Refusal::new(Reason::Open).hint(left, recent))
+        (left > Clock::MAX_LAG).then(|| Refusal::new(Reason::Open).hint(left, recent))
     }
 
-    /// The slots come before the circuit's decision, so that a call refused by a limit uses no
-    /// probe, and one that waited starts only if the circuit still allows.
-    fn enter_limited(
-        self: &Arc<Self>,
-        limits: &Limits,
-        attempt: Attempt,
-        patience: Patience,
-    ) -> Entry {
-        match patience.ask(limits, attempt) {
-            Ok(None) => self.decide_holding(attempt).into(),
-            Ok(Some(waiter)) => Entry::Waiting(Box::new(Waiting(WaitingFor::Slot(Queued {
-                core: self.clone(),
-                waiter,
-                attempt,
-            })))),
-            Err(full) => self.refuse(Refusal::overloaded(full)).into(),
-        }
-    }
-
-    /// The refusal that `circuit` would give, if any, without taking a probe.
-    #[inline]
-    pub(super) fn foresee_refusal(&self, circuit: Circuit) -> Option<Refusal> {
-        if matches!(circuit.phase, Phase::Closed { .. } | Phase::ForcedClosed) {
-            return None;
-        }
+    #[inline(never)]
+    fn refusal_of(&self, circuit: Circuit) -> Option<Refusal> {
         let (policy, clock) = (&self.live.load().policy, &self.clock);
         let refused_at = |now| match machine::admit(circuit, policy, now).1 {
             Admission::Reject(reason) if !lets_through(policy, reason) => Some(reason),
@@ -204,82 +137,78 @@ impl Core {
         Some(self.explain(circuit, reason, policy))
     }
 
-    #[inline]
-    fn decide_holding(&self, attempt: Attempt) -> Result<Ticket, Refusal> {
-        self.decide().map(|ticket| ticket.holding(attempt)).inspect_err(|_| self.release(attempt))
-    }
-
-    /// Asks the circuit, and tallies its answer.
     #[inline(always)]
-    fn decide(&self) -> Result<Ticket, Refusal> {
-        let (atomic, process) = (self.word(), OpenScope::process());
-        let seen = Word::load(atomic);
-        let ticket = if seen.is_closed() {
-            self.tally(Tally::Admitted);
-            Ticket::closed(seen, process)
-        } else {
-            self.ask_machine()?
+    fn take_slots(&self, caller: &mut Caller) -> Result<(), Halt> {
+        let Some(limits) = self.limits.as_ref().filter(|_| caller.holds & Ticket::SLOTS == 0)
+        else {
+            return Ok(());
         };
-        Ok(self.start_timing(ticket))
+        let claim = Claim::new(Resource::Request, caller.attempt);
+        let queued = match caller.patience {
+            Patience::Full => limits.begin(Resource::Request, caller.attempt),
+            Patience::None | Patience::Store => limits.take(claim).map(|()| None),
+        };
+        match queued {
+            Ok(None) => caller.holds |= Ticket::flags_of(claim),
+            Ok(Some(waiter)) => return Err(Halt::Wait(Obstacle::Slots(waiter))),
+            Err(full) => return Err(Halt::Refused(Refusal::overloaded(full))),
+        }
+        Ok(())
     }
 
+    /// Turns the scope's answer into a ticket, which takes over what the caller holds.
     #[inline(always)]
-    pub(super) fn start_timing(&self, ticket: Ticket) -> Ticket {
-        if !self.mode().has(Mode::TIMED) {
-            return ticket;
-        }
-        Ticket { started: self.clock.stopwatch(), ..ticket.with(Ticket::TIMED) }
-    }
-
-    #[inline(never)]
-    fn ask_machine(&self) -> Result<Ticket, Refusal> {
-        let (atomic, process) = (self.word(), OpenScope::process());
-        let (applied, (admission, live)) = word::apply(atomic, |circuit| {
-            let live = self.live.load();
-            let (step, admission) = machine::admit(circuit, &live.policy, self.clock.now());
-            (step, (admission, live))
-        });
-        match admission {
-            Admission::Admit(role) => {
-                drop(live);
+    pub(super) fn conclude(&self, caller: &mut Caller, answer: Answer) -> Result<Ticket, Halt> {
+        let role = match answer {
+            Answer::Admit(role) => {
                 self.tally(Tally::Admitted);
-                self.announce(applied);
-                Ok(Ticket::new(role, process))
+                role
             }
-            Admission::Reject(reason) => match self.let_through(&live.policy, reason) {
-                Some(role) => Ok(Ticket::new(role, process)),
-                None => self.refuse(self.explain(applied.from, reason, &live.policy)),
-            },
+            Answer::Reject(circuit, reason) => {
+                self.unless_dry_run(self.explain(circuit, reason, &self.live.load().policy))?
+            }
+            Answer::Refuse(refusal) => self.unless_dry_run(refusal)?,
+            Answer::Wait(wait) => return Err(Halt::Wait(Obstacle::Store(wait))),
+        };
+        let mode = self.mode();
+        let remote = if mode.has(Mode::REMOTE) { Ticket::REMOTE } else { 0 };
+        let ticket = Ticket::new(role, OpenScope::process());
+        let ticket = ticket.with(std::mem::take(&mut caller.holds) | remote);
+        if !mode.has(Mode::TIMED) {
+            return Ok(ticket);
         }
+        Ok(Ticket { started: self.clock.stopwatch(), ..ticket.with(Ticket::TIMED) })
     }
 
-    /// Tallies a rejection that `dry_run` overrides, if it does, and gives the call its role.
-    pub(super) fn let_through(&self, policy: &Policy, reason: Reason) -> Option<Role> {
-        lets_through(policy, reason).then(|| {
-            self.tally(Tally::Rejected(reason));
-            self.tally(Tally::LetThrough);
-            Role::Uncounted
-        })
+    #[cold]
+    fn unless_dry_run(&self, refusal: Refusal) -> Result<Role, Halt> {
+        if !lets_through(&self.live.load().policy, refusal.reason()) {
+            return Err(Halt::Refused(refusal));
+        }
+        self.tally(Tally::Rejected(refusal.reason()));
+        self.tally(Tally::LetThrough);
+        Ok(Role::Uncounted)
     }
 
-    pub(super) fn explain(&self, circuit: Circuit, reason: Reason, policy: &Policy) -> Refusal {
+    fn explain(&self, circuit: Circuit, reason: Reason, policy: &Policy) -> Refusal {
         let (clock, refusal) = (&self.clock, Refusal::new(reason));
         let recent = clock.recent();
         let wait = machine::hint(circuit, reason, policy, recent.now, || clock.random());
         wait.map_or(refusal, |wait| refusal.hint(wait, recent))
     }
 
-    #[inline(always)]
-    pub(super) fn refuse(&self, refusal: Refusal) -> Result<Ticket, Refusal> {
+    #[inline]
+    pub(super) fn turn_away(&self, caller: &mut Caller, refusal: Refusal) -> Refusal {
+        self.release(std::mem::take(&mut caller.holds));
         self.tally(Tally::Rejected(refusal.reason()));
-        Err(refusal)
+        refusal
     }
 
-    /// Gives back the slots that `attempt` took.
-    #[inline]
-    pub(super) fn release(&self, attempt: Attempt) {
-        if let Some(limits) = &self.limits {
-            limits.release_call(attempt.priority, attempt.retry);
+    /// Gives back what a ticket's flags say that it holds.
+    #[inline(always)]
+    pub(super) fn release(&self, flags: u32) {
+        if let (Some(claim), Some(limits)) = (Ticket::claim_of(flags), &self.limits) {
+            limits.release(claim);
         }
     }
 }

@@ -158,11 +158,11 @@ impl BreakerBuilder {
         let source = policy.source_if_given(PolicySource::Override);
         let parts = Parts { policy, source, listeners, clock, limits };
         crate::settings::check_name(&self.name)?;
-        let home = OpenScope::open(&self.name, &settings.scope, &parts.clock)?;
-        let breaker = Breaker::at(&self.name, home, parts);
+        let scope = OpenScope::open(&self.name, &settings.scope, &parts.clock)?;
+        let breaker = Breaker::at(&self.name, scope, parts);
         // Not so a registry's breakers, which are dropped inside somebody's lookup.
         #[cfg(feature = "fleet")]
-        if let Some(link) = breaker.0.home.link() {
+        if let Some(link) = breaker.0.scope.link() {
             link.wait_on_drop();
         }
         Ok(breaker)
@@ -170,11 +170,11 @@ impl BreakerBuilder {
 }
 
 impl Breaker {
-    pub(crate) fn at(name: &str, home: OpenScope, parts: Parts) -> Self {
-        let core = Arc::new(Core::new(name, home, parts));
+    pub(crate) fn at(name: &str, scope: OpenScope, parts: Parts) -> Self {
+        let core = Arc::new(Core::new(name, scope, parts));
         #[cfg(feature = "fleet")]
-        if let Some(link) = core.home.link() {
-            link.attach(Arc::downgrade(&core));
+        if let Some(link) = core.scope.link() {
+            link.attach(Arc::<Core>::downgrade(&core));
         }
         Self(core)
     }

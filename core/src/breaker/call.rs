@@ -4,17 +4,8 @@ use std::future::poll_fn;
 use std::hint::cold_path;
 use std::pin::pin;
 
-use super::{Breaker, Core, Patience, Permit, Ticket, native_task};
+use super::{Breaker, FastCall, Patience, Permit, native_task};
 use crate::vocabulary::{Attempt, Error, Outcome};
-
-struct FailsOnDrop<'a>(&'a Core, Ticket);
-
-impl Drop for FailsOnDrop<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.finish_slowly(self.1, Outcome::Failure);
-    }
-}
 
 impl Breaker {
     /// Guards `call`: `Ok` is a success, and `Err` or a panic a failure. It is never repeated.
@@ -43,48 +34,28 @@ impl Breaker {
         call: impl FnOnce() -> Result<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> Outcome,
     ) -> Result<T, Error<E>> {
-        let Some(quick) = self.0.start_quickly() else { return self.call_slowly(call, classify) };
-        self.run_here(quick.ticket(), move || quick.succeed(), call, classify)
-    }
-
-    /// Makes a call that was admitted on this thread. `succeed` ends it if that is quickly done.
-    #[inline(always)]
-    fn run_here<T, E>(
-        &self,
-        ticket: Ticket,
-        succeed: impl FnOnce() -> bool,
-        call: impl FnOnce() -> Result<T, E>,
-        classify: impl FnOnce(&Result<T, E>) -> Outcome,
-    ) -> Result<T, Error<E>> {
-        let if_unwinding = FailsOnDrop(&self.0, ticket);
+        let Some(fast) = self.0.admit_fast() else { return self.admit_and_call(call, classify) };
+        let if_unwinding = Permit::new(&self.0, fast.ticket());
         let result = call();
         let outcome = classify(&result);
         std::mem::forget(if_unwinding);
-        if !(outcome == Outcome::Success && succeed()) {
+        if !(outcome == Outcome::Success && fast.succeed()) {
             cold_path();
-            self.0.finish_slowly(ticket, outcome);
+            self.0.finish(fast.ticket(), &outcome.into());
         }
         result.map_err(Error::Inner)
     }
 
     #[inline(never)]
-    fn call_slowly<T, E>(
+    fn admit_and_call<T, E>(
         &self,
         call: impl FnOnce() -> Result<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> Outcome,
     ) -> Result<T, Error<E>> {
-        #[cfg(feature = "fleet")]
-        if let Some(fresh) = self.0.start_in_fleet() {
-            return self.run_here(fresh.ticket(), move || fresh.succeed(), call, classify);
-        }
-        if let Some(refusal) = self.0.refuse_quickly() {
-            return Err(Error::Rejected(self.0.rejection(refusal)));
-        }
-        let ticket = match self.ticket_slowly(&Attempt::new(), Patience::Full) {
-            Ok(ticket) => ticket,
+        let permit = match self.0.admit(&Attempt::new(), Patience::Full, &native_task).block() {
+            Ok(ticket) => Permit::new(&self.0, ticket),
             Err(refusal) => return Err(Error::Rejected(self.0.rejection(refusal))),
         };
-        let permit = Permit::new(&self.0, ticket);
         let result = permit.run(call);
         permit.record(classify(&result));
         result.map_err(Error::Inner)
@@ -109,11 +80,10 @@ impl Breaker {
         call: impl FnOnce() -> F,
         classify: impl FnOnce(&Result<T, E>) -> Outcome,
     ) -> Result<T, Error<E>> {
-        let permit = match self.0.enter_quickly() {
+        let permit = match self.0.admit_fast().map(FastCall::ticket) {
             Some(ticket) => Permit::new(&self.0, ticket),
             None => {
-                let answer =
-                    self.0.enter_slowly(&Attempt::new(), Patience::Full, &native_task).decided();
+                let answer = self.0.admit(&Attempt::new(), Patience::Full, &native_task).awaited();
                 match answer.await {
                     Ok(ticket) => Permit::new(&self.0, ticket),
                     Err(refusal) => return Err(Error::Rejected(self.0.rejection(refusal))),

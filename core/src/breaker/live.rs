@@ -29,10 +29,11 @@ impl Live {
         u64::from(self.version) << VERSION_SHIFT | value
     }
 
-    pub fn mode(&self, must_ask: bool) -> Mode {
-        let shape = Shape::of(&self.policy);
+    pub fn mode(&self, fixed: Mode) -> Mode {
+        // A fleet keeps its window in the store.
+        let shape = Shape::of(&self.policy).filter(|_| !fixed.has(Mode::REMOTE));
         let flags = [
-            (must_ask, Mode::MUST_ASK),
+            (true, fixed.0 & Mode::MUST_ASK),
             (self.too_slow_micros() != 0, Mode::TIMED),
             (shape.is_some(), Mode::WINDOW),
             (shape.is_some_and(|shape| shape.counts_successes), Mode::COUNTS_SUCCESSES),
@@ -58,14 +59,22 @@ impl Live {
 pub(super) struct Mode(pub u64);
 
 impl Mode {
+    const LIMITED: u64 = 1;
+    /// The word is a copy of what a store holds.
+    pub const REMOTE: u64 = 1 << 5;
     /// A closed word is not enough to admit a call.
-    pub const MUST_ASK: u64 = 1;
+    pub const MUST_ASK: u64 = Self::LIMITED | Self::REMOTE;
     pub const TIMED: u64 = 1 << 1;
     pub const WINDOW: u64 = 1 << 2;
     pub const COUNTS_SUCCESSES: u64 = 1 << 3;
     pub const DRY_RUN: u64 = 1 << 4;
     const STREAK_SHIFT: u32 = 8;
     const PERIOD_SHIFT: u32 = 24;
+
+    /// The flags that last as long as the breaker.
+    pub fn fixed(limited: bool, remote: bool) -> Self {
+        Self(u64::from(limited) * Self::LIMITED + u64::from(remote) * Self::REMOTE)
+    }
 
     #[inline(always)]
     pub fn has(self, flags: u64) -> bool {
@@ -113,7 +122,7 @@ impl Core {
             let mut next = Live { version: seen.version.wrapping_add(1), ..Live::clone(&seen) };
             edit(&mut next)?;
             next.window.take_if(|window| Some(window.shape) != Shape::of(&next.policy));
-            let (mode, too_slow) = (next.mode(self.mode().has(Mode::MUST_ASK)), next.too_slow());
+            let (mode, too_slow) = (next.mode(self.mode()), next.too_slow());
             if self.live.replace(&seen, Arc::new(next)) {
                 publish(&self.too_slow, too_slow);
                 publish(&self.mode, mode.0);

@@ -4,35 +4,36 @@ mod acquire;
 mod admit;
 mod builder;
 mod call;
-#[cfg(feature = "fleet")]
-mod fleet;
+mod fast;
+mod finish;
 mod listeners;
 mod live;
 mod permit;
-mod quick;
-mod record;
 mod reentry;
 mod shared;
 mod ticket;
+mod waiting;
+mod window;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use admit::{Entry, Patience, Waiting};
+pub use admit::{Decision, Patience};
 pub use builder::{BreakerBuilder, BuildError};
 pub(crate) use builder::{Recipe, recipe_setters};
+pub use fast::FastCall;
 pub(crate) use listeners::Listeners;
 pub use permit::{OwnedPermit, Permit};
-pub use quick::Quick;
 pub use reentry::{ProbeScope, TaskId, native_task};
 pub use shared::Core;
 pub(crate) use shared::Parts;
 pub use ticket::Ticket;
+pub use waiting::Waiting;
 
 use crate::limits::Limits;
 use crate::platform::Clock;
 use crate::rules::machine::{Command, Phase};
-use crate::scope::{OpenScope, ScopeError};
+use crate::scope::{Member, OpenScope, ScopeError};
 use crate::settings::{Policy, PolicyBuilder, SettingError};
 use crate::vocabulary::{PolicySource, Scope, Snapshot, State, Transition};
 
@@ -77,7 +78,7 @@ impl Breaker {
     /// circuit, so that a reader who polls sees changes.
     pub fn state(&self) -> State {
         #[cfg(feature = "fleet")]
-        if let Some(link) = self.0.home.link() {
+        if let Some(link) = self.0.scope.link() {
             link.observe(&self.0.clock);
         }
         let circuit = self.0.circuit();
@@ -94,7 +95,7 @@ impl Breaker {
 
     /// The policy in effect.
     pub fn policy(&self) -> Policy {
-        self.0.live.load().policy.clone()
+        self.0.policy()
     }
 
     /// Where the policy came from.
@@ -104,7 +105,7 @@ impl Breaker {
 
     /// Who shares the circuit.
     pub fn scope(&self) -> Scope {
-        self.0.home.scope()
+        self.0.scope.scope()
     }
 
     /// The limits that calls draw on, if any.
@@ -152,7 +153,7 @@ impl Breaker {
     /// `store_timeout`. In other scopes it does nothing.
     pub fn flush(&self) -> Result<(), ScopeError> {
         #[cfg(feature = "fleet")]
-        if let Some(link) = self.0.home.link() {
+        if let Some(link) = self.0.scope.link() {
             return link.order(None).map_err(ScopeError::new);
         }
         Ok(())
@@ -162,7 +163,7 @@ impl Breaker {
     /// lies behind an `unavailable` rejection.
     pub fn store_error(&self) -> Option<ScopeError> {
         #[cfg(feature = "fleet")]
-        if let Some(link) = self.0.home.link() {
+        if let Some(link) = self.0.scope.link() {
             return link.replica().error().map(ScopeError::new);
         }
         None

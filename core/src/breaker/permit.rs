@@ -69,6 +69,13 @@ macro_rules! permit_methods {
     };
 }
 
+#[inline(always)]
+fn end(core: &Core, ticket: Ticket, outcome: Outcome) {
+    if !(outcome == Outcome::Success && core.succeed_fast(ticket)) {
+        core.finish(ticket, &outcome.into());
+    }
+}
+
 #[cold]
 fn enter_probe(core: &Core) -> ProbeScope<'_> {
     core.enter_probe(native_task())
@@ -99,7 +106,7 @@ impl<'a> Permit<'a> {
     #[inline(always)]
     pub fn record(self, outcome: Outcome) {
         let this = ManuallyDrop::new(self);
-        this.core.finish(this.ticket, outcome);
+        end(this.core, this.ticket, outcome);
     }
 
     permit_methods!();
@@ -108,7 +115,7 @@ impl<'a> Permit<'a> {
 impl Drop for Permit<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.core.finish_slowly(self.ticket, unreported());
+        self.core.finish(self.ticket, &unreported().into());
     }
 }
 
@@ -137,7 +144,7 @@ impl OwnedPermit {
     #[inline]
     pub fn record(mut self, outcome: Outcome) {
         if let Some(ticket) = self.ticket.take() {
-            self.core().finish(ticket, outcome);
+            end(self.core(), ticket, outcome);
         }
     }
 
@@ -148,7 +155,7 @@ impl Drop for OwnedPermit {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.core().finish_slowly(ticket, unreported());
+            self.core().finish(ticket, &unreported().into());
         }
     }
 }

@@ -41,7 +41,7 @@ pub struct ProbeScope<'a> {
 impl Core {
     /// A probe on a shared circuit stays its own process's, and carries no call of a forked child.
     fn mark(&self, task: u64) -> Mark {
-        (self, if self.home.scope() == Scope::Process { 0 } else { fork::generation() }, task)
+        (self, if self.scope.scope() == Scope::Process { 0 } else { fork::generation() }, task)
     }
 
     /// Marks a probe's own code as running. A wrapper holds the scope for a synchronous call, or

@@ -9,13 +9,12 @@ use crate::breaker::Listeners;
 use crate::limits::Limits;
 use crate::platform::Clock;
 use crate::platform::sync::{AtomicU64, Ordering, Swap};
-use crate::rules::machine::{self, Circuit, Command, Role};
-use crate::scope::{OpenScope, ScopeError};
+use crate::rules::machine::{Command, Role};
+use crate::scope::{Member, OpenScope, ScopeError};
 use crate::settings::Policy;
 use crate::storage::stall::StallTimer;
 use crate::storage::tally::{Tallies, Tally, Totals};
-use crate::storage::window::Surroundings;
-use crate::storage::word::{self, Applied, Word};
+use crate::storage::word::Applied;
 use crate::vocabulary::{
     Name, PolicySource, Reason, Refusal, Rejection, Scope, Snapshot, Transition, TransitionCounts,
 };
@@ -28,7 +27,7 @@ pub struct Core {
     word: AtomicU64,
     pub(super) mode: AtomicU64,
     pub(super) stall: StallTimer,
-    pub(super) home: OpenScope,
+    pub(super) scope: OpenScope,
     pub(super) too_slow: AtomicU64,
     /// Wrapped probes that are running, so that a rejection need not look for one to ride on.
     pub(super) wrapped_probes: UnmodelledU32,
@@ -50,16 +49,17 @@ pub(crate) struct Parts {
 }
 
 impl Core {
-    pub(super) fn new(name: &str, home: OpenScope, parts: Parts) -> Self {
+    pub(super) fn new(name: &str, scope: OpenScope, parts: Parts) -> Self {
         let Parts { policy, source, listeners, clock, limits } = parts;
         prepare_for(&policy, &clock);
+        let fixed = Mode::fixed(limits.is_some(), scope.scope() == Scope::Fleet);
         let live = Live { version: 0, policy, source, listeners, window: None };
         Self {
             name: name.into(),
             word: AtomicU64::new(0),
-            mode: AtomicU64::new(live.mode(limits.is_some() || home.scope() == Scope::Fleet).0),
+            mode: AtomicU64::new(live.mode(fixed).0),
             stall: StallTimer::default(),
-            home,
+            scope,
             too_slow: AtomicU64::new(live.too_slow()),
             wrapped_probes: UnmodelledU32::new(0),
             clock,
@@ -71,22 +71,8 @@ impl Core {
     }
 
     #[inline(always)]
-    pub(super) fn word(&self) -> &AtomicU64 {
-        self.home.word(&self.word)
-    }
-
-    #[inline]
-    pub(crate) fn circuit(&self) -> Circuit {
-        Word::load(self.word()).unpack()
-    }
-
-    #[inline(always)]
     pub(super) fn tally(&self, tally: Tally) {
         self.tallies.with(move |mine| mine.add(tally));
-    }
-
-    pub(super) fn window_setting<'a>(&'a self, policy: &'a Policy) -> Surroundings<'a> {
-        Surroundings { policy, tallies: &self.tallies, clock: &self.clock }
     }
 
     /// Puts this breaker's name to a refusal.
@@ -118,34 +104,9 @@ impl Core {
         if command == Command::Reset {
             self.stall.clear();
         }
-        #[cfg(feature = "fleet")]
-        if let Some(link) = self.home.link() {
-            return link.order(Some(command)).map_err(ScopeError::new);
-        }
-        let (applied, ()) = word::apply(self.word(), |now| (machine::command(now, command), ()));
+        self.scope.command(self, command)?;
         self.drop_old_window();
-        self.announce(applied);
         Ok(())
-    }
-
-    /// Frees the window of a period that is over, before its epoch can come round again.
-    fn drop_old_window(&self) {
-        if self.mode().has(Mode::WINDOW) {
-            let _ = self.edit(|live| {
-                let circuit = self.circuit();
-                let old =
-                    live.window.take_if(|old| !circuit.counts_closed(Role::Closed(old.epoch)));
-                old.map(drop).ok_or(())
-            });
-        }
-    }
-
-    /// Fires the event that a step owes, if any.
-    #[inline]
-    pub(crate) fn announce(&self, applied: Applied) {
-        if applied.step.cause.is_some() {
-            self.fire(applied);
-        }
     }
 
     #[cold]
@@ -170,7 +131,7 @@ impl Core {
     pub(super) fn snapshot(&self) -> Snapshot {
         let snapshot = self.local_snapshot();
         #[cfg(feature = "fleet")]
-        if let Some(link) = self.home.link() {
+        if let Some(link) = self.scope.link() {
             return link.replica().describe(snapshot);
         }
         snapshot
@@ -183,7 +144,7 @@ impl Core {
         let round = circuit.round(now);
         let (window_calls, window_failures) = (live.window.as_ref())
             .filter(|window| circuit.counts_closed(Role::Closed(window.epoch)))
-            .map_or((0, 0), |window| window.contents(self.window_setting(&live.policy)));
+            .map_or((0, 0), |window| window.contents(self.surroundings(&live.policy)));
         let totals = Totals::of(&self.tallies);
         let rejections = std::array::from_fn(|i| totals.get(Tally::Rejected(Reason::ALL[i])));
         let transitions = self.transitions.get().map_or_else(Default::default, |counts| {
@@ -207,12 +168,35 @@ impl Core {
             failures: totals.get(Tally::Failures),
             ignored: totals.get(Tally::Ignored),
             abandoned: totals.get(Tally::Abandoned),
-            scope: self.home.scope(),
+            scope: self.scope.scope(),
             policy_source: live.source,
             snapshot_age: None,
             store_errors: 0,
             rejections,
             transitions,
+        }
+    }
+}
+
+impl Member for Core {
+    #[inline(always)]
+    fn word(&self) -> &AtomicU64 {
+        self.scope.word(&self.word)
+    }
+
+    #[inline(always)]
+    fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    fn policy(&self) -> Policy {
+        self.live.load().policy.clone()
+    }
+
+    #[inline]
+    fn announce(&self, applied: Applied) {
+        if applied.step.cause.is_some() {
+            self.fire(applied);
         }
     }
 }

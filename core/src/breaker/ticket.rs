@@ -1,8 +1,9 @@
 //! What an admitted call carries until it ends.
 
+use crate::limits::Claim;
 use crate::rules::machine::{Circuit, Phase, Role};
 use crate::storage::word::Word;
-use crate::vocabulary::{Attempt, Priority};
+use crate::vocabulary::{Attempt, Priority, Resource};
 
 /// A permit as plain data, for bindings. It must reach [`Core::finish`](super::Core::finish)
 /// exactly once, on the breaker that gave it.
@@ -26,14 +27,14 @@ impl Ticket {
     /// A call inside a wrapped probe, which reports nothing.
     pub(super) const RIDER: u32 = 1 << 2;
     pub(super) const TIMED: u32 = 1 << 3;
-    const HOLDS_SLOT: u32 = 1 << 4;
+    pub(super) const SLOTS: u32 = 1 << 4;
     const HIGH_PRIORITY: u32 = 1 << 5;
     const RETRY: u32 = 1 << 6;
-    #[cfg(feature = "fleet")]
-    pub(super) const FLEET: u32 = 1 << 7;
+    /// The scope must hear of its end, even of a success.
+    pub(super) const REMOTE: u32 = 1 << 7;
     /// Any flag but those that a call in a closed period of a local or mapped word can have.
     pub(super) const NOT_PLAIN_CLOSED: u32 =
-        !(Self::TIMED | Self::HOLDS_SLOT | Self::HIGH_PRIORITY | Self::RETRY);
+        !(Self::TIMED | Self::SLOTS | Self::HIGH_PRIORITY | Self::RETRY);
 
     #[inline(always)]
     pub(super) fn closed(word: Word, process: u32) -> Self {
@@ -72,19 +73,19 @@ impl Ticket {
         self.flags & flag != 0
     }
 
-    /// Notes the slots that `attempt` took from the limits.
+    /// The flags of a call that holds `claim`.
     #[inline]
-    pub(super) fn holding(self, attempt: Attempt) -> Self {
-        let high = if attempt.priority == Priority::High { Self::HIGH_PRIORITY } else { 0 };
-        self.with(Self::HOLDS_SLOT | high | if attempt.retry { Self::RETRY } else { 0 })
+    pub(super) fn flags_of(claim: Claim) -> u32 {
+        let high = if claim.priority() == Priority::High { Self::HIGH_PRIORITY } else { 0 };
+        Self::SLOTS | high | if claim.is_retry() { Self::RETRY } else { 0 }
     }
 
     #[inline]
-    pub(super) fn held(self) -> Option<Attempt> {
+    pub(super) fn claim_of(flags: u32) -> Option<Claim> {
         let priority =
-            if self.has(Self::HIGH_PRIORITY) { Priority::High } else { Priority::Default };
-        self.has(Self::HOLDS_SLOT)
-            .then(|| Attempt::new().priority(priority).retry(self.has(Self::RETRY)))
+            if flags & Self::HIGH_PRIORITY != 0 { Priority::High } else { Priority::Default };
+        let attempt = Attempt::new().priority(priority).retry(flags & Self::RETRY != 0);
+        (flags & Self::SLOTS != 0).then(|| Claim::new(Resource::Request, attempt))
     }
 
     /// Whether the call is a half-open probe.

@@ -11,33 +11,52 @@ use crate::platform::sync::{AtomicU64, Ordering};
 use crate::platform::threads::{PerThread, add_one};
 use crate::settings::Value;
 use crate::storage::gate::{Gate, Held, Peak, RETRY, SLOT, UNLIMITED};
-use crate::vocabulary::{Resource, millis};
+use crate::vocabulary::{Attempt, Priority, Resource, millis};
 
 /// A retry budget is kept in these parts of the whole, so that its floor is exact.
 const WHOLE_SHARE: u64 = 100_000_000;
 
-/// The slots that one caller takes together.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Claim {
-    pub resource: Resource,
-    /// Whether a retry slot is among them.
-    pub retry: bool,
+/// The slots that one caller takes and gives back together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub(super) resource: Resource,
+    pub(super) priority: Priority,
+    pub(super) retry: bool,
 }
 
 impl Claim {
+    /// A slot of `resource`. A request whose `attempt` is a retry takes a retry slot too.
     #[inline]
-    pub fn new(resource: Resource, retry: bool) -> Self {
+    pub fn new(resource: Resource, Attempt { priority, retry, .. }: Attempt) -> Self {
         let retry = resource == Resource::Retry || (retry && resource == Resource::Request);
-        Self { resource, retry }
+        Self { resource, priority, retry }
+    }
+
+    /// What was asked for.
+    #[inline]
+    pub fn resource(self) -> Resource {
+        self.resource
+    }
+
+    /// Whose limits it draws on.
+    #[inline]
+    pub fn priority(self) -> Priority {
+        self.priority
+    }
+
+    /// Whether a retry slot is among them.
+    #[inline]
+    pub fn is_retry(self) -> bool {
+        self.retry
     }
 
     #[inline]
-    pub fn retry_amount(self) -> u64 {
+    pub(super) fn retry_amount(self) -> u64 {
         if self.retry { RETRY } else { 0 }
     }
 
     #[inline]
-    pub fn amount(self) -> u64 {
+    pub(super) fn amount(self) -> u64 {
         self.retry_amount() + if self.resource == Resource::Retry { 0 } else { SLOT }
     }
 }

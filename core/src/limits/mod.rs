@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 pub use builder::LimitsBuilder;
 use builder::{Key, Keys};
-use counts::{Claim, Counts};
+pub use counts::Claim;
+use counts::Counts;
 pub use queue::Waiter;
 pub use slot::{OwnedSlot, Slot};
 
@@ -133,21 +134,21 @@ impl Limits {
 
     /// For bindings: [`try_acquire`](Self::try_acquire) with no guard. After `Ok` the caller owes
     /// one [`release`](Self::release).
-    #[inline]
-    pub fn take(&self, resource: Resource, priority: Priority) -> Result<(), Resource> {
-        self.take_claim(Claim::new(resource, false), priority)
+    #[inline(always)]
+    pub fn take(&self, claim: Claim) -> Result<(), Resource> {
+        self.take_uncounted(claim).map_err(|full| self.counts(claim.priority).overflow(full))
     }
 
     /// For bindings: one try for a request slot of the default priority, which cannot panic. On
     /// `false` nothing was done, and [`take`](Self::take) or [`begin`](Self::begin) has the answer.
     #[inline(always)]
-    pub fn take_request_quickly(&self) -> bool {
-        self.counts(Priority::Default).take_once(Claim::new(Resource::Request, false))
-            == Some(Ok(()))
+    pub fn take_fast(&self) -> bool {
+        let claim = Claim::new(Resource::Request, Attempt::new());
+        self.counts(claim.priority).take_once(claim) == Some(Ok(()))
     }
 
     /// For bindings: the start of [`acquire`](Self::acquire), with no guard. `Ok(None)` took the
-    /// slot at once. A request whose `attempt` is a retry owes the release of a retry slot too.
+    /// [`Claim`] at once.
     #[inline(always)]
     pub fn begin(&self, resource: Resource, attempt: Attempt) -> Result<Option<Waiter>, Resource> {
         Ok(self.begin_borrowed(resource, attempt)?.map(Waiter::into_owned))
@@ -159,40 +160,20 @@ impl Limits {
         resource: Resource,
         attempt: Attempt,
     ) -> Result<Option<Waiter<&Self>>, Resource> {
-        let claim = Claim::new(resource, attempt.retry);
-        match self.take_uncounted(claim, attempt.priority) {
+        let claim = Claim::new(resource, attempt);
+        match self.take_uncounted(claim) {
             Ok(()) => Ok(None),
-            Err(lacking) => self.enqueue(claim, attempt, lacking),
+            Err(lacking) => self.enqueue(claim, attempt.timeout, lacking),
         }
     }
 
-    /// For bindings: gives back a slot that [`take`](Self::take) or [`begin`](Self::begin) gave.
-    /// Releasing one that was not taken corrupts the count.
-    #[inline]
-    pub fn release(&self, resource: Resource, priority: Priority) {
-        self.give_back(Claim::new(resource, false), priority);
-    }
-
-    /// Takes a request slot, and a retry slot for a retry, or neither. Never waits.
+    /// For bindings: gives back what [`take`](Self::take) or [`begin`](Self::begin) gave.
+    /// Releasing what was not taken corrupts the count.
     #[inline(always)]
-    pub(crate) fn take_call(&self, attempt: Attempt) -> Result<(), Resource> {
-        self.take_claim(Claim::new(Resource::Request, attempt.retry), attempt.priority)
-    }
-
-    /// [`take_call`](Self::take_call) for a caller who will ask again, so a refusal is not counted.
-    #[inline(always)]
-    pub(crate) fn take_free(&self, attempt: Attempt) -> bool {
-        self.take_uncounted(Claim::new(Resource::Request, attempt.retry), attempt.priority).is_ok()
-    }
-
-    #[inline(always)]
-    pub(crate) fn begin_call(&self, attempt: Attempt) -> Result<Option<Waiter>, Resource> {
-        self.begin(Resource::Request, attempt)
-    }
-
-    #[inline(always)]
-    pub(crate) fn release_call(&self, priority: Priority, retry: bool) {
-        self.give_back(Claim::new(Resource::Request, retry), priority);
+    pub fn release(&self, claim: Claim) {
+        if self.counts(claim.priority).gate(claim.resource).give_back(claim.amount()).is_queued() {
+            self.serve(claim.priority);
+        }
     }
 
     #[inline]
@@ -201,22 +182,10 @@ impl Limits {
     }
 
     #[inline(always)]
-    fn take_claim(&self, claim: Claim, priority: Priority) -> Result<(), Resource> {
-        self.take_uncounted(claim, priority).map_err(|full| self.counts(priority).overflow(full))
-    }
-
-    #[inline(always)]
-    fn take_uncounted(&self, claim: Claim, priority: Priority) -> Result<(), Resource> {
+    fn take_uncounted(&self, claim: Claim) -> Result<(), Resource> {
         match claim.resource {
-            Resource::Pending => self.take_pending(priority),
-            _ => self.counts(priority).take(claim),
-        }
-    }
-
-    #[inline(always)]
-    fn give_back(&self, claim: Claim, priority: Priority) {
-        if self.counts(priority).gate(claim.resource).give_back(claim.amount()).is_queued() {
-            self.serve(priority);
+            Resource::Pending => self.take_pending(claim),
+            _ => self.counts(claim.priority).take(claim),
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::platform::sync::{AtomicU64, Ordering};
 use crate::platform::wait::{Progress, Wait};
 use crate::platform::{Clock, Lock};
 use crate::storage::gate::{Held, QUEUED, SLOT};
-use crate::vocabulary::{Attempt, Millis, Priority, Resource, millis};
+use crate::vocabulary::{Millis, Priority, Resource, millis};
 
 const QUEUEING: [Resource; 2] = [Resource::Request, Resource::Connection];
 const REMEMBERED: usize = if cfg!(loom) { 1 } else { 16 };
@@ -177,10 +177,8 @@ impl Limits {
 
     /// For a caller with a queue of its own. It locks, as ours count on being alone at this gate.
     #[cold]
-    pub(super) fn take_pending(&self, priority: Priority) -> Result<(), Resource> {
-        self.with_queues(priority, |queues| {
-            queues.counts.take(Claim::new(Resource::Pending, false))
-        })
+    pub(super) fn take_pending(&self, claim: Claim) -> Result<(), Resource> {
+        self.with_queues(claim.priority, |queues| queues.counts.take(claim))
     }
 
     /// What becomes of a caller that found no slot of `lacking`.
@@ -188,10 +186,10 @@ impl Limits {
     pub(super) fn enqueue(
         &self,
         claim: Claim,
-        attempt: Attempt,
+        timeout: Option<Duration>,
         lacking: Resource,
     ) -> Result<Option<Waiter<&Self>>, Resource> {
-        let Attempt { priority, timeout, .. } = attempt;
+        let priority = claim.priority;
         let counts = self.counts(priority);
         let patience = counts.pending_timeout.load(Ordering::Relaxed);
         let patience = timeout.map_or(patience, |own| millis(own).min(patience));
@@ -203,7 +201,7 @@ impl Limits {
         }
         let deadline = self.0.clock.now() + patience;
         let position = self.with_queues(priority, |queues| queues.join(claim, deadline));
-        let waiter = |position| Waiter { limits: self, priority, claim, position: Some(position) };
+        let waiter = |position| Waiter { limits: self, claim, position: Some(position) };
         Ok(position.map_err(|resource| counts.overflow(resource))?.map(waiter))
     }
 }
@@ -215,7 +213,6 @@ impl Limits {
 #[must_use]
 pub struct Waiter<L: Borrow<Limits> = Limits> {
     limits: L,
-    priority: Priority,
     claim: Claim,
     /// `None` once it is over.
     position: Option<Position>,
@@ -224,7 +221,7 @@ pub struct Waiter<L: Borrow<Limits> = Limits> {
 impl Waiter<&Limits> {
     pub(super) fn into_owned(mut self) -> Waiter {
         let (limits, position) = (self.limits.clone(), self.position.take());
-        Waiter { limits, priority: self.priority, claim: self.claim, position }
+        Waiter { limits, claim: self.claim, position }
     }
 }
 
@@ -234,13 +231,13 @@ impl<L: Borrow<Limits>> Wait for Waiter<L> {
     fn poll(&mut self, waker: &Waker) -> Progress<Self::Output> {
         let (limits, resource) = (self.limits.borrow(), self.claim.resource);
         let Some(position) = self.position else { return Progress::Done(Err(resource)) };
-        let served = limits.counts(self.priority).queues.served(resource, position);
+        let served = limits.counts(self.claim.priority).queues.served(resource, position);
         if served.load(Ordering::Acquire) == position.serial {
             self.position = None;
             return Progress::Done(Ok(()));
         }
         let mut waker = Some(waker.clone());
-        let (progress, _left_place) = limits.with_queues(self.priority, |queues| {
+        let (progress, _left_place) = limits.with_queues(self.claim.priority, |queues| {
             let clock = queues.clock;
             let Some(place) = queues.line(resource).get(position) else {
                 return (Progress::Done(Ok(())), None);
@@ -265,9 +262,10 @@ impl<L: Borrow<Limits>> Drop for Waiter<L> {
     #[inline]
     fn drop(&mut self) {
         let (limits, Some(position)) = (self.limits.borrow(), self.position) else { return };
-        let place = limits.with_queues(self.priority, |d| d.leave(self.claim.resource, position));
+        let place =
+            limits.with_queues(self.claim.priority, |d| d.leave(self.claim.resource, position));
         if place.is_none() {
-            limits.give_back(self.claim, self.priority);
+            limits.release(self.claim);
         }
     }
 }
@@ -276,7 +274,7 @@ impl fmt::Debug for Waiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Waiter")
             .field("resource", &self.claim.resource)
-            .field("priority", &self.priority)
+            .field("priority", &self.claim.priority)
             .finish_non_exhaustive()
     }
 }

@@ -3,7 +3,7 @@
 use super::Limits;
 use super::counts::Claim;
 use crate::platform::wait::{awaited, block};
-use crate::vocabulary::{Attempt, Priority, Refusal, Rejection, Resource};
+use crate::vocabulary::{Attempt, Refusal, Rejection, Resource};
 
 /// One slot of [`Limits`], given back when it is dropped.
 #[derive(Debug)]
@@ -11,7 +11,6 @@ use crate::vocabulary::{Attempt, Priority, Refusal, Rejection, Resource};
 pub struct Slot<'a> {
     limits: &'a Limits,
     claim: Claim,
-    priority: Priority,
 }
 
 /// A [`Slot`] that borrows nothing, to keep in a connection or move to another task.
@@ -20,28 +19,27 @@ pub struct Slot<'a> {
 pub struct OwnedSlot {
     limits: Limits,
     claim: Claim,
-    priority: Priority,
 }
 
 impl Slot<'_> {
     /// The same slot, with a handle of its own on the limits.
     pub fn into_owned(self) -> OwnedSlot {
         let slot = std::mem::ManuallyDrop::new(self);
-        OwnedSlot { limits: slot.limits.clone(), claim: slot.claim, priority: slot.priority }
+        OwnedSlot { limits: slot.limits.clone(), claim: slot.claim }
     }
 }
 
 impl Drop for Slot<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.limits.give_back(self.claim, self.priority);
+        self.limits.release(self.claim);
     }
 }
 
 impl Drop for OwnedSlot {
     #[inline]
     fn drop(&mut self) {
-        self.limits.give_back(self.claim, self.priority);
+        self.limits.release(self.claim);
     }
 }
 
@@ -51,8 +49,8 @@ impl Limits {
     /// A request whose `attempt` is a retry takes a retry slot too, or neither.
     #[inline]
     pub fn try_acquire(&self, resource: Resource, attempt: Attempt) -> Result<Slot<'_>, Rejection> {
-        let claim = Claim::new(resource, attempt.retry);
-        self.slot(claim, attempt, self.take_claim(claim, attempt.priority))
+        let claim = Claim::new(resource, attempt);
+        self.slot(claim, self.take(claim))
     }
 
     /// Takes a slot. For a request or connection slot the thread waits its turn, if
@@ -61,7 +59,7 @@ impl Limits {
     pub fn acquire(&self, resource: Resource, attempt: Attempt) -> Result<Slot<'_>, Rejection> {
         let taken =
             self.begin_borrowed(resource, attempt).and_then(|waiter| waiter.map_or(Ok(()), block));
-        self.slot(Claim::new(resource, attempt.retry), attempt, taken)
+        self.slot(Claim::new(resource, attempt), taken)
     }
 
     /// [`acquire`](Self::acquire) for any executor. Dropping the future loses no slot.
@@ -75,18 +73,13 @@ impl Limits {
             Ok(Some(waiter)) => awaited(waiter).await,
             at_once => at_once.map(drop),
         };
-        self.slot(Claim::new(resource, attempt.retry), attempt, taken)
+        self.slot(Claim::new(resource, attempt), taken)
     }
 
     #[inline]
-    fn slot(
-        &self,
-        claim: Claim,
-        attempt: Attempt,
-        taken: Result<(), Resource>,
-    ) -> Result<Slot<'_>, Rejection> {
+    fn slot(&self, claim: Claim, taken: Result<(), Resource>) -> Result<Slot<'_>, Rejection> {
         match taken {
-            Ok(()) => Ok(Slot { limits: self, claim, priority: attempt.priority }),
+            Ok(()) => Ok(Slot { limits: self, claim }),
             Err(resource) => Err(Rejection::of(&self.0.name, Refusal::overloaded(resource))),
         }
     }

@@ -3,7 +3,9 @@
 use std::task::Waker;
 
 use super::{Registry, RegistryError};
-use crate::breaker::{Breaker, Entry, OwnedPermit, Patience, TaskId, Ticket, Waiting, native_task};
+use crate::breaker::{
+    Breaker, Decision, OwnedPermit, Patience, TaskId, Ticket, Waiting, native_task,
+};
 use crate::platform::wait::{self, Progress, Wait};
 use crate::vocabulary::{Attempt, Reason, Refusal, Rejection};
 
@@ -43,10 +45,10 @@ impl<I: Iterator<Item: AsRef<str>>> AcquireAny<I> {
                     }
                     Err(error) => return Progress::Done(Err(error)),
                 };
-                match breaker.raw().enter(self.attempt, Patience::Store, task) {
-                    Entry::Admitted(ticket) => (breaker, Ok(ticket)),
-                    Entry::Refused(refusal) => (breaker, Err(refusal)),
-                    Entry::Waiting(waiting) => {
+                match breaker.raw().admit(&self.attempt, Patience::Store, task) {
+                    Decision::Admitted(ticket) => (breaker, Ok(ticket)),
+                    Decision::Refused(refusal) => (breaker, Err(refusal)),
+                    Decision::Waiting(waiting) => {
                         self.waiting = Some((breaker, waiting));
                         continue;
                     }

@@ -15,6 +15,7 @@ use arrayvec::ArrayString;
 use crate::breaker::Breaker;
 use crate::platform::Clock;
 use crate::rules::machine::{Circuit, Phase};
+use crate::scope::Member;
 use crate::vocabulary::Millis;
 
 const USED: u8 = 0;

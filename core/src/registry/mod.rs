@@ -22,7 +22,7 @@ use crate::platform::Lock;
 use crate::registry::config::{Config, ConfigError};
 use crate::scope::{OpenScope, ScopeError};
 use crate::settings::SettingError;
-use crate::vocabulary::{Rejection, Snapshot, Transition};
+use crate::vocabulary::{Reason, Rejection, Snapshot, Transition};
 
 /// Why a registry gave no breaker or permit, or could not be made or reloaded.
 #[derive(Debug, thiserror::Error)]
@@ -101,6 +101,18 @@ impl Registry {
     #[inline]
     pub fn get(&self, key: &str) -> Result<Breaker, RegistryError> {
         self.find(key).map_or_else(|| self.add(key), Ok)
+    }
+
+    /// [`get`](Self::get) for a client that is about to call `key`. To its caller a full registry
+    /// is a rejection like any other: [`Reason::Overloaded`].
+    #[inline]
+    pub fn get_for_call(&self, key: &str) -> Result<Breaker, RegistryError> {
+        self.get(key).map_err(|error| match error {
+            RegistryError::Full { .. } => {
+                RegistryError::Rejected(Rejection::from_parts(key, Reason::Overloaded, None, None))
+            }
+            other => other,
+        })
     }
 
     /// The breaker for `key`, if it exists. Lock-free.

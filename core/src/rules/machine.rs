@@ -231,7 +231,7 @@ pub(crate) fn admit(circuit: Circuit, policy: &Policy, now: Millis) -> (Step, Ad
 /// The part of [`record`] that needs no clock and, of the policy, only the streak that opens.
 /// `None` if the result needs the rest.
 #[inline(always)]
-pub(crate) fn record_quietly(
+pub(crate) fn count(
     circuit: Circuit,
     role: Role,
     verdict: Verdict,
@@ -257,7 +257,7 @@ pub(crate) fn record(circuit: Circuit, report: Report, policy: &Policy, now: Mil
         let until = Deadline::after(now, cool_down(policy, failed_rounds, report));
         circuit.next_epoch().step(Phase::Open { until, failed_rounds }, Some(cause))
     };
-    let Some(step) = record_quietly(circuit, role, verdict, policy.consecutive_failures()) else {
+    let Some(step) = count(circuit, role, verdict, policy.consecutive_failures()) else {
         return match (circuit.round(now), role, verdict) {
             (Some(round), _, Verdict::Failure { .. }) => {
                 open(Cause::ProbeFailed, MAX_FAILED_ROUNDS.min(round.failed_rounds + 1))

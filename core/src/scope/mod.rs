@@ -1,4 +1,4 @@
-//! Where a circuit's state lives.
+//! Where a circuit's state lives. Each scope offers *admit*, *record* and *command*.
 
 #[cfg(feature = "fleet")]
 pub mod fleet;
@@ -7,10 +7,17 @@ pub mod host;
 #[cfg(any(feature = "host", feature = "fleet"))]
 mod status;
 
-use crate::platform::Clock;
+use std::time::Duration;
+
+#[cfg(feature = "fleet")]
+pub(crate) use fleet::StoreWait;
+
 use crate::platform::sync::AtomicU64;
-use crate::settings::ScopeKeys;
-use crate::vocabulary::Scope;
+use crate::platform::{Clock, fork};
+use crate::rules::machine::{self, Admission, Circuit, Command, Evidence, Report, Role, Verdict};
+use crate::settings::{Policy, ScopeKeys};
+use crate::storage::word::{self, Applied, Word};
+use crate::vocabulary::{Reason, Refusal, Scope};
 
 /// The scope could not be set up, or its store did not take a command.
 #[derive(Debug, thiserror::Error)]
@@ -24,8 +31,51 @@ impl ScopeError {
 
     /// The store's own error, if a fleet's store is the cause.
     #[cfg(feature = "fleet")]
-    pub fn as_store_error(&self) -> Option<&crate::scope::fleet::StoreError> {
+    pub fn as_store_error(&self) -> Option<&fleet::StoreError> {
         self.0.downcast_ref()
+    }
+}
+
+/// A breaker, as its scope sees it.
+pub(crate) trait Member: Send + Sync {
+    fn word(&self) -> &AtomicU64;
+    fn clock(&self) -> &Clock;
+    fn policy(&self) -> Policy;
+    /// Fires the event that a step owes, if any.
+    fn announce(&self, applied: Applied);
+
+    #[inline]
+    fn circuit(&self) -> Circuit {
+        Word::load(self.word()).unpack()
+    }
+}
+
+/// What a scope says to a caller.
+#[cfg_attr(not(feature = "fleet"), expect(dead_code, reason = "only a store refuses or waits"))]
+pub(crate) enum Answer {
+    Admit(Role),
+    /// This circuit refuses, for this reason.
+    Reject(Circuit, Reason),
+    /// The store gave no leave.
+    Refuse(Refusal),
+    Wait(StoreWait),
+}
+
+#[cfg(not(feature = "fleet"))]
+pub(crate) enum StoreWait {}
+
+#[cfg(not(feature = "fleet"))]
+impl StoreWait {
+    pub fn poll_answer(
+        &mut self,
+        _: &dyn Member,
+        _: &std::task::Waker,
+    ) -> crate::platform::wait::Progress<Answer> {
+        match *self {}
+    }
+
+    pub fn poll_fresh(&mut self, _: &std::task::Waker) -> crate::platform::wait::Progress<()> {
+        match *self {}
     }
 }
 
@@ -34,9 +84,9 @@ impl ScopeError {
 #[derive(Default)]
 pub(crate) struct OpenScope {
     #[cfg(feature = "host")]
-    mapping: Option<crate::scope::host::Mapping>,
+    mapping: Option<host::Mapping>,
     #[cfg(feature = "fleet")]
-    link: Option<crate::scope::fleet::Link>,
+    link: Option<fleet::Link>,
 }
 
 impl OpenScope {
@@ -46,13 +96,13 @@ impl OpenScope {
             (Scope::Process, _) => Ok(Self::default()),
             #[cfg(feature = "host")]
             (Scope::Host, Some(directory)) => {
-                crate::platform::fork::watch();
-                let mapping = crate::scope::host::Mapping::open(directory.as_ref(), name);
+                fork::watch();
+                let mapping = host::Mapping::open(directory.as_ref(), name);
                 Ok(Self { mapping: Some(mapping.map_err(ScopeError::new)?), ..Self::default() })
             }
             #[cfg(feature = "fleet")]
             (Scope::Fleet, _) => {
-                let link = crate::scope::fleet::Link::open(name, keys, clock);
+                let link = fleet::Link::open(name, keys, clock);
                 Ok(Self { link: Some(link.map_err(ScopeError::new)?), ..Self::default() })
             }
             (scope, _) => {
@@ -76,7 +126,7 @@ impl OpenScope {
 
     #[cfg(feature = "fleet")]
     #[inline(always)]
-    pub fn link(&self) -> Option<&crate::scope::fleet::Link> {
+    pub fn link(&self) -> Option<&fleet::Link> {
         self.link.as_ref()
     }
 
@@ -93,7 +143,7 @@ impl OpenScope {
     /// Changes in a forked child, in a build where that can matter to a word.
     #[inline(always)]
     pub fn process() -> u32 {
-        if cfg!(feature = "host") { crate::platform::fork::generation() } else { 0 }
+        if cfg!(any(feature = "host", feature = "fleet")) { fork::generation() } else { 0 }
     }
 
     /// Whether a permit that was taken in `process` is this one's to report. A forked child has its
@@ -102,4 +152,96 @@ impl OpenScope {
     pub fn owns(&self, process: u32) -> bool {
         process == Self::process() || self.scope() == Scope::Process
     }
+}
+
+#[cfg_attr(not(feature = "fleet"), expect(unused_variables, reason = "only a store needs them"))]
+impl OpenScope {
+    /// The word, if a call may be refused on it without asking further.
+    #[inline(always)]
+    pub fn known_word(&self, member: &impl Member) -> Result<Option<Word>, Refusal> {
+        #[cfg(feature = "fleet")]
+        if let Some(link) = &self.link {
+            return link.known_word(member);
+        }
+        Ok(Some(Word::load(member.word())))
+    }
+
+    /// A wait for fresh state, if the word is stale.
+    pub fn refresh(&self, clock: &Clock) -> Option<StoreWait> {
+        #[cfg(feature = "fleet")]
+        if let Some(link) = &self.link {
+            return link.refresh(clock);
+        }
+        None
+    }
+
+    /// Gives a call its role, or not. A caller who `waits` does so for `at_most`, if that is given.
+    #[inline(always)]
+    pub fn admit(&self, member: &impl Member, waits: bool, at_most: Option<Duration>) -> Answer {
+        #[cfg(feature = "fleet")]
+        if let Some(link) = &self.link {
+            return link.admit(member, waits, at_most);
+        }
+        match Word::load(member.word()) {
+            word if word.is_closed() => Answer::Admit(Role::Closed(word.unpack().epoch)),
+            _ => admit_by_policy(member),
+        }
+    }
+
+    /// Counts a call's verdict, and gives the step whose event the caller may now owe.
+    #[inline(always)]
+    pub fn record(
+        &self,
+        member: &impl Member,
+        remote: bool,
+        (role, verdict, evidence): (Role, Verdict, Evidence),
+        streak_limit: Option<u32>,
+    ) -> Option<Applied> {
+        #[cfg(feature = "fleet")]
+        if remote && let Some(link) = &self.link {
+            link.record(member, role, verdict);
+            return None;
+        }
+        let count = |circuit| machine::count(circuit, role, verdict, streak_limit);
+        (evidence != Evidence::None || !word::apply_if_any(member.word(), count))
+            .then(|| record_by_policy(member, role, verdict, evidence))
+    }
+
+    /// Carries out an operator's decision.
+    pub fn command(&self, member: &impl Member, command: Command) -> Result<(), ScopeError> {
+        #[cfg(feature = "fleet")]
+        if let Some(link) = &self.link {
+            return link.order(Some(command)).map_err(ScopeError::new);
+        }
+        member.announce(word::apply(member.word(), |now| (machine::command(now, command), ())).0);
+        Ok(())
+    }
+}
+
+#[inline(never)]
+fn admit_by_policy(member: &impl Member) -> Answer {
+    let admit = |circuit| machine::admit(circuit, &member.policy(), member.clock().now());
+    let (applied, admission) = word::apply(member.word(), admit);
+    member.announce(applied);
+    match admission {
+        Admission::Admit(role) => Answer::Admit(role),
+        Admission::Reject(reason) => Answer::Reject(applied.from, reason),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn record_by_policy(
+    member: &impl Member,
+    role: Role,
+    verdict: Verdict,
+    evidence: Evidence,
+) -> Applied {
+    let record = |circuit| {
+        let (policy, clock) = (member.policy(), member.clock());
+        let random = if policy.jitter() > 0.0 { clock.random() } else { 0.0 };
+        let report = Report { role, verdict, evidence, random };
+        (machine::record(circuit, report, &policy, clock.now()), ())
+    };
+    word::apply(member.word(), record).0
 }

@@ -157,7 +157,7 @@ pub(crate) fn apply<T>(
 
 /// Applies a step that owes no event, if `decide` has one. Otherwise it changes nothing.
 #[inline(always)]
-pub(crate) fn apply_quietly(atomic: &AtomicU64, decide: impl Fn(Circuit) -> Option<Step>) -> bool {
+pub(crate) fn apply_if_any(atomic: &AtomicU64, decide: impl Fn(Circuit) -> Option<Step>) -> bool {
     let stay = |circuit| (Step { next: circuit, cause: None }, false);
     apply(
         atomic,

@@ -5,9 +5,12 @@ mod enums;
 mod name;
 mod outcome;
 mod rejection;
+mod sample;
 mod snapshot;
 mod state;
 mod time;
 
 pub(crate) use enums::named_enum;
-pub use {attempt::*, name::*, outcome::*, rejection::*, snapshot::*, state::*, time::*};
+pub use {
+    attempt::*, name::*, outcome::*, rejection::*, sample::*, snapshot::*, state::*, time::*,
+};

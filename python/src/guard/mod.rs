@@ -16,7 +16,7 @@ use pyo3::{PyTraverseError, PyVisit};
 use run::{Role, Stage};
 use runners::{Coroutine, Generator};
 use stream::AsyncGenerator;
-use tripword::raw::{Entry, Patience, Ticket};
+use tripword::raw::{Decision, Patience, Ticket};
 use tripword::{Attempt, Priority};
 use unfinished::only_makes_coroutine;
 
@@ -26,6 +26,7 @@ use crate::cpython::{
     may_be_unfinished, release,
 };
 use crate::package::REJECTED;
+use crate::waiting::current_task;
 
 pub fn install(py: Python<'_>) -> PyResult<()> {
     <Coroutine as Lean>::install(py);
@@ -73,35 +74,32 @@ impl<'py> Guard<'_, 'py> {
             return self.call_later(kind, function, args);
         }
         let breaker = self.breaker.get();
-        let Some(quick) = breaker.raw().start_quickly() else {
+        let Some(fast) = breaker.raw().admit_fast() else {
             return self.call_slowly(function, args);
         };
         match args.pass_to(function) {
-            Ok(value) if !breaker.classifies && !may_be_unfinished(&value) && quick.succeed() => {
+            Ok(value) if !breaker.classifies && !may_be_unfinished(&value) && fast.succeed() => {
                 Ok(value)
             }
-            Ok(value) => self.returned(quick.ticket(), function, value, args),
-            Err(error) => self.raised(quick.ticket(), error, args),
+            Ok(value) => self.returned(fast.ticket(), function, value, args),
+            Err(error) => self.raised(fast.ticket(), error, args),
         }
     }
 
     #[inline(never)]
     fn call_slowly(self, function: &Object<'py>, args: Arguments<'_>) -> Flow<'py> {
         let (py, breaker) = (function.py(), self.breaker.get());
-        let admission = match breaker.raw().refuse_quickly() {
-            Some(refusal) => Err(breaker.rejected(py, refusal)),
-            None => match breaker.enter(py, Attempt::new().priority(self.priority), Patience::Full)
-            {
-                Entry::Waiting(waiting) if self.must_not_block(function) => {
-                    drop(waiting);
-                    return self.call_when_awaited(function, args);
-                }
-                Entry::Waiting(waiting) if only_makes_coroutine(function)? => {
-                    drop(waiting);
-                    return self.call_later(Kind::Coroutine, function, args);
-                }
-                entry => Breaker::wait_out(self.breaker, entry),
-            },
+        let attempt = Attempt::new().priority(self.priority);
+        let admission = match breaker.raw().admit(&attempt, Patience::Full, &|| current_task(py)) {
+            Decision::Waiting(waiting) if self.must_not_block(function) => {
+                drop(waiting);
+                return self.call_when_awaited(function, args);
+            }
+            Decision::Waiting(waiting) if only_makes_coroutine(function)? => {
+                drop(waiting);
+                return self.call_later(Kind::Coroutine, function, args);
+            }
+            entry => Breaker::wait_out(self.breaker, entry),
         };
         match admission {
             Ok(ticket) => match breaker.run(py, ticket, || args.pass_to(function)) {

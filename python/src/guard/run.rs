@@ -9,7 +9,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyList, PyString};
 use pyo3::{PyTraverseError, PyVisit};
-use tripword::raw::{Entry, Patience, Ticket};
+use tripword::raw::{Decision, Patience, Ticket};
 use tripword::{Attempt, Outcome};
 
 use super::stream::AsyncGenerator;
@@ -188,7 +188,7 @@ impl Run {
     #[cold]
     fn forgo(&self, now: &mut Progress) {
         if let Stage::Admitted(ticket) = mem::replace(&mut now.stage, Stage::Over) {
-            self.plan().breaker.get().raw().finish_slowly(ticket, Outcome::Abandoned);
+            self.plan().breaker.get().raw().finish(ticket, &Outcome::Abandoned.into());
             interruption::dismiss();
         }
     }
@@ -213,7 +213,7 @@ impl Run {
                 now.stage = Stage::Running(ticket);
             }
             (Stage::Fresh, Input::Send(value)) if value.is_none() => {
-                match self.plan().breaker.get().raw().enter_quickly() {
+                match self.plan().breaker.get().raw().admit_fast().map(|fast| fast.ticket()) {
                     Some(ticket) => now.stage = Stage::Running(ticket),
                     None => return self.step_slowly(py, now, input),
                 }
@@ -240,9 +240,9 @@ impl Run {
                     Breaker::admit(breaker, attempt)
                 } else {
                     match breaker.get().enter(py, attempt, Patience::Full) {
-                        Entry::Admitted(ticket) => breaker.get().admitted(py, ticket),
-                        Entry::Refused(refusal) => Err(breaker.get().rejected(py, refusal)),
-                        Entry::Waiting(waiting) => {
+                        Decision::Admitted(ticket) => breaker.get().admitted(py, ticket),
+                        Decision::Refused(refusal) => Err(breaker.get().rejected(py, refusal)),
+                        Decision::Waiting(waiting) => {
                             now.turn_to(py, Some(await_turn(Wait::for_permit(breaker, waiting)?)?));
                             now.stage = Stage::Waiting;
                             return self.step_slowly(py, now, input);
@@ -368,7 +368,7 @@ impl Run {
             let has_yielded =
                 matches!((&self.role, stage), (Role::Generator(_), Stage::Running(_)));
             let outcome = if has_yielded { Outcome::Success } else { Outcome::Abandoned };
-            self.role.plan().breaker.get().raw().finish_slowly(ticket, outcome);
+            self.role.plan().breaker.get().raw().finish(ticket, &outcome.into());
             interruption::dismiss();
         }
         match self.role {

@@ -184,7 +184,7 @@ impl Lean for AsyncGenerator {
         if let (Stage::Admitted(ticket), false) = (stage, lent) {
             // One that has started is between items, so it has yielded.
             let outcome = if started { Outcome::Success } else { Outcome::Abandoned };
-            self.plan.breaker.get().raw().finish(ticket, outcome);
+            self.plan.breaker.get().raw().finish(ticket, &outcome.into());
             interruption::dismiss();
         }
         self.plan.dispose(py);

@@ -47,7 +47,7 @@ impl<'py> Guard<'_, 'py> {
         args: Arguments<'_>,
     ) -> Flow<'py, Option<Object<'py>>> {
         let (py, stage) = (value.py(), Stage::Admitted(ticket));
-        let give_up = || self.breaker.get().raw().finish_slowly(ticket, Outcome::Abandoned);
+        let give_up = || self.breaker.get().raw().finish(ticket, &Outcome::Abandoned.into());
         let rest = if is_coroutine(value) {
             Coroutine::run(Role::Coroutine(self.plan(args)), value.clone(), stage)?
         } else if is_awaitable(value) {

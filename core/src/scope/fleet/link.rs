@@ -11,10 +11,10 @@ use super::replica::Replica;
 use super::signals::{Pulse, Signals};
 use super::time::Micros;
 use super::{StoreError, process};
-use crate::breaker::Core;
 use crate::platform::fork;
 use crate::platform::{Clock, Lock};
 use crate::rules::machine::Command;
+use crate::scope::Member;
 use crate::settings::ScopeKeys;
 
 pub(crate) struct Link {
@@ -42,7 +42,7 @@ impl Link {
     }
 
     /// Tells the worker whose word to keep fresh.
-    pub fn attach(&self, core: Weak<Core>) {
+    pub fn attach(&self, core: Weak<dyn Member>) {
         self.replica().attach(core);
     }
 
@@ -56,12 +56,6 @@ impl Link {
         self.follow_fork();
         self.signals.note_use(clock);
         self.signals.is_fresh(clock)
-    }
-
-    /// This thread's pulse, if [`admits`](Self::admits) would say yes and change nothing.
-    #[inline(always)]
-    pub fn steady_pulse(&self, clock: &Clock) -> Option<&Pulse> {
-        self.signals.steady_pulse(clock)
     }
 
     /// This thread's pulse, once it has used the breaker.

@@ -25,6 +25,7 @@ mod error;
 mod hub;
 mod ledger;
 mod link;
+mod operations;
 mod outcomes;
 mod process;
 mod record;
@@ -49,7 +50,6 @@ pub use admin::{
 pub use error::{StoreError, StoreErrorKind};
 pub(crate) use hub::CustomStore;
 pub(crate) use link::Link;
+pub(crate) use operations::StoreWait;
 pub use process::flush_all;
-pub(crate) use replica::{Answer, Waiter};
-pub(crate) use signals::Pulse;
 pub use store::{Connection, Found, Reading, Store, Stored, Write, Written};

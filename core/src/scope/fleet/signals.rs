@@ -82,14 +82,6 @@ impl Signals {
         self.pulses.mine()
     }
 
-    /// This thread's pulse, if it has noted its use in this tick and the word is surely fresh.
-    #[inline(always)]
-    pub fn steady_pulse(&self, clock: &Clock) -> Option<&Pulse> {
-        let (tick, pulse) = (clock.coarse(), self.pulse()?);
-        let steady = pulse.seen.load(Relaxed) == mark(tick);
-        (steady & (tick + Clock::MAX_LAG < self.fresh_until())).then_some(pulse)
-    }
-
     /// Keeps the circuit among those that are refreshed. It writes once per tick and thread.
     pub fn note_use(&self, clock: &Clock) {
         let tick = clock.coarse();

@@ -34,7 +34,7 @@ pub enum HostErrorKind {
     #[error("a symbolic link, which is not followed")]
     SymbolicLink,
     /// The name has this many bytes, more than [`MAX_NAME_BYTES`](crate::MAX_NAME_BYTES).
-    #[error("a name of {0} bytes is longer than the {max} allowed", max = crate::MAX_NAME_BYTES)]
+    #[error("a name of {0} bytes is longer than the {max} allowed", max = crate::vocabulary::MAX_NAME_BYTES)]
     NameTooLong(usize),
     /// The process has this many host breakers, and one more would endanger its other mappings.
     #[error("this process already has {0} host breakers, which is the limit")]

@@ -50,7 +50,7 @@ impl Run {
             return false;
         };
         let breaker = plan.breaker.get();
-        !breaker.classifies && breaker.raw().succeed_quickly(*ticket)
+        !breaker.classifies && breaker.raw().succeed_fast(*ticket)
     }
 
     /// Reports a running call that has returned or raised.

@@ -42,7 +42,9 @@ impl Intercept for Date {
     ) -> Result<(), BoxError> {
         let header = context.response().headers().get("date");
         let epoch = SystemTime::UNIX_EPOCH;
-        if let Some(date) = header.and_then(|date| crate::parse_retry_after(date, epoch)) {
+        if let Some(date) =
+            header.and_then(|date| crate::vocabulary::parse_retry_after(date, epoch))
+        {
             epoch.checked_add(date).map(|date| self.0.set(date));
         }
         Ok(())

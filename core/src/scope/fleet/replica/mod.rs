@@ -7,7 +7,7 @@ mod turn;
 mod waiter;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -23,11 +23,11 @@ use super::ledger::{Ledger, Moment};
 use super::process;
 use super::signals::Signals;
 use super::time::{Micros, Offset};
-use crate::breaker::Core;
 use crate::platform::{Clock, Lock, Locked};
 use crate::rules::machine::{self, Admission, Circuit, Command, Deadline, Role, Step, Verdict};
+use crate::scope::Member;
 use crate::settings::Policy;
-use crate::storage::word::Applied;
+use crate::storage::word::{Applied, Word};
 use crate::vocabulary::{Cause, Millis, Reason, Snapshot, State};
 
 /// What the fleet says to a caller.
@@ -46,7 +46,7 @@ pub(crate) struct Replica {
     pub(super) name: Box<str>,
     pub(super) signals: Arc<Signals>,
     hub: Arc<Hub>,
-    core: OnceBox<Weak<Core>>,
+    core: OnceBox<Weak<dyn Member>>,
     /// It has news or a spare lease, so it is swept even if nobody calls.
     owes_store: AtomicBool,
     /// Local times before which this one record is not read, or not written, again.
@@ -98,7 +98,7 @@ struct Held<'a> {
     replica: &'a Arc<Replica>,
     inner: Locked<'a, Inner>,
     /// Dropped after the guard, since the breaker's own drop takes the lock.
-    core: Option<Arc<Core>>,
+    core: Option<Arc<dyn Member>>,
 }
 
 impl Replica {
@@ -139,7 +139,7 @@ impl Replica {
         })
     }
 
-    pub(super) fn attach(self: &Arc<Self>, core: Weak<Core>) {
+    pub(super) fn attach(self: &Arc<Self>, core: Weak<dyn Member>) {
         let _ = self.core.set(Box::new(core));
         self.hub.join(self);
     }
@@ -147,7 +147,7 @@ impl Replica {
     /// A replica of the same breaker for a forked child. It takes none of this one's locks.
     pub(super) fn for_child(&self) -> Arc<Self> {
         let child = Self::new(&self.name, process::hub_like(&self.hub), self.signals.clone());
-        child.attach(self.core.get().cloned().unwrap_or_default());
+        self.core.get().into_iter().for_each(|core| child.attach(core.clone()));
         child
     }
 
@@ -159,7 +159,7 @@ impl Replica {
         let core = self.core.get().and_then(Weak::upgrade);
         let mut inner = self.inner.lock();
         if let Some(core) = &core {
-            inner.policy = core.fleet_policy();
+            inner.policy = core.policy();
         }
         Held { replica: self, inner, core }
     }
@@ -191,7 +191,7 @@ impl Replica {
     }
 
     /// Decides on a call. From a fresh snapshot it takes a lock only to hand out a lease.
-    pub(crate) fn answer(self: &Arc<Self>, core: &Core) -> Answer {
+    pub(crate) fn answer(self: &Arc<Self>, core: &dyn Member) -> Answer {
         let (fresh_until, circuit) = (self.signals.fresh_until(), core.circuit());
         let now = self.clock().now();
         let unless_down = |retry_at: &AtomicU64, answer| {
@@ -207,7 +207,7 @@ impl Replica {
         {
             return Answer::Admit(role);
         }
-        match machine::admit(circuit, &core.fleet_policy(), now).1 {
+        match machine::admit(circuit, &core.policy(), now).1 {
             Admission::Admit(Role::Probe(..)) => {
                 unless_down(&self.write_retry_at, Answer::Ask(Some(circuit)))
             }
@@ -348,7 +348,7 @@ impl Held<'_> {
             };
             // Before the word, so that no caller finds the slots taken and misses its lease.
             self.replica.signals.spare_leases.store(inner.spares.len() as u32, Relaxed);
-            core.mirror(next);
+            core.word().store(Word::pack(next).0, Release);
             if next.stored_state() != from.stored_state() {
                 let step = Step { next, cause: cause.or(Some(Cause::Peer)) };
                 inner.events.push(Applied { from, step });

@@ -6,9 +6,9 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::{Answer, Replica};
-use crate::breaker::Core;
 use crate::platform::wait::Progress;
 use crate::rules::machine::Command;
+use crate::scope::Member;
 use crate::scope::fleet::hub::Need;
 use crate::scope::fleet::{StoreError, StoreErrorKind, process};
 use crate::vocabulary::Millis;
@@ -123,7 +123,7 @@ impl Replica {
 
 impl Waiter {
     /// The answer to a caller who waits for admission. It is never [`Answer::Ask`].
-    pub fn poll_admission(&mut self, core: &Core, waker: &Waker) -> Progress<Answer> {
+    pub fn poll_admission(&mut self, core: &dyn Member, waker: &Waker) -> Progress<Answer> {
         if self.generation != crate::platform::fork::generation() {
             return Progress::Done(Answer::Unavailable(1));
         }

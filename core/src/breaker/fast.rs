@@ -1,0 +1,91 @@
+//! The two fast entries, which nearly every call takes. They are wait-free, and write no shared
+//! memory.
+//!
+//! Each either does the whole job or does nothing, and leaves the call to [`Core::admit`] or
+//! [`Core::finish`].
+
+use std::hint::cold_path;
+use std::marker::PhantomData;
+
+use super::live::Mode;
+use super::{Core, Ticket};
+use crate::platform::sync::AtomicU64;
+use crate::scope::{Member, OpenScope};
+use crate::storage::tally::{Tally, ThreadTallies};
+use crate::storage::word::Word;
+
+/// An ordinary call that ends on the thread that admitted it, and so need not look its tallies up
+/// twice. If it does not [`succeed`](Self::succeed), its [`ticket`](Self::ticket) must be finished.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct FastCall<'a> {
+    core: &'a Core,
+    atomic: &'a AtomicU64,
+    mine: &'a ThreadTallies,
+    healthy: Word,
+    process: u32,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+impl FastCall<'_> {
+    /// The call as plain data.
+    #[inline(always)]
+    pub fn ticket(self) -> Ticket {
+        Ticket::closed(self.healthy, self.process)
+    }
+
+    /// Ends the call as a success, if that changes nothing shared. On `false` nothing was done.
+    #[inline(always)]
+    pub fn succeed(self) -> bool {
+        let Self { core, mine, healthy, .. } = self;
+        let unusual = (Word::load(self.atomic).0 ^ healthy.0) | core.stall.bits();
+        if unusual != 0
+            || self.process != OpenScope::process()
+            || !core.add_settled_success(mine, healthy, core.mode())
+        {
+            cold_path();
+            return false;
+        }
+        mine.add(Tally::Successes);
+        true
+    }
+}
+
+impl Core {
+    /// Admits the call if the breaker is closed and nothing else has a say.
+    #[inline(always)]
+    pub fn admit_fast(&self) -> Option<FastCall<'_>> {
+        // First, so that in a shared library few values are live across the thread-local lookup.
+        let mine = self.my_tallies()?;
+        let atomic = self.word();
+        let word = Word::load(atomic);
+        if !word.is_closed() | self.mode().has(Mode::MUST_ASK | Mode::TIMED) {
+            cold_path();
+            return None;
+        }
+        mine.add(Tally::Admitted);
+        let (healthy, process) = (word.healthy(), OpenScope::process());
+        Some(FastCall { core: self, atomic, mine, healthy, process, on_this_thread: PhantomData })
+    }
+
+    /// [`FastCall::succeed`], for any ticket and on any thread.
+    #[inline(always)]
+    pub fn succeed_fast(&self, ticket: Ticket) -> bool {
+        if ticket.flags != 0 {
+            cold_path();
+            return false;
+        }
+        let Some(mine) = self.my_tallies() else { return false };
+        let (Ticket { word: healthy, process, .. }, atomic) = (ticket, self.word());
+        FastCall { core: self, atomic, mine, healthy, process, on_this_thread: PhantomData }
+            .succeed()
+    }
+
+    #[inline(always)]
+    fn my_tallies(&self) -> Option<&ThreadTallies> {
+        self.tallies.mine().or_else(|| {
+            cold_path();
+            None
+        })
+    }
+}
