@@ -6,7 +6,10 @@ mod files;
 mod fork;
 #[cfg(target_os = "linux")]
 mod interrupted;
+#[cfg(target_os = "linux")]
+mod machine;
 mod permissions;
+#[path = "../common/process.rs"]
 mod process;
 #[path = "../fuzz/seeds.rs"]
 mod seeds;

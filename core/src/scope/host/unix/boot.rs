@@ -16,6 +16,9 @@ pub(super) struct Boot {
     pub at: SystemTime,
 }
 
+/// The stamp of a container that hides the kernel's boot id behind one of its own.
+pub(super) const UNKNOWN: u64 = 0;
+
 impl Boot {
     pub fn current() -> Result<Self, HostError> {
         static CURRENT: OnceBox<Boot> = OnceBox::new();
@@ -23,7 +26,8 @@ impl Boot {
             let id = boot_id().map_err(|error| HostError::new(SOURCE, error))?;
             let uptime = Duration::from_millis(Clock::default().now());
             let at = SystemTime::now().checked_sub(uptime).unwrap_or(SystemTime::UNIX_EPOCH);
-            Ok(Box::new(Self { stamp: (Key::of(id.trim()).0 >> 64) as u64, at }))
+            let stamp = id.map_or(UNKNOWN, |id| (Key::of(id.trim()).0 >> 64) as u64);
+            Ok(Box::new(Self { stamp, at }))
         };
         CURRENT.get_or_try_init(read).copied()
     }
@@ -40,15 +44,17 @@ pub(super) fn carried_over(circuit: Circuit) -> Circuit {
 const SOURCE: &str = "/proc/sys/kernel/random/boot_id";
 
 #[cfg(target_os = "linux")]
-fn boot_id() -> io::Result<String> {
-    std::fs::read_to_string(SOURCE)
+fn boot_id() -> io::Result<Option<String>> {
+    let file = std::fs::File::open(SOURCE)?;
+    let is_the_kernels = rustix::fs::fstatfs(&file)?.f_type == rustix::fs::PROC_SUPER_MAGIC;
+    is_the_kernels.then(|| io::read_to_string(file)).transpose()
 }
 
 #[cfg(target_os = "macos")]
 const SOURCE: &str = "kern.bootsessionuuid";
 
 #[cfg(target_os = "macos")]
-fn boot_id() -> io::Result<String> {
+fn boot_id() -> io::Result<Option<String>> {
     let name = std::ffi::CString::new(SOURCE)?;
     let mut id = [0u8; 64];
     let mut length = id.len();
@@ -60,5 +66,5 @@ fn boot_id() -> io::Result<String> {
     if result != 0 {
         return Err(io::Error::last_os_error());
     }
-    Ok(String::from_utf8_lossy(&id).trim_end_matches('\0').to_owned())
+    Ok(Some(String::from_utf8_lossy(&id).trim_end_matches('\0').to_owned()))
 }

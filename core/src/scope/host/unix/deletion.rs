@@ -4,17 +4,19 @@
 //! for it. So it deletes a file by moving it into a directory of its own, the warrant. Once that
 //! directory is removed, the move fails.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::time::Duration;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::directory::{Directory, is_missing, unique};
+use super::directory::{Directory, is_full, is_kind, unique};
 use super::format::Key;
 use crate::scope::host::HostError;
 
 const EXTENSION: &str = ".ticket1";
+/// An empty directory that becomes the next warrant, so that deleting needs no free space.
+pub(super) const SPARE: &str = "spare";
 /// The file in a warrant that lists its circuits.
 const KEYS: &str = "keys";
 /// Enough to spread the cost of a directory, and few enough that a warrant is seldom revoked.
@@ -33,20 +35,27 @@ impl<'a> Warrant<'a> {
     /// `None` if it was revoked before it was whole.
     pub fn issue(holders: &'a Directory, keys: &[Key]) -> Result<Option<Self>, HostError> {
         let name = unique(EXTENSION);
+        let _ = holders.rename(SPARE, holders, &name);
         let warrant = Self { holders, inside: holders.ensure_subdirectory(&name)?, name };
-        let mut list = match warrant.inside.create_file(KEYS) {
-            Err(error) if is_missing(&error) => return Ok(None),
-            created => created?,
-        };
-        list.write_all(&Key::encode_all(keys))
-            .map_err(|error| warrant.inside.error(KEYS, error))?;
-        Ok(Some(warrant))
+        let inside = &warrant.inside;
+        let written = inside.create_file(KEYS).and_then(|mut list| {
+            list.write_all(&Key::encode_all(keys)).map_err(|error| inside.error(KEYS, error))
+        });
+        match written {
+            Err(error) if is_kind(&error, ErrorKind::NotFound) => Ok(None),
+            // With no list it is revoked by whoever joins any circuit.
+            Err(error) if is_full(&error) => {
+                inside.remove_file(KEYS);
+                Ok(listed(inside).is_none().then_some(warrant))
+            }
+            written => written.map(|()| Some(warrant)),
+        }
     }
 
     /// Returns whether it did.
     pub fn delete(&self, store: &Directory, key: Key) -> bool {
         let name = key.file_name();
-        let moved = store.move_into(&name, &self.inside).is_ok();
+        let moved = store.rename(&name, &self.inside, &name).is_ok();
         self.inside.remove_file(&name);
         moved
     }

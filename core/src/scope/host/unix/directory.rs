@@ -175,7 +175,7 @@ impl Directory {
         mkdirat(&self.handle, name, Mode::RWXU).map_err(|errno| self.os_error(name, errno))?;
         let made = self.subdirectory(name).or_else(|error| {
             // The umask may have taken even the owner's rights.
-            if is_denied(&error) {
+            if is_kind(&error, io::ErrorKind::PermissionDenied) {
                 let _ = chmodat(&self.handle, name, Mode::RWXU, AtFlags::empty());
             }
             self.subdirectory(name)
@@ -196,7 +196,7 @@ impl Directory {
             }
             let draft = unique(DRAFT);
             self.create_subdirectory(&draft)?;
-            if let Err(errno) = renameat(&self.handle, &draft, &self.handle, name) {
+            if let Err(errno) = self.rename(&draft, self, name) {
                 let _ = self.remove_directory(&draft);
                 if !matches!(errno, Errno::NOENT | Errno::EXIST | Errno::NOTEMPTY) {
                     return Err(self.os_error(name, errno));
@@ -206,8 +206,8 @@ impl Directory {
     }
 
     /// Fails if `target` has been deleted, even an instant before.
-    pub fn move_into(&self, name: &str, target: &Self) -> Result<(), Errno> {
-        renameat(&self.handle, name, &target.handle, name)
+    pub fn rename(&self, name: &str, target: &Self, new_name: &str) -> Result<(), Errno> {
+        renameat(&self.handle, name, &target.handle, new_name)
     }
 
     /// For litter, which a later try may remove as well.
@@ -221,10 +221,10 @@ impl Directory {
     }
 }
 
-fn is_denied(error: &HostError) -> bool {
-    matches!(error.kind(), HostErrorKind::Io(io) if io.kind() == io::ErrorKind::PermissionDenied)
+pub(super) fn is_kind(error: &HostError, kind: io::ErrorKind) -> bool {
+    matches!(error.kind(), HostErrorKind::Io(io) if io.kind() == kind)
 }
 
-pub(super) fn is_missing(error: &HostError) -> bool {
-    matches!(error.kind(), HostErrorKind::Io(io) if io.kind() == io::ErrorKind::NotFound)
+pub(super) fn is_full(error: &HostError) -> bool {
+    is_kind(error, io::ErrorKind::StorageFull) || is_kind(error, io::ErrorKind::QuotaExceeded)
 }

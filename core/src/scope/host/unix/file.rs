@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::OFlags;
 
-use super::boot::{Boot, carried_over};
+use super::boot::{Boot, UNKNOWN, carried_over};
 use super::directory::Directory;
 use super::format::{self, Key, MAX_LENGTH, NAME_AT, STAMP_AT, WORD_AT};
 use crate::rules::machine::Circuit;
@@ -88,12 +88,14 @@ impl CircuitFile {
         // The word is read first. If the stamp is old after that, nobody had used the word since
         // the boot, and the exchange fails if somebody has by then, however long we are stopped.
         let seen = Word::load(shared.word());
-        if field::<STAMP_AT>(&shared.map).load(Ordering::Acquire) != self.boot.stamp {
+        if !self.is_of_this_boot(field::<STAMP_AT>(&shared.map).load(Ordering::Acquire)) {
             let next = Word::pack(carried_over(seen.unpack()));
             let _ =
                 shared.word().compare_exchange(seen.0, next.0, Ordering::AcqRel, Ordering::Acquire);
             // Release: whoever sees the new stamp sees a word without an old deadline.
             field::<STAMP_AT>(&shared.map).store(self.boot.stamp, Ordering::Release);
+            // Changes no byte, but dates the file, which a write to the mapping may not do.
+            self.file.write_all_at(&whole[..STAMP_AT], 0)?;
         }
         Ok(shared)
     }
@@ -115,7 +117,15 @@ impl CircuitFile {
 
     fn meaning(&self, stamp: u64, word: u64) -> Circuit {
         let circuit = Word(word).unpack();
-        if stamp == self.boot.stamp { circuit } else { carried_over(circuit) }
+        if self.is_of_this_boot(stamp) { circuit } else { carried_over(circuit) }
+    }
+
+    /// The file's date decides only where the stamps cannot, since the wall clock can be set.
+    fn is_of_this_boot(&self, stamp: u64) -> bool {
+        if stamp != UNKNOWN && self.boot.stamp != UNKNOWN {
+            return stamp == self.boot.stamp;
+        }
+        self.file.metadata().and_then(|file| file.modified()).is_ok_and(|at| at >= self.boot.at)
     }
 
     pub fn into_name(self) -> Option<String> {

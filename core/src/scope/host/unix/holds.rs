@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::directory::{Directory, Identity, is_missing};
+use super::directory::{Directory, Identity, is_kind};
 use super::format::Key;
 use super::roster::{HOLDERS, Roster, VACANT};
 use super::{deletion, sweep};
@@ -53,7 +53,7 @@ impl Holdings {
         loop {
             let holders = store.ensure_subdirectory(HOLDERS)?;
             let roster = match Roster::create(&holders, &self.slots) {
-                Err(error) if is_missing(&error) => continue,
+                Err(error) if is_kind(&error, std::io::ErrorKind::NotFound) => continue,
                 created => created?,
             };
             // Before the old roster closes: a sweep under way may not know of the new one.

@@ -7,7 +7,8 @@
 //!    process enters the circuit in its [`roster`], revokes any warrant for it, and only then opens
 //!    it. A [`sweep`] makes a [`deletion`] warrant, reads the rosters, and then deletes through the warrant.
 //!    So either the sweep sees the entry, or its deletion comes before the opening, or fails.
-//! 4. Nobody uses a word before the file carries the present boot's stamp.
+//! 4. Nobody uses a word before the file is known to be of the present boot.
+//! 5. No circuit is created without a spare warrant, so a full file system can always be swept.
 
 mod boot;
 mod deletion;
@@ -23,12 +24,12 @@ use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
 use self::boot::Boot;
-use self::directory::Directory;
+use self::directory::{Directory, is_full};
 use self::file::{CircuitFile, SharedWord};
 use self::format::Key;
 use self::holds::Hold;
 use super::{HostError, HostErrorKind, Status};
-use crate::platform::Clock;
+use crate::platform::{Clock, contain};
 use crate::vocabulary::MAX_NAME_BYTES;
 
 /// A circuit's word, in memory that all its processes share. Holds no descriptor of its own.
@@ -45,22 +46,20 @@ impl Mapping {
         if name.len() > MAX_NAME_BYTES {
             return Err(HostError::new(directory, HostErrorKind::NameTooLong(name.len())));
         }
-        let (boot, key) = (Boot::current()?, Key::of(name));
         let store = Directory::open_or_create(directory)?;
-        let (hold, holders) = Hold::take(&store, key)?;
-        loop {
-            if let Some(shared) = CircuitFile::join(&store, name, boot)? {
-                return Ok(Self { shared, _hold: hold });
-            }
-            let created = store.publish(&holders, &key.file_name(), &format::encode(name, boot))?;
-            if created && hold.sweep_is_due() {
-                // The circuit is usable whatever becomes of the housekeeping.
-                match sweep::run(&store, &holders, boot) {
-                    Ok(kept) => hold.swept(kept),
-                    Err(error) => log::warn!("unused circuits were not deleted: {error}"),
+        with_room(&store, name, |key, boot| {
+            let (hold, holders) = Hold::take(&store, key)?;
+            loop {
+                if let Some(shared) = CircuitFile::join(&store, name, boot)? {
+                    return Ok(Self { shared, _hold: hold });
+                }
+                holders.ensure_subdirectory(deletion::SPARE)?;
+                let contents = format::encode(name, boot);
+                if store.publish(&holders, &key.file_name(), &contents)? && hold.sweep_is_due() {
+                    sweep_or_log(&store, boot, None).inspect(|kept| hold.swept(*kept));
                 }
             }
-        }
+        })
     }
 
     pub fn open_existing(directory: &Path, name: &str) -> Result<Option<Self>, HostError> {
@@ -68,9 +67,10 @@ impl Mapping {
             return Ok(None);
         }
         let store = Directory::open(directory)?;
-        let (hold, _) = Hold::take(&store, Key::of(name))?;
-        let shared = CircuitFile::join(&store, name, Boot::current()?)?;
-        Ok(shared.map(|shared| Self { shared, _hold: hold }))
+        with_room(&store, name, |key, boot| {
+            let (hold, _) = Hold::take(&store, key)?;
+            Ok(CircuitFile::join(&store, name, boot)?.map(|shared| Self { shared, _hold: hold }))
+        })
     }
 
     #[inline(always)]
@@ -82,6 +82,27 @@ impl Mapping {
     pub fn flush(&self) -> io::Result<()> {
         self.shared.flush()
     }
+}
+
+/// Tries `open` again if the file system is full: once for each worth of file that a sweep deletes.
+fn with_room<T>(
+    store: &Directory,
+    name: &str,
+    open: impl Fn(Key, Boot) -> Result<T, HostError>,
+) -> Result<T, HostError> {
+    let (key, boot) = (Key::of(name), Boot::current()?);
+    for _ in 0..2 {
+        match open(key, boot) {
+            Err(error) if is_full(&error) => _ = sweep_or_log(store, boot, Some(key)),
+            opened => return opened,
+        }
+    }
+    open(key, boot)
+}
+
+fn sweep_or_log(store: &Directory, boot: Boot, room_for: Option<Key>) -> Option<usize> {
+    let log = |error| log::warn!(target: "tripword", "unused circuits were not deleted: {error}");
+    sweep::run(store, boot, room_for).map_err(|error| contain(|| log(error))).ok()
 }
 
 pub(super) fn list(directory: &Path) -> Result<Vec<Result<Status, HostError>>, HostError> {

@@ -4,11 +4,11 @@
 //! it open. A lock on each circuit would need a descriptor each: a mapping alone keeps a lock alive
 //! neither on macOS nor on overlayfs.
 
+use std::collections::HashSet;
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use foldhash::HashSet;
 use rustix::fs::OFlags;
 
 use super::directory::{Directory, unique};

@@ -1,8 +1,7 @@
 //! Deletes the files of circuits that nobody holds and nobody would miss.
 
+use std::collections::HashSet;
 use std::time::SystemTime;
-
-use foldhash::HashSet;
 
 use super::boot::Boot;
 use super::deletion::{self, Warrant};
@@ -50,15 +49,22 @@ pub(super) fn interval(files: usize) -> usize {
     (files / 8).max(250)
 }
 
-/// Returns how many circuit files it left.
-pub(super) fn run(store: &Directory, holders: &Directory, boot: Boot) -> Result<usize, HostError> {
+/// Returns how many circuit files it left. To make `room_for` a circuit on a full file system, it
+/// spares none of the least worthy.
+pub(super) fn run(
+    store: &Directory,
+    boot: Boot,
+    room_for: Option<Key>,
+) -> Result<usize, HostError> {
+    let holders = &store.ensure_subdirectory(roster::HOLDERS)?;
     let names = store.names()?;
     clear_drafts(store, &names);
     clear_drafts(holders, &holders.names()?);
     deletion::revoke_abandoned(holders)?;
     let keys: Vec<Key> = names.iter().filter_map(|name| Key::from_file_name(name)).collect();
     let mut left = keys.len();
-    for batch in surplus(store, &roster::unheld(holders, &keys)?, boot).chunks(deletion::MAX_KEYS) {
+    let unheld = roster::unheld(holders, &keys)?;
+    for batch in surplus(store, &unheld, boot, room_for).chunks(deletion::MAX_KEYS) {
         let keys: Vec<Key> = batch.iter().map(|&(key, _)| key).collect();
         let Some(warrant) = Warrant::issue(holders, &keys)? else { continue };
         // Look again, now that whoever comes for one of these files will revoke the warrant.
@@ -78,16 +84,26 @@ fn appraise(store: &Directory, key: Key, boot: Boot) -> Option<(SystemTime, Wort
     Some((file.modified, worth(file.at_rest(), Clock::default().now())))
 }
 
-fn surplus(store: &Directory, unheld: &HashSet<Key>, boot: Boot) -> Vec<(Key, Worth)> {
-    if SPARED.iter().all(|&(_, spared)| unheld.len() <= spared) {
+fn surplus(
+    store: &Directory,
+    unheld: &HashSet<Key>,
+    boot: Boot,
+    room_for: Option<Key>,
+) -> Vec<(Key, Worth)> {
+    if room_for.is_none() && SPARED.iter().all(|&(_, spared)| unheld.len() <= spared) {
         return Vec::new();
     }
     let read = |&key| appraise(store, key, boot).map(|(modified, worth)| (modified, key, worth));
-    let mut files: Vec<_> = unheld.iter().filter_map(read).collect();
+    let mut files: Vec<_> =
+        unheld.iter().filter(|key| Some(**key) != room_for).filter_map(read).collect();
     files.sort_unstable();
     let newest_first = files.iter().rev().map(|&(_, key, worth)| (key, worth));
     let beyond = |(kind, spared)| newest_first.clone().filter(move |f| f.1 == kind).skip(spared);
-    SPARED.into_iter().flat_map(beyond).collect()
+    let least_worthy = SPARED.iter().find(|(kind, _)| files.iter().any(|file| file.2 == *kind));
+    match least_worthy.filter(|_| room_for.is_some()) {
+        Some(&(kind, _)) => beyond((kind, 0)).collect(),
+        None => SPARED.into_iter().flat_map(beyond).collect(),
+    }
 }
 
 /// Killed processes leave them behind.
