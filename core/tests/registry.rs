@@ -174,6 +174,21 @@ fn a_scrape_counts_each_call_once_under_a_valid_label() {
 }
 
 #[test]
+fn control_characters_in_names_are_spelt_out_in_labels() {
+    let name = "a\r\u{1b}[0m\0\u{85}\u{2028}é";
+    let limits = Limits::builder().name(name).build().unwrap();
+    let spelt = r"a\r\u{1b}[0m\u{0}\u{85}\u{2028}é";
+    let [odd, lookalike] = [name, spelt].map(|name| Rig::named(name, usual()));
+    let scrape = Scrape::new().breaker(&odd).breaker(&lookalike).limits(&limits);
+    let mut names = std::collections::BTreeSet::new();
+    for family in tripword::metrics::FAMILIES {
+        scrape.samples(family, |labels, _| _ = names.insert(labels[0].to_owned()));
+    }
+    assert_eq!(Vec::from_iter(names), [spelt.to_owned(), format!("{spelt}#2")]);
+    assert!(!scrape.prometheus().contains(|c: char| c.is_control() && c != '\n'));
+}
+
+#[test]
 fn a_thread_that_is_ending_can_still_look_up_and_make_breakers() {
     struct TripsWhenDropped(Registry);
     impl Drop for TripsWhenDropped {

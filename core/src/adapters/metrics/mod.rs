@@ -13,10 +13,11 @@
 mod families;
 mod prometheus;
 
+use std::collections::{HashMap, HashSet};
+
 use arrayvec::ArrayVec;
 use families::Reader;
 pub use families::{FAMILIES, Family, Kind};
-use foldhash::{HashMap, HashSet};
 pub use prometheus::PROMETHEUS_CONTENT_TYPE;
 
 use crate::breaker::Breaker;
@@ -27,7 +28,8 @@ use crate::vocabulary::Snapshot;
 /// One reading of some breakers, registries and limits. Make a new one for each scrape.
 ///
 /// Whatever is added twice is read once. Different things of one name are told apart by `#2`,
-/// `#3` and so on, in the order of adding.
+/// `#3` and so on, in the order of adding. A name's control characters are spelt out, as `\r` or
+/// `\u{1b}`, but for the line feed, which every format can carry.
 #[derive(Debug, Default)]
 #[must_use]
 pub struct Scrape {
@@ -44,9 +46,18 @@ struct Labels(HashMap<String, u32>);
 
 impl Labels {
     fn unique(&mut self, name: &str) -> String {
-        let mut label = name.to_owned();
+        let is_control = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+        let mut label = String::with_capacity(name.len());
+        for c in name.chars() {
+            if is_control(c) && c != '\n' {
+                label.extend(c.escape_default())
+            } else {
+                label.push(c)
+            }
+        }
+        let name = label.clone();
         while self.0.contains_key(&label) {
-            let suffix = self.0.entry(name.to_owned()).and_modify(|last| *last += 1).or_insert(1);
+            let suffix = self.0.entry(name.clone()).and_modify(|last| *last += 1).or_insert(1);
             label = format!("{name}#{suffix}");
         }
         self.0.insert(label.clone(), 1);
