@@ -8,12 +8,12 @@ use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, fence};
 
 use arrayvec::ArrayString;
 
 use crate::breaker::Breaker;
 use crate::platform::Clock;
+use crate::platform::sync::{AtomicU8, fence};
 use crate::rules::machine::{Circuit, Phase};
 use crate::scope::Member;
 use crate::vocabulary::Millis;
@@ -55,6 +55,9 @@ pub(super) struct Entry {
     mark: AtomicU8,
     /// A copy of the breaker's name, if it fits.
     key: Option<ArrayString<44>>,
+    /// Stands for the breaker's reference count, which loom cannot see.
+    #[cfg(loom)]
+    clones: AtomicU8,
 }
 
 impl Borrow<str> for Entry {
@@ -81,13 +84,26 @@ impl Hash for Entry {
 impl Entry {
     /// It starts idle, so that keys seen once make way before keys in steady use.
     pub fn new(breaker: Breaker) -> Self {
-        Self { key: ArrayString::from(breaker.name()).ok(), breaker, mark: AtomicU8::new(IDLE) }
+        Self {
+            key: ArrayString::from(breaker.name()).ok(),
+            breaker,
+            mark: AtomicU8::new(IDLE),
+            #[cfg(loom)]
+            clones: AtomicU8::new(0),
+        }
+    }
+
+    #[inline]
+    fn clone_breaker(&self) -> Breaker {
+        #[cfg(loom)]
+        self.clones.fetch_add(1, Relaxed);
+        self.breaker.clone()
     }
 
     /// The breaker, unless it has been evicted. Wait-free.
     #[inline]
     pub fn hold(&self) -> Option<Breaker> {
-        let breaker = self.breaker.clone();
+        let breaker = self.clone_breaker();
         fence(Acquire);
         let revive = || self.mark.compare_exchange(IDLE, USED, Relaxed, Relaxed);
         (self.mark.load(Relaxed) == USED || revive() != Err(EVICTED)).then_some(breaker)
@@ -97,8 +113,9 @@ impl Entry {
     pub fn evict(&self, acceptable: Loss, clock: &Clock) -> Result<(), Loss> {
         let used = self.mark.swap(IDLE, Relaxed) == USED;
         fence(Release);
-        let core = Arc::clone(self.breaker.raw());
-        let held = Arc::strong_count(&core) > 2;
+        let breaker = self.clone_breaker();
+        let core = breaker.raw();
+        let held = Arc::strong_count(core) > 2;
         // Sees whatever the last holder did to the circuit.
         fence(Acquire);
         let least = if used { Loss::Recent } else { Loss::Idle };

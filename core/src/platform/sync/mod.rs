@@ -11,11 +11,11 @@ mod swap;
 pub(crate) use {
     loom::sync::atomic::{Ordering, fence},
     model::{OnceBox, Swap},
-    model_atomic::{AtomicU64, AtomicUsize},
+    model_atomic::{AtomicU8, AtomicU64, AtomicUsize},
 };
 #[cfg(not(loom))]
 pub(crate) use {
     once_cell::race::OnceBox,
-    std::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence},
+    std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering, fence},
     swap::Swap,
 };

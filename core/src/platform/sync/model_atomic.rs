@@ -111,5 +111,6 @@ macro_rules! atomic {
     };
 }
 
+atomic!(AtomicU8, u8);
 atomic!(AtomicU64, u64);
 atomic!(AtomicUsize, usize);
