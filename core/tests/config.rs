@@ -1,5 +1,6 @@
 //! Config files, and their reload.
 
+use std::cell::RefCell;
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -29,6 +30,7 @@ fn the_version_1_sample_reads_alike_however_it_was_saved() {
         assert_eq!((policy.window(), search.policy_source()), (WindowSize::Calls(1000), Override));
         let limit = |priority| search.limits().unwrap().usage(Resource::Request, priority).limit;
         assert_eq!((limit(Priority::Default), limit(Priority::High)), (Some(2), Some(1)));
+        assert!(matches!(&hosts.breaker_limits()[..], [only] if only.name() == "search"));
         assert_eq!(hosts.get("payments").unwrap().policy().cool_down(), Duration::from_secs(60));
         assert_eq!(hosts.get("other").unwrap().policy_source(), Defaults);
     }
@@ -77,6 +79,8 @@ fn a_reload_that_is_refused_changes_nothing() {
     for (text, words) in [
         (changed.replace("dry_run", "dryrun"), r#"tripword.toml:14: unknown key "dryrun""#),
         (changed.replace(r#"limits = "search""#, ""), "only at a restart"),
+        (String::new(), "tripword.toml: the file is empty"),
+        ("\u{feff}\r\n# Policies\r\n".into(), "tripword.toml: the file is empty"),
     ] {
         fs::write(&path, text).unwrap();
         let error = hosts.reload().unwrap_err().to_string();
@@ -86,6 +90,70 @@ fn a_reload_that_is_refused_changes_nothing() {
     assert!(hosts.reload().unwrap_err().to_string().contains("tripword.toml"));
     assert_eq!(search.policy(), policy);
     assert_eq!(hosts.get("new").unwrap().policy().cool_down(), Duration::from_secs(10));
+}
+
+#[test]
+fn a_file_that_was_always_empty_or_says_only_its_version_reloads() {
+    let (_directory, path) = file("");
+    let hosts = Registry::from_file(&path).unwrap();
+    for (text, source) in [("", BuiltIn), (SAMPLE, Defaults), ("version = 1", BuiltIn)] {
+        fs::write(&path, text).unwrap();
+        hosts.reload().unwrap();
+        assert_eq!(hosts.get("any").unwrap().policy_source(), source);
+    }
+}
+
+/// Keeps each thread's lines apart.
+struct Journal;
+
+thread_local!(static LOGGED: RefCell<Vec<String>> = RefCell::default());
+
+impl log::Log for Journal {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        LOGGED.with_borrow_mut(|lines| lines.push(record.args().to_string()));
+    }
+
+    fn flush(&self) {}
+}
+
+#[test]
+fn a_reload_logs_what_it_changed_and_no_secret() {
+    log::set_logger(&Journal).unwrap();
+    log::set_max_level(log::LevelFilter::Info);
+    let first = "defaults = { stall_after = '1s' }
+        breakers.a = { close_after = 1 }
+        breakers.b = { scope = 'fleet', store = 'valkey://:hunter2@127.0.0.1' }
+        limits = { pool.max_requests = 2, old = {} }";
+    let (_directory, path) = file(first);
+    let hosts = Registry::from_file(&path).unwrap();
+    let reload = |text: &str| {
+        fs::write(&path, text).unwrap();
+        hosts.reload().unwrap();
+        let start = format!("reloaded {path:?}: ");
+        LOGGED.take().iter().map(|line| line.replace(&start, "")).collect::<Vec<_>>()
+    };
+    let live = hosts.get("live\n").unwrap();
+    assert_eq!(reload(first), [""; 0]);
+
+    live.update(tripword::Policy::builder().dry_run(true)).unwrap();
+    let second = "defaults = { stall_after = '2s' }
+        breakers.a = { close_after = 3, limits = 'pool' }
+        breakers.b = { scope = 'fleet', store = 'valkey://:hunter3@127.0.0.1' }
+        limits = { pool.high.max_requests = 4, new = {} }";
+    let changes = [
+        "defaults: stall_after 1s -> 2s",
+        r#"breaker "a": close_after 1 -> 3, limits off -> "pool""#,
+        r#"breaker "b": the store's settings"#,
+        r#"breaker "live\n": stall_after 1s -> 2s, dry_run true -> false"#,
+        r#"limits "new": added"#,
+        r#"limits "pool": max_requests 2 -> off, high.max_requests off -> 4"#,
+        r#"limits "old": removed"#,
+    ];
+    assert_eq!(reload(second), changes);
 }
 
 #[test]
@@ -136,7 +204,7 @@ fn a_file_that_is_too_large_or_not_utf8_is_refused() {
     let (_directory, path) = file(b"[defaults]\n# s\xf8k");
     assert!(Config::read(&path).unwrap_err().to_string().contains(":2: not UTF-8"));
     fs::File::create(&path).unwrap().set_len(1 << 32).unwrap();
-    assert!(Config::read(&path).unwrap_err().to_string().contains("16 MiB"));
+    assert!(Config::read(&path).unwrap_err().to_string().contains("2 MiB"));
 }
 
 #[cfg(feature = "host")]

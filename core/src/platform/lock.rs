@@ -11,7 +11,8 @@ use loom::sync::{Mutex, MutexGuard};
 use crate::platform::fork::HoldOff;
 
 /// A mutex that a forked child never finds held, and that a panic does not poison. A fork waits
-/// for its holder, so nothing slow, and no user's code, may run under it.
+/// for its holder, which may therefore compute or use local files, but must not wait for a server
+/// or run a user's code: no waker, logger, listener or destructor.
 #[derive(Debug, Default)]
 pub(crate) struct Lock<T>(Mutex<T>);
 

@@ -5,11 +5,11 @@ use std::convert::Infallible;
 use std::path::Path;
 
 use super::entry::{Entry, Loss};
-use super::{Pinned, RegistryError};
+use super::{Pinned, RegistryError, Table, changes};
 use crate::breaker::{Breaker, Parts, Recipe};
-use crate::limits::Limits;
+use crate::limits::{Limits, LimitsBuilder};
 use crate::platform::Clock;
-use crate::registry::config::{Config, ConfigError};
+use crate::registry::config::{BreakerConfig, Config, ConfigError};
 use crate::scope::OpenScope;
 use crate::settings::{ScopeKeys, Settings};
 use crate::vocabulary::{Name, Scope};
@@ -63,23 +63,36 @@ impl Members {
             return Err(RegistryError::Full { max_breakers: self.max_breakers });
         }
         let config = self.config.breaker(key);
-        let home = match opened.take_if(|(scope, _)| *scope == config.scope) {
-            Some((_, home)) => home,
+        let scope = match opened.take_if(|(keys, _)| *keys == config.scope) {
+            Some((_, scope)) => scope,
             None if config.scope.scope == Scope::Process => OpenScope::default(),
             None => return Ok(Lookup::Open(config.scope.clone(), self.clock.clone())),
         };
-        let limits = config.limits().and_then(|name| self.limits.get(name));
         let parts = Parts {
             policy: config.policy().clone(),
             source: config.source(),
             listeners: self.recipe.listeners.clone(),
             clock: self.clock.clone(),
-            limits: limits.or(self.recipe.limits.as_ref()).cloned(),
+            limits: self.limits_of(config),
         };
-        let breaker = Breaker::at(key, home, parts);
+        let breaker = Breaker::at(key, scope, parts);
         table.insert(Entry::new(breaker.clone()));
         self.keys.push_back(key.into());
         Ok(Lookup::Done(breaker))
+    }
+
+    fn limits_of(&self, config: &BreakerConfig) -> Option<Limits> {
+        let named = config.limits().and_then(|name| self.limits.get(name));
+        named.or(self.recipe.limits.as_ref()).cloned()
+    }
+
+    pub fn breaker_limits(&self) -> Vec<Limits> {
+        let all = self.config.overrides().map(|(_, own)| own).chain([self.config.defaults()]);
+        all.filter_map(|config| self.limits_of(config)).collect()
+    }
+
+    pub fn breakers(&self, table: &Table) -> Vec<Breaker> {
+        table.pin_locked(self).iter().map(|entry| entry.breaker.clone()).collect()
     }
 
     fn evict_one(&mut self, table: &Pinned<'_>) -> bool {
@@ -110,17 +123,21 @@ impl Members {
         (self.reloads_started, self.recipe.settings.clone())
     }
 
-    /// Applies the whole of `config`, or nothing.
+    /// Applies the whole of `config`, or nothing. Gives a line for each thing that it changed.
     pub fn reconfigure(
         &mut self,
-        table: &Pinned<'_>,
+        table: &Table,
         turn: u64,
         file: &Path,
         config: Config,
-    ) -> Result<(), ConfigError> {
+    ) -> Result<Vec<String>, ConfigError> {
         // Files are read outside the lock, and an older reading must not undo a newer one.
         if turn < self.latest_reload {
-            return Ok(());
+            return Ok(Vec::new());
+        }
+        if config.is_empty && !self.config.is_empty {
+            let message = "the file is empty: to drop every setting, leave `version = 1` in it";
+            return Err(ConfigError::new(file, message));
         }
         for name in &self.keys {
             let (old, new) = (self.config.breaker(name), config.breaker(name));
@@ -132,28 +149,43 @@ impl Members {
                 return Err(ConfigError::new(file, message).about(key));
             }
         }
-        (self.config, self.latest_reload) = (config, turn);
-        self.apply_limits();
-        for Entry { breaker, .. } in table.iter() {
-            let new = self.config.breaker(breaker.name());
-            if (&breaker.policy(), breaker.policy_source()) != (new.policy(), new.source()) {
+        let mut lines = changes::of_breakers(&self.config, &config);
+        for breaker in self.breakers(table) {
+            let (name, live) = (breaker.name(), breaker.policy());
+            let (old, new) = (self.config.breaker(name), config.breaker(name));
+            if live != *old.policy() {
+                let replaced = changes::of_keys(live.entries(), new.policy().entries());
+                lines.extend(changes::line(format_args!("breaker {name:?}"), &replaced));
+            }
+            if (&live, breaker.policy_source()) != (new.policy(), new.source()) {
                 let policy = |_: &_| Ok::<_, Infallible>(new.policy().clone());
                 let Ok(()) = breaker.raw().change_policy(new.source(), policy);
             }
         }
-        Ok(())
+        (self.config, self.latest_reload) = (config, turn);
+        lines.extend(self.apply_limits());
+        Ok(lines)
     }
 
     /// Makes the config's limits, or changes those that exist, which keep their counts.
-    fn apply_limits(&mut self) {
-        let mut existing = std::mem::take(&mut self.limits);
+    fn apply_limits(&mut self) -> Vec<String> {
+        const CHECKED: &str = "checked when the file was read";
+        let (mut existing, mut lines) = (std::mem::take(&mut self.limits), Vec::new());
         for (name, keys) in self.config.limits() {
-            let limits = match (existing.remove(name), &self.recipe.clock) {
-                (Some(limits), _) => limits.replace(keys.clone()).map(|()| limits),
-                (None, Some(clock)) => keys.clone().clock(clock.clone()).build(),
-                (None, None) => keys.clone().build(),
+            let (limits, changed) = if let Some(limits) = existing.remove(name) {
+                let before = changes::keys_of(&limits);
+                limits.replace(keys.clone()).expect(CHECKED);
+                let changed = changes::of_keys(before, changes::keys_of(&limits));
+                (limits, changed)
+            } else {
+                let keys =
+                    self.recipe.clock.iter().cloned().fold(keys.clone(), LimitsBuilder::clock);
+                (keys.build().expect(CHECKED), vec!["added".into()])
             };
-            self.limits.insert(name.to_owned(), limits.expect("checked when the file was read"));
+            lines.extend(changes::line(format_args!("limits {name:?}"), &changed));
+            self.limits.insert(name.to_owned(), limits);
         }
+        lines.extend(existing.keys().map(|name| format!("limits {name:?}: removed")));
+        lines
     }
 }

@@ -2,6 +2,7 @@
 
 mod any;
 mod builder;
+mod changes;
 pub(crate) mod config;
 mod entry;
 mod members;
@@ -18,7 +19,7 @@ use table::{Pinned, Table};
 
 use crate::breaker::{Breaker, BuildError, Listeners};
 use crate::limits::Limits;
-use crate::platform::Lock;
+use crate::platform::{Lock, contain};
 use crate::registry::config::{Config, ConfigError};
 use crate::scope::{OpenScope, ScopeError};
 use crate::settings::SettingError;
@@ -46,6 +47,9 @@ pub enum RegistryError {
     /// The scope could not be set up.
     #[error(transparent)]
     Scope(#[from] ScopeError),
+    /// A thread that is ending needs another to add a key, and none could be started.
+    #[error("no thread could be started to add the key: {0}")]
+    NoThread(std::io::Error),
 }
 
 impl From<BuildError> for RegistryError {
@@ -92,11 +96,6 @@ impl Registry {
         Self::builder().file(file).build()
     }
 
-    fn with_members<T: Send>(&self, work: impl FnOnce(&mut Members, &Pinned<'_>) -> T + Send) -> T {
-        // Pinned, so that no evicted breaker is dropped under it.
-        self.0.table.pinned(|table| work(&mut self.0.members.lock(), table))
-    }
-
     /// The breaker for `key`. Lock-free if it exists; making one takes a lock.
     #[inline]
     pub fn get(&self, key: &str) -> Result<Breaker, RegistryError> {
@@ -118,7 +117,15 @@ impl Registry {
     /// The breaker for `key`, if it exists. Lock-free.
     #[inline]
     pub fn find(&self, key: &str) -> Option<Breaker> {
-        self.0.table.pinned(|table| table.get(key)?.hold())
+        match self.0.table.pin() {
+            Some(table) => table.get(key)?.hold(),
+            None => self.find_locked(key),
+        }
+    }
+
+    #[cold]
+    fn find_locked(&self, key: &str) -> Option<Breaker> {
+        self.0.table.pin_locked(&self.0.members.lock()).get(key)?.hold()
     }
 
     #[cold]
@@ -126,13 +133,25 @@ impl Registry {
         crate::settings::check_name(key)?;
         let mut opened = None;
         loop {
-            match self.with_members(|members, table| members.get(table, key, &mut opened))? {
+            // Pinned for longer than the lock is held, so that no breaker is dropped under it.
+            let Some(table) = self.0.table.pin() else { return self.add_on_another_thread(key) };
+            let lookup = self.0.members.lock().get(&table, key, &mut opened)?;
+            drop(table);
+            match lookup {
                 Lookup::Done(breaker) => return Ok(breaker),
-                Lookup::Open(scope, clock) => {
-                    opened = Some(OpenScope::open(key, &scope, &clock).map(|home| (scope, home))?);
+                Lookup::Open(keys, clock) => {
+                    opened = Some(OpenScope::open(key, &keys, &clock).map(|scope| (keys, scope))?);
                 }
             }
         }
+    }
+
+    fn add_on_another_thread(&self, key: &str) -> Result<Breaker, RegistryError> {
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, || self.add(key));
+            let ended = thread.map_err(RegistryError::NoThread)?.join();
+            ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     /// How many breakers it has.
@@ -155,25 +174,34 @@ impl Registry {
         self.collect(Breaker::snapshot)
     }
 
-    fn collect<T: Send>(&self, read: fn(&Breaker) -> T) -> Vec<T> {
+    fn collect<T>(&self, read: fn(&Breaker) -> T) -> Vec<T> {
         let mut all = Vec::with_capacity(self.len());
         self.for_each(|breaker| all.push(read(breaker)));
         all
     }
 
-    pub(crate) fn for_each(&self, visit: impl FnMut(&Breaker) + Send) {
-        self.0.table.pinned(|table| table.iter().map(|entry| &entry.breaker).for_each(visit));
+    pub(crate) fn for_each(&self, visit: impl FnMut(&Breaker)) {
+        if let Some(table) = self.0.table.pin() {
+            return table.iter().map(|entry| &entry.breaker).for_each(visit);
+        }
+        let all = self.0.members.lock().breakers(&self.0.table);
+        all.iter().for_each(visit);
     }
 
     /// The limits of the config file's `[limits."name"]` table.
     pub fn limits(&self, name: &str) -> Option<Limits> {
-        self.with_members(|members, _| members.limits.get(name).cloned())
+        self.0.members.lock().limits.get(name).cloned()
+    }
+
+    /// The limits that its breakers may draw on.
+    #[doc(hidden)]
+    pub fn breaker_limits(&self) -> Vec<Limits> {
+        self.0.members.lock().breaker_limits()
     }
 
     pub(crate) fn all_limits(&self) -> Vec<Limits> {
-        self.with_members(|members, _| {
-            members.recipe.limits.iter().chain(members.limits.values()).cloned().collect()
-        })
+        let members = self.0.members.lock();
+        members.recipe.limits.iter().chain(members.limits.values()).cloned().collect()
     }
 
     /// The config file, if it has one.
@@ -185,20 +213,25 @@ impl Registry {
     pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
         let mut added = Listeners::default();
         added.add(listener);
-        self.with_members(|members, table| {
-            members.recipe.listeners = members.recipe.listeners.with(&added);
-            table.iter().for_each(|entry| entry.breaker.raw().add_listeners(&added));
-        });
+        let mut members = self.0.members.lock();
+        members.recipe.listeners = members.recipe.listeners.with(&added);
+        for breaker in members.breakers(&self.0.table) {
+            breaker.raw().add_listeners(&added);
+        }
     }
 
     /// Reads the config file again, and applies it to the live breakers, which keep their state.
-    /// A bad file changes nothing.
+    /// It logs what changed. A bad file changes nothing, and nor does one that has become empty.
     pub fn reload(&self) -> Result<(), RegistryError> {
         let no_file = || SettingError::conflict("file", "this registry was not made from a file");
         let file = self.file().ok_or_else(no_file)?;
-        let (turn, base) = self.with_members(|members, _| members.start_reload());
+        let (turn, base) = self.0.members.lock().start_reload();
         let config = Config::read_over(file, &base)?;
-        Ok(self.with_members(|members, table| members.reconfigure(table, turn, file, config))?)
+        let changes = self.0.members.lock().reconfigure(&self.0.table, turn, file, config)?;
+        for change in changes {
+            contain(|| log::warn!(target: "tripword", "reloaded {file:?}: {change}"));
+        }
+        Ok(())
     }
 
     /// Whether the two are clones of one registry.

@@ -2,28 +2,27 @@
 //!
 //! papaya numbers each thread under a global mutex, on its first use and when it ends, and
 //! panics if the thread comes back after that. So both moments hold forks off, and a thread
-//! that is ending has another do its work.
+//! that is ending borrows a number, which lets it read but not write.
 
 use std::cell::Cell;
 
 use super::entry::Entry;
+use super::members::Members;
 use crate::platform::fork::HoldOff;
 
 type Map = papaya::HashSet<Entry, foldhash::fast::RandomState>;
-pub(super) type Pinned<'a> =
-    papaya::HashSetRef<'a, Entry, foldhash::fast::RandomState, papaya::LocalGuard<'a>>;
+pub(super) type Pinned<'a, G = papaya::LocalGuard<'a>> =
+    papaya::HashSetRef<'a, Entry, foldhash::fast::RandomState, G>;
 
 pub(super) struct Table(Map);
 
 impl Default for Table {
     /// There is one writer at a time, and lookups go on during a resize.
     fn default() -> Self {
-        Self(
-            papaya::HashSet::builder()
-                .hasher(Default::default())
-                .resize_mode(papaya::ResizeMode::Blocking)
-                .build(),
-        )
+        // The first map and hasher of a process are set up under locks.
+        let _no_fork = HoldOff::new();
+        let builder = papaya::HashSet::builder().hasher(Default::default());
+        Self(builder.resize_mode(papaya::ResizeMode::Blocking).build())
     }
 }
 
@@ -57,24 +56,15 @@ impl Table {
         NUMBERED.get()
     }
 
-    /// Runs `work`, during which this thread drops no removed entry.
+    /// `None` if the thread is ending. Dropping it may drop removed entries.
     #[inline(always)]
-    pub fn pinned<T: Send>(&self, work: impl FnOnce(&Pinned<'_>) -> T + Send) -> T {
-        if NUMBERED.get() || self.number_thread() {
-            work(&self.0.pin())
-        } else {
-            self.pinned_elsewhere(work)
-        }
+    pub fn pin(&self) -> Option<Pinned<'_>> {
+        (NUMBERED.get() || self.number_thread()).then(|| self.0.pin())
     }
 
-    #[cold]
-    fn pinned_elsewhere<T: Send>(&self, work: impl FnOnce(&Pinned<'_>) -> T + Send) -> T {
-        let stand_in = || {
-            self.number_thread();
-            work(&self.0.pin())
-        };
-        let ended = std::thread::scope(|scope| scope.spawn(stand_in).join());
-        ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    /// For reading, on any thread. The members' lock holds forks off, and lets nothing be removed.
+    pub fn pin_locked<'a>(&'a self, _: &'a Members) -> Pinned<'a, papaya::OwnedGuard<'a>> {
+        self.0.pin_owned()
     }
 
     pub fn len(&self) -> usize {

@@ -7,6 +7,7 @@ use crossbeam_utils::CachePadded;
 use once_cell::race::OnceBox;
 
 use super::{Millis, Reading, millis, nanos};
+use crate::platform::fork::HoldOff;
 
 /// The last precise readings, kept so that a rejection needs only the coarse clock.
 struct Latest {
@@ -79,11 +80,14 @@ fn refresh(tick: Millis) {
     LATEST.coarse.store(tick, Ordering::Release);
 }
 
-/// Made on first use, since it calibrates by spinning.
+/// Made on first use, since it calibrates by spinning, under a lock of quanta's.
 #[inline]
 pub(super) fn stopwatch() -> &'static quanta::Clock {
     static STOPWATCH: OnceBox<quanta::Clock> = OnceBox::new();
-    STOPWATCH.get_or_init(Box::default)
+    STOPWATCH.get_or_init(|| {
+        let _no_fork = HoldOff::new();
+        Box::default()
+    })
 }
 
 /// Mixed with a recent time, because a generator alone would repeat itself in forked workers.

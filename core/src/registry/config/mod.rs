@@ -15,7 +15,7 @@ use crate::settings::{Policy, ScopeKeys, SettingError, Settings};
 use crate::vocabulary::{PolicySource, Scope};
 
 /// The largest config file that is read.
-pub const MAX_CONFIG_BYTES: u64 = 16 * 1024 * 1024;
+pub const MAX_CONFIG_BYTES: u64 = 2 << 20;
 
 /// A config file, read and checked. A [`Registry`](crate::Registry) puts one to use.
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub struct Config {
     defaults: BreakerConfig,
     overrides: BTreeMap<String, BreakerConfig>,
     limits: BTreeMap<String, LimitsBuilder>,
+    /// It has no key and no table, like a file that an editor is saving.
+    pub(super) is_empty: bool,
 }
 
 /// What a [`Config`] gives one breaker.
@@ -49,7 +51,7 @@ impl Config {
             .and_then(|opened| opened.take(MAX_CONFIG_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|cause| ConfigError::new(file, cause))?;
         if bytes.len() as u64 > MAX_CONFIG_BYTES {
-            return Err(ConfigError::new(file, "a config file may have at most 16 MiB"));
+            return Err(ConfigError::new(file, "a config file may have at most 2 MiB"));
         }
         let text = str::from_utf8(&bytes).map_err(|cause| {
             ConfigError::new(file, "not UTF-8: save the file as UTF-8")
@@ -61,7 +63,7 @@ impl Config {
     /// The config of a registry that has no file.
     pub(crate) fn of(settings: &Settings) -> Result<Self, SettingError> {
         let defaults = BreakerConfig::new(settings)?;
-        Ok(Self { defaults, overrides: BTreeMap::new(), limits: BTreeMap::new() })
+        Ok(Self { defaults, overrides: BTreeMap::new(), limits: BTreeMap::new(), is_empty: true })
     }
 
     /// What a breaker without a table of its own gets.

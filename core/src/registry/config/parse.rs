@@ -14,6 +14,10 @@ use crate::vocabulary::{PolicySource, Priority, Scope};
 /// The format's version. A file that states none has this one.
 const VERSION: &str = "1";
 const TOP_KEYS: [&str; 4] = ["version", "defaults", "breakers", "limits"];
+/// The parser takes a kilobyte for each table, and two bytes of text can start one.
+const MAX_TABLES: usize = 100_000;
+/// The memory that the breakers' tables may need once they are in use, and the same for the limits'.
+const MAX_SECTION_MIB: usize = 64;
 
 type Key<'a> = Spanned<DeString<'a>>;
 type Item<'a> = Spanned<DeValue<'a>>;
@@ -34,6 +38,10 @@ pub(super) struct Source<'a> {
 
 impl Source<'_> {
     pub fn parse(self, base: &Settings) -> Result<Config, ConfigError> {
+        if self.text.matches(['[', '{', '.']).count() > MAX_TABLES {
+            let message = format!("too many tables: at most {MAX_TABLES} of `[`, `{{` and `.`");
+            return Err(ConfigError::new(self.file, message));
+        }
         let root = DeTable::parse(self.text).map_err(|cause| {
             let error = ConfigError::new(self.file, cause.message());
             error.at(self.text.as_bytes(), cause.span().map_or(0, |span| span.start))
@@ -42,7 +50,7 @@ impl Source<'_> {
         self.check_top_keys(root)?;
 
         let mut limits = LimitsByName::new();
-        for (name, table) in self.named_tables(root, "limits", Limits::keys)? {
+        for (name, table) in self.named_tables(root, "limits", 6000, Limits::keys)? {
             limits.insert(name.get_ref().to_string(), self.limits(name, table)?);
         }
 
@@ -53,7 +61,9 @@ impl Source<'_> {
         };
 
         let mut overrides = BTreeMap::new();
-        for (name, table) in self.named_tables(root, "breakers", Settings::keys)? {
+        let inherited = [&defaults.scope.store, &defaults.limits].into_iter().flatten();
+        let bytes_each = 600 + inherited.map(String::len).sum::<usize>();
+        for (name, table) in self.named_tables(root, "breakers", bytes_each, Settings::keys)? {
             let mut config = self.breaker(name, table, &mut layer.clone(), &limits)?;
             config.own_keys = Policy::keys().filter(|key| table.contains_key(*key)).collect();
             if !config.own_keys.is_empty() {
@@ -61,7 +71,7 @@ impl Source<'_> {
             }
             overrides.insert(name.get_ref().to_string(), config);
         }
-        Ok(Config { defaults, overrides, limits })
+        Ok(Config { defaults, overrides, limits, is_empty: root.is_empty() })
     }
 
     fn check_top_keys(self, root: &DeTable<'_>) -> Result<(), ConfigError> {
@@ -84,15 +94,23 @@ impl Source<'_> {
         Err(self.refuse(key, cause))
     }
 
-    /// The tables `[section."name"]`, whose keys are `keys`.
+    /// The tables `[section."name"]`, whose keys are `keys`, and which take about `bytes_each`.
     fn named_tables<'t, 'i, K: Iterator<Item = &'static str>>(
         self,
         root: &'t DeTable<'i>,
         section: &str,
+        bytes_each: usize,
         keys: impl Fn() -> K,
     ) -> Result<Vec<(&'t Key<'i>, &'t DeTable<'i>)>, ConfigError> {
         let Some((key, item)) = root.get_key_value(section) else { return Ok(Vec::new()) };
-        let named = self.table(key, item)?.iter().map(|(name, item)| {
+        let tables = self.table(key, item)?;
+        if tables.len() > (MAX_SECTION_MIB << 20) / bytes_each {
+            let count = tables.len();
+            let message =
+                format!("{count} {section} would take over {MAX_SECTION_MIB} MiB of memory");
+            return Err(self.refuse(key, SettingError::conflict(section, message)));
+        }
+        let named = tables.iter().map(|(name, item)| {
             crate::settings::check_name(name.get_ref())
                 .map_err(|cause| self.refuse(name, cause))?;
             if !item.get_ref().is_table() && keys().any(|known| known == name.get_ref()) {
