@@ -48,7 +48,7 @@ enum Command {
     /// Validate a config file, and print each breaker's effective policy with its source
     Check(check::Args),
     /// Show a queue under pressure, with and without protection, in virtual time
-    Lab(lab::Args),
+    Lab(Box<lab::Args>),
 }
 
 /// Runs the command on standard output and error. `args` begins with the program's name.
@@ -84,7 +84,7 @@ fn execute(Cli { command }: Cli) -> anyhow::Result<()> {
         Command::Reset(target) => operate::steer(&target, Order::Reset, &mut out),
         Command::Init(options) => operate::init(&options, &mut out),
         Command::Check(args) => check::run(&args, &mut out),
-        Command::Lab(args) => lab::run(args, &mut out),
+        Command::Lab(args) => lab::run(*args, &mut out),
     };
     let flushed = out.flush();
     // A reader such as `head` has all that it wants.

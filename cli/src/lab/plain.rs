@@ -4,7 +4,7 @@ use super::record::{Calls, Run};
 use super::scenario::Scenario;
 
 pub fn run(scenario: &Scenario) -> Run {
-    let Scenario { arrivals, service, seconds, .. } = *scenario;
+    let (arrivals, service, seconds) = (scenario.arrivals, scenario.service(), scenario.seconds);
     let (start, end) = (f64::from(scenario.backlog), f64::from(seconds));
     let backlog = |second: f64| (start + (arrivals - service) * second).max(0.0);
     let arrived = |second: f64| start + arrivals * second;
@@ -22,6 +22,10 @@ pub fn run(scenario: &Scenario) -> Run {
         retried: nothing(),
         failed: nothing(),
         rejected: nothing(),
+        shed: nothing(),
+        wasted: nothing(),
+        timed_out: nothing(),
+        over_quota: nothing(),
         ..Run::default()
     };
     run.summary.arrived = Calls(tidy(arrived(end)));

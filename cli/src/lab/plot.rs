@@ -1,4 +1,6 @@
-//! Backlog, completions, rejections and the breaker's state, on one time axis.
+//! Backlog, completions, rejections, what was learned and the breaker's state, on one time axis.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use plotters::coord::Shift;
@@ -8,18 +10,21 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::Comparison;
 use super::record::{Calls, Run, States};
-use super::scenario::{Scenario, to_seconds};
+use super::scenario::Scenario;
+use super::units::to_seconds;
 
-const SIZE: (u32, u32) = (900, 640);
+pub const WIDTH: u32 = 900;
+const PANEL: u32 = 166;
+const STATES: u32 = 140;
 const LEFT: i32 = 78;
 const RIGHT: i32 = 24;
 /// A longer run is drawn with several seconds to a point.
 const MOST_POINTS: usize = 800;
 
 const INK: RGBColor = RGBColor(40, 40, 40);
-const GRID: RGBColor = RGBColor(230, 230, 230);
-const PROTECTED: RGBColor = RGBColor(0, 114, 178);
-const UNPROTECTED: RGBColor = RGBColor(185, 185, 185);
+pub const GRID: RGBColor = RGBColor(230, 230, 230);
+pub const PROTECTED: RGBColor = RGBColor(0, 114, 178);
+pub const UNPROTECTED: RGBColor = RGBColor(185, 185, 185);
 const TROUBLE: RGBAColor = RGBAColor(204, 121, 167, 0.15);
 const CLOSED: RGBColor = RGBColor(160, 216, 192);
 const OPEN: RGBColor = RGBColor(200, 70, 0);
@@ -29,31 +34,39 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 type Line = Vec<(f64, f64)>;
 type Legend<'a> = [(&'a str, RGBAColor)];
-type Panel<'a> = (&'a str, fn(&Run) -> Line, &'a Legend<'a>);
 type Layer = (RGBColor, fn(States) -> u16);
 
 pub fn svg(scenario: &Scenario, Comparison { run, unprotected }: &Comparison) -> Result<String> {
-    let mut picture = String::new();
-    let root = SVGBackend::with_string(&mut picture, SIZE).into_drawing_area();
+    let both = |line: fn(&Run) -> Line| (vec![line(run)], unprotected.as_ref().map(line));
+    let mut panels = vec![
+        ("Backlog", both(|run| levels(&run.backlog))),
+        ("Useful completions a second", both(|run| rates(&run.completed))),
+        ("Rejections a second", both(|run| rates(&run.rejected))),
+    ];
+    for (title, list) in [
+        ("Learned limit on calls in flight", &run.learned_limit),
+        ("Learned rate, in calls a second", &run.learned_rate),
+    ] {
+        let stretches = in_force(list);
+        panels.extend((!stretches.is_empty()).then_some((title, (stretches, None))));
+    }
+
+    let (mut picture, height) = (String::new(), PANEL * panels.len() as u32);
+    let root = SVGBackend::with_string(&mut picture, (WIDTH, height + STATES)).into_drawing_area();
     root.fill(&WHITE)?;
-    let (upper, lower) = root.margin(8, 0, 0, 0).split_vertically(500);
+    let (upper, lower) = root.margin(8, 0, 0, 0).split_vertically(height);
 
     let mut legend = Vec::new();
     if unprotected.is_some() {
         legend.extend([("protected", PROTECTED.into()), ("unprotected", UNPROTECTED.into())]);
     }
-    let troubles: Vec<_> = scenario.troubles().map(|(name, _)| name).collect();
-    let troubles = troubles.join(", ");
-    legend.extend(scenario.trouble().map(|_| (troubles.as_str(), TROUBLE)));
+    let troubles = BTreeSet::from_iter(scenario.incidents().map(|(name, _)| name));
+    let troubles = Vec::from_iter(troubles).join(", ");
+    legend.extend(scenario.troubled().map(|_| (troubles.as_str(), TROUBLE)));
 
-    let panels: [Panel; 3] = [
-        ("Backlog", |run| levels(&run.backlog), &legend),
-        ("Useful completions a second", |run| rates(&run.completed), &[]),
-        ("Rejections a second", |run| rates(&run.rejected), &[]),
-    ];
-    for (area, (title, line, legend)) in upper.split_evenly((3, 1)).iter().zip(panels) {
-        heading(area, title, legend)?;
-        lines(area, scenario, line(run), unprotected.as_ref().map(line))?;
+    for (area, (title, (own, other))) in upper.split_evenly((panels.len(), 1)).iter().zip(panels) {
+        heading(area, title, &std::mem::take(&mut legend))?;
+        lines(area, scenario, own, other)?;
     }
     states(&lower, scenario, run)?;
     root.present()?;
@@ -81,14 +94,31 @@ fn rates(list: &[Calls]) -> Line {
     list[1..].chunks(stride).enumerate().flat_map(step).collect()
 }
 
-fn font(size: u32) -> TextStyle<'static> {
+/// A line for each stretch in which a learned figure was in force, at its lowest if seconds share a point.
+fn in_force(list: &[Option<f64>]) -> Vec<Line> {
+    let stride = list.len().div_ceil(MOST_POINTS).max(1);
+    let lowest = |stretch: &[Option<f64>]| stretch.iter().flatten().copied().reduce(f64::min);
+    let points = Vec::from_iter(list.chunks(stride).map(lowest).enumerate());
+    let step = |&(index, value): &(usize, Option<f64>)| {
+        let ends = [-0.5, 0.5].map(|side| (index as f64 + side) * stride as f64);
+        value.map(|value| ends.map(|second| (second.clamp(0.0, (list.len() - 1) as f64), value)))
+    };
+    let line = |stretch: &[_]| stretch.iter().filter_map(step).flatten().collect();
+    points
+        .split(|point| point.1.is_none())
+        .filter(|stretch| !stretch.is_empty())
+        .map(line)
+        .collect()
+}
+
+pub fn font(size: u32) -> TextStyle<'static> {
     ("sans-serif", size).into_font().color(&INK)
 }
 
 fn heading(area: &Area, title: &str, legend: &Legend) -> Result<()> {
     let centred = Pos::new(HPos::Left, VPos::Center);
     area.draw_text(title, &font(18).pos(centred), (LEFT, 16))?;
-    let mut right = SIZE.0 as i32 - RIGHT;
+    let mut right = WIDTH as i32 - RIGHT;
     for (label, colour) in legend.iter().rev() {
         let left = right - area.estimate_text_size(label, &font(16))?.0 as i32;
         area.draw_text(label, &font(16).pos(centred), (left, 16))?;
@@ -127,11 +157,16 @@ fn chart<'a, 'b>(
     Ok(chart)
 }
 
-fn lines(area: &Area, scenario: &Scenario, line: Line, unprotected: Option<Line>) -> Result<()> {
-    let points = line.iter().chain(unprotected.iter().flatten());
+fn lines(
+    area: &Area,
+    scenario: &Scenario,
+    own: Vec<Line>,
+    unprotected: Option<Line>,
+) -> Result<()> {
+    let points = own.iter().chain(&unprotected).flatten();
     let top = points.map(|point| point.1).fold(1.0, f64::max) * 1.08;
     let mut chart = chart(area, scenario.seconds, top, false)?;
-    chart.draw_series(scenario.troubles().map(|(_, span)| {
+    chart.draw_series(scenario.incidents().map(|(_, span)| {
         let [from, to] = [span.start, span.end.min(scenario.end())].map(to_seconds);
         Rectangle::new([(from, 0.0), (to, top)], TROUBLE.filled())
     }))?;
@@ -139,7 +174,9 @@ fn lines(area: &Area, scenario: &Scenario, line: Line, unprotected: Option<Line>
         // Wider, so that it shows where the two runs agree.
         chart.draw_series(LineSeries::new(line, UNPROTECTED.stroke_width(5)))?;
     }
-    chart.draw_series(LineSeries::new(line, PROTECTED.stroke_width(2)))?;
+    for line in own {
+        chart.draw_series(LineSeries::new(line, PROTECTED.stroke_width(2)))?;
+    }
     Ok(())
 }
 

@@ -18,7 +18,8 @@ const LIMITS: &str = "Limits, for each replica";
 
 /// The keys that can matter in a run, each with its kind of value and its help. The core checks
 /// their values and has their defaults.
-const POLICY_KEYS: [(&str, &str, &str); 14] = [
+const POLICY_KEYS: [(&str, &str, &str); 15] = [
+    ("adaptive", "BOOL", "Learn a streak, a limit and a pace [default: unless a rule is named]"),
     ("consecutive_failures", "N", "Open on this many failures in a row"),
     ("failure_count", "N", "Open on this many failures in the window"),
     ("failure_rate", "FRACTION", "Open when this fraction of the window's calls failed"),
@@ -101,7 +102,7 @@ pub struct Protection {
 }
 
 impl Flags {
-    pub fn resolve(self, scenario: &Scenario) -> Result<Protection> {
+    pub fn resolve(&self, scenario: &Scenario) -> Result<Protection> {
         let name = self.breaker.as_ref().and_then(Option::as_deref);
         let Protection { mut policy, mut limits } = match (&self.config, name) {
             (Some(file), name) => Protection::from_file(file, name, scenario)?,
@@ -131,7 +132,7 @@ impl Flags {
     }
 }
 
-pub fn limit(limits: &Limits, key: &str) -> Value {
+fn limit(limits: &Limits, key: &str) -> Value {
     limits
         .entries(Priority::Default)
         .find(|entry| entry.0 == key)

@@ -1,42 +1,24 @@
 //! What happens to the service, whatever protects it.
 
+use std::f64::consts::TAU;
 use std::ops::Range;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::value_parser;
-use tripword::{SettingError, Value};
+use fastrand::Rng;
 
-/// Virtual time, in picoseconds, so that rounding each call's time adds up to nothing visible.
-pub type Time = u64;
-pub const SECOND: Time = 1_000_000_000_000;
-pub const NEVER: Time = Time::MAX;
+use super::trouble::{Conditions, KINDS, Kind, Trouble};
+use super::units::{
+    MAX_SECONDS, NEVER, SECOND, Time, duration, factor, fraction, number, rate, span,
+};
 
-const MAX_CALLS: f64 = 20e6;
-const MAX_SECONDS: u32 = 86_400;
-
-/// Saturates at [`NEVER`].
-pub fn from_seconds(seconds: f64) -> Time {
-    (seconds * SECOND as f64) as Time
-}
-
-pub fn from_duration(duration: Duration) -> Time {
-    (duration.as_nanos() * 1000).try_into().unwrap_or(NEVER)
-}
-
-/// Rounded to the millisecond.
-pub fn to_seconds(time: Time) -> f64 {
-    (time as f64 / 1e9).round() / 1e3
-}
+pub const MAX_CALLS: u32 = 20_000_000;
 
 #[derive(clap::Args)]
 pub struct Scenario {
     /// New calls a second, over all replicas
     #[arg(long, default_value = "4", value_name = "RATE", value_parser = rate, help_heading = LOAD)]
     pub arrivals: f64,
-    /// Calls a second that the dependency answers, one after another
-    #[arg(long, default_value = "3", value_name = "RATE", value_parser = rate, help_heading = LOAD)]
-    pub service: f64,
     /// Calls that are there at the start
     #[arg(long, default_value = "0", value_name = "CALLS", help_heading = LOAD)]
     pub backlog: u32,
@@ -44,6 +26,9 @@ pub struct Scenario {
     #[arg(long, default_value = "10", value_name = "N", help_heading = LOAD)]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_SECONDS)))]
     pub seconds: u32,
+    /// The seconds that count for goodput and waste [default: from the first trouble on]
+    #[arg(long, value_name = "FROM..TO", value_parser = span, help_heading = LOAD)]
+    score: Option<Range<Time>>,
     /// Space arrivals and answers at random (exponentially), not evenly
     #[arg(long, help_heading = LOAD)]
     pub random: bool,
@@ -51,31 +36,63 @@ pub struct Scenario {
     #[arg(long, default_value = "0", value_name = "N", help_heading = LOAD)]
     pub seed: u64,
 
+    /// Calls a second that all its workers answer together
+    #[arg(long, default_value = "3", value_name = "RATE", help_heading = DEPENDENCY)]
+    #[arg(value_parser = rate)]
+    service: f64,
+    /// The mean time that a worker needs for a call, in place of --service
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = DEPENDENCY)]
+    #[arg(conflicts_with = "service")]
+    latency: Option<Time>,
+    /// Calls that it serves at once; the others queue
+    #[arg(long, default_value = "1", value_name = "N", help_heading = DEPENDENCY)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    pub workers: u32,
+    /// Make calls' times log-normal: 0.3 is a narrow spread, and 1.5 a heavy tail
+    #[arg(long, value_name = "SIGMA", help_heading = DEPENDENCY)]
+    #[arg(value_parser = |text: &str| number(text, 0.0, 3.0))]
+    spread: Option<f64>,
+    /// The fraction of calls that are long ones
+    #[arg(long, default_value = "0", value_name = "FRACTION", help_heading = DEPENDENCY)]
+    #[arg(value_parser = fraction)]
+    long_calls: f64,
+    /// How many times as long those take
+    #[arg(long, default_value = "10", value_name = "TIMES", help_heading = DEPENDENCY)]
+    #[arg(requires = "long_calls", value_parser = factor)]
+    long_factor: f64,
+
+    /// Such as surge=4@10..30, or errors=0.1 for the whole run; repeat it for more (see --help)
+    #[arg(long, value_name = "KIND[@FROM..TO]", help_heading = TROUBLE)]
+    #[arg(long_help = format!("Such as surge=4@10..30, or errors=0.1 for the whole run; repeat it for more\n\n{KINDS}"))]
+    trouble: Vec<Trouble>,
     /// Seconds in which the dependency answers nothing, such as 10..30
     #[arg(long, value_name = "FROM..TO", value_parser = span, help_heading = TROUBLE)]
-    pub outage: Option<Range<Time>>,
+    outage: Option<Range<Time>>,
     /// Seconds in which the dependency is slow, such as 10..30
     #[arg(long, value_name = "FROM..TO", value_parser = span, help_heading = TROUBLE)]
-    pub slowdown: Option<Range<Time>>,
+    slowdown: Option<Range<Time>>,
     /// How many times as long an answer takes in the slowdown
     #[arg(long, default_value = "4", value_name = "TIMES", help_heading = TROUBLE)]
     #[arg(requires = "slowdown", value_parser = factor)]
-    pub slowdown_factor: f64,
+    slowdown_factor: f64,
     /// The fraction of answers that are errors, throughout the run
     #[arg(long, default_value = "0", value_name = "FRACTION", help_heading = TROUBLE)]
     #[arg(value_parser = fraction)]
-    pub error_rate: f64,
+    error_rate: f64,
 
-    /// How long a client waits for an answer [default: for ever, or 1s in an outage]
-    #[arg(long, value_name = "DURATION", value_parser = duration("timeout"), help_heading = CLIENTS)]
-    pub timeout: Option<Duration>,
+    /// How long a client waits for an answer [default: for ever, or 1s if none will come]
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = CLIENTS)]
+    pub timeout: Option<Time>,
     /// How often a client tries a failed call again; it never retries a rejection
     #[arg(long, default_value = "0", value_name = "N", help_heading = CLIENTS)]
     pub retries: u8,
     /// The pause before each retry
     #[arg(long, default_value = "100ms", value_name = "DURATION", help_heading = CLIENTS)]
-    #[arg(requires = "retries", value_parser = duration("retry-delay"))]
-    pub retry_delay: Duration,
+    #[arg(requires = "retries", value_parser = duration)]
+    pub retry_delay: Time,
+    /// Never wait for a slot or a turn, as with `try_acquire`
+    #[arg(long, help_heading = CLIENTS)]
+    pub no_wait: bool,
     /// Processes that share the calls, each with its own breaker and limits; at most 1000
     #[arg(long, default_value = "1", value_name = "N", help_heading = CLIENTS)]
     #[arg(value_parser = value_parser!(u16).range(1..=1000))]
@@ -83,26 +100,37 @@ pub struct Scenario {
 }
 
 const LOAD: &str = "Load";
+const DEPENDENCY: &str = "The dependency";
 const TROUBLE: &str = "Trouble";
 const CLIENTS: &str = "Clients";
 
 impl Scenario {
     pub fn check(&self) -> Result<()> {
         ensure!(
-            self.most_calls() <= MAX_CALLS,
+            self.most_calls() <= MAX_CALLS.into(),
             "the run could make {:.0} calls, and the most is {MAX_CALLS}: \
-             lower --arrivals, --seconds, --backlog or --retries",
+             lower --arrivals, --seconds, --backlog, --retries or a surge",
             self.most_calls()
         );
-        for (name, span) in self.troubles() {
+        for (name, span) in self.incidents().chain(self.score.clone().map(|span| ("score", span))) {
             let seconds = self.seconds;
-            ensure!(span.start < self.end(), "--{name} must start within the {seconds} --seconds");
+            ensure!(
+                span.start < self.end(),
+                "the {name} must start within the {seconds} --seconds"
+            );
         }
         Ok(())
     }
 
     pub fn most_calls(&self) -> f64 {
-        let first_attempts = self.arrivals * f64::from(self.seconds) + f64::from(self.backlog);
+        let mut surges = self.troubles();
+        surges.retain(|trouble| matches!(trouble.kind, Kind::Surge(_)));
+        let (mut now, mut first_attempts) = (0, f64::from(self.backlog));
+        while now < self.end() {
+            let Conditions { surge, until, .. } = Conditions::at(now, &surges);
+            let seconds = (until.min(self.end()) - now) as f64 / SECOND as f64;
+            (now, first_attempts) = (until, first_attempts + self.arrivals * surge * seconds);
+        }
         first_attempts * (1.0 + f64::from(self.retries))
     }
 
@@ -110,58 +138,69 @@ impl Scenario {
         Time::from(self.seconds) * SECOND
     }
 
-    pub fn troubles(&self) -> impl Iterator<Item = (&'static str, &Range<Time>)> {
-        let spans = [("outage", &self.outage), ("slowdown", &self.slowdown)];
-        spans.into_iter().filter_map(|(name, span)| Some((name, span.as_ref()?)))
+    pub fn troubles(&self) -> Vec<Trouble> {
+        let during =
+            |kind, span: &Option<_>| span.is_some().then(|| Trouble { kind, span: span.clone() });
+        let errors = Trouble { kind: Kind::Errors(self.error_rate), span: None };
+        let short_forms = [
+            during(Kind::Outage, &self.outage),
+            during(Kind::Slowdown(self.slowdown_factor), &self.slowdown),
+            (self.error_rate > 0.0).then_some(errors),
+        ];
+        short_forms.into_iter().flatten().chain(self.trouble.iter().cloned()).collect()
     }
 
-    /// From the start of the first trouble to the end of the last.
-    pub fn trouble(&self) -> Option<Range<Time>> {
-        let spans = self.troubles().map(|(_, span)| span.clone());
+    /// The troubles that begin and end.
+    pub fn incidents(&self) -> impl Iterator<Item = (&'static str, Range<Time>)> {
+        self.troubles().into_iter().filter_map(|trouble| Some((trouble.kind.name(), trouble.span?)))
+    }
+
+    /// From the start of the first incident to the end of the last.
+    pub fn troubled(&self) -> Option<Range<Time>> {
+        let spans = self.incidents().map(|(_, span)| span);
         spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
     }
 
-    /// Whether the rates are even, and no call can fail.
+    /// The rows that count for goodput and waste.
+    pub fn scored_rows(&self) -> Range<usize> {
+        let from_trouble = || self.troubled().map_or(0, |span| span.start)..NEVER;
+        let span = self.score.clone().unwrap_or_else(from_trouble);
+        let first = if span.start == 0 { 0 } else { span.start / SECOND + 1 };
+        first as usize..span.end.min(self.end()).div_ceil(SECOND) as usize + 1
+    }
+
+    /// Whether one worker meets even rates, and no call can fail.
     pub fn is_steady(&self) -> bool {
-        self.trouble().is_none() && !self.random && self.error_rate == 0.0 && self.timeout.is_none()
+        let is_even = !self.random && self.spread.is_none() && self.long_calls == 0.0;
+        is_even && self.workers == 1 && self.troubles().is_empty() && self.timeout.is_none()
     }
 
-    /// The time until the next of `rate` events a second, in seconds.
-    pub fn gap(&self, rate: f64, random: &mut fastrand::Rng) -> f64 {
-        let draw = if self.random { -(1.0 - random.f64()).ln() } else { 1.0 };
-        if rate > 0.0 { draw / rate } else { f64::INFINITY }
+    /// Ordinary calls a second that the dependency can answer.
+    pub fn service(&self) -> f64 {
+        let of_latency = |latency| f64::from(self.workers) * SECOND as f64 / latency as f64;
+        self.latency.map_or(self.service, of_latency)
+    }
+
+    /// The mean of [`size`](Self::size).
+    pub fn mean_size(&self) -> f64 {
+        1.0 + self.long_calls * (self.long_factor - 1.0)
+    }
+
+    /// The work of one call, as a multiple of an ordinary call's mean.
+    pub fn size(&self, random: &mut Rng) -> f64 {
+        let size = match self.spread {
+            Some(sigma) => {
+                let normal = (2.0 * exponential(random)).sqrt() * (TAU * random.f64()).cos();
+                (sigma * (normal - sigma / 2.0)).exp()
+            }
+            None if self.random => exponential(random),
+            None => 1.0,
+        };
+        if random.f64() < self.long_calls { size * self.long_factor } else { size }
     }
 }
 
-fn number(text: &str, least: f64, most: f64) -> Result<f64, String> {
-    let number = text.parse().ok().filter(|number| (least..=most).contains(number));
-    // `abs` is for -0.
-    number.map(f64::abs).ok_or_else(|| format!("expected a number from {least} to {most}"))
-}
-
-fn rate(text: &str) -> Result<f64, String> {
-    number(text, 0.0, 1e9)
-}
-
-fn factor(text: &str) -> Result<f64, String> {
-    number(text, 1.0, 1e6)
-}
-
-fn fraction(text: &str) -> Result<f64, String> {
-    number(text, 0.0, 1.0)
-}
-
-fn duration(key: &'static str) -> impl Fn(&str) -> Result<Duration, SettingError> + Clone {
-    move |text| Value::from(text).duration(key)
-}
-
-fn span(text: &str) -> Result<Range<Time>, &'static str> {
-    let moment = |text: &str| {
-        let seconds = text.strip_suffix('s').unwrap_or(text);
-        number(seconds, 0.0, MAX_SECONDS.into()).ok().map(from_seconds)
-    };
-    text.split_once("..")
-        .and_then(|(from, to)| Some(moment(from)?..moment(to)?))
-        .filter(|span| !span.is_empty())
-        .ok_or("expected two rising times in seconds, from 0 to 86400, such as 10..30")
+/// With a mean of 1, and never 0.
+pub fn exponential(random: &mut Rng) -> f64 {
+    (-(1.0 - random.f64()).ln()).max(f64::MIN_POSITIVE)
 }

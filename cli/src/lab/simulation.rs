@@ -1,6 +1,8 @@
 //! Clients that make each call through a real breaker and real limits, on a manual clock.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::ops::Range;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -8,26 +10,37 @@ use anyhow::Result;
 use fastrand::Rng;
 use indicatif::ProgressBar;
 use tripword::raw::{Decision, Patience, Progress, Refusal, Ticket, Wait, Waiting};
-use tripword::{Attempt, Breaker, ManualClock, Outcome, State, Value};
+use tripword::{Attempt, Breaker, ManualClock, Outcome, State};
 
-use super::dependency::{Call, Caller, Dependency};
-use super::protection::{Protection, limit};
-use super::record::{Run, States};
-use super::scenario::{NEVER, SECOND, Scenario, Time, from_duration, from_seconds, to_seconds};
+use super::arrivals::Arrivals;
+use super::dependency::{Call, Caller, Dependency, Reply};
+use super::protection::Protection;
+use super::record::{Counts, Learned, Run, States};
+use super::scenario::Scenario;
+use super::trouble::{Conditions, Trouble};
+use super::units::{MICROSECOND, NEVER, SECOND, Time, from_duration, to_seconds};
 
 /// Changes of state that fall in the same one of this many parts of the run are kept as one.
 const MOST_CHANGES: Time = 1000;
+
+/// What decides whether a call is sent.
+#[derive(Clone, Copy)]
+pub enum Guard<'a> {
+    Nothing,
+    Protection(&'a Protection),
+    /// A view of the dependency's queue, which no real client has. It shows what is achievable.
+    Insight,
+}
 
 /// Events of the same instant happen in this order. So a second's row has the answers given at its
 /// very end, and a call made then belongs to the next.
 #[derive(Clone, Copy)]
 enum Event {
     Answer,
-    Timeout,
-    QueueTimeout,
+    Failure,
+    Poll,
     Second,
-    TroubleBegins,
-    OutageBegins,
+    Change,
     Retry,
     Arrival,
 }
@@ -35,226 +48,287 @@ enum Event {
 struct Replica {
     breaker: Breaker,
     queue: VecDeque<(Box<Waiting>, Caller)>,
+    /// When the first of the queue wants to be asked again.
+    next_poll: Time,
     /// As last seen.
     state: State,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Totals {
-    arrived: u64,
-    retried: u64,
-    completed: u64,
-    failed: u64,
-    rejected: u64,
+    /// Whether what it has learned may differ from nothing.
+    is_learning: bool,
 }
 
 struct Simulation<'a> {
     scenario: &'a Scenario,
-    has_breaker: bool,
+    guard: Guard<'a>,
+    troubles: Vec<Trouble>,
+    troubled: Option<Range<Time>>,
+    scored_rows: Range<usize>,
     clock: ManualClock,
     now: Time,
-    /// For arrivals alone, so that they are the same with and without protection.
-    random: Rng,
+    arrivals: Arrivals<'a>,
+    /// Empty without protection.
     replicas: Vec<Replica>,
     dependency: Dependency<'a>,
     pending: u64,
-    pending_timeout: Time,
-    /// When to ask a replica's limits again about a call that is waiting.
-    queue_timeouts: VecDeque<(Time, u16)>,
+    polls: BinaryHeap<Reverse<(Time, u16)>>,
     retries: VecDeque<(Time, Caller)>,
-    next_arrival: Time,
-    trouble_begins: Time,
-    trouble_ends: Time,
-    outage_begins: Time,
+    next_change: Time,
     backlog_before_trouble: u64,
     peak_backlog: u64,
     states: States,
-    totals: Totals,
-    totals_at_last_row: Totals,
+    /// Since the last row.
+    counts: Counts,
     run: Run,
 }
 
-pub fn run(scenario: &Scenario, protection: &Protection, progress: &ProgressBar) -> Result<Run> {
-    let mut simulation = Simulation::new(scenario, protection)?;
+/// Runs the same calls under each protection, and scores the runs against the best of them and of
+/// a client with insight.
+pub fn compete(
+    scenario: &Scenario,
+    protections: &[Protection],
+    progress: &ProgressBar,
+) -> Result<Vec<Run>> {
+    let scored = scenario.scored_rows();
+    let simulate = |guard, rows, label| {
+        progress.reset();
+        progress.set_message(label);
+        run(scenario, guard, rows, progress)
+    };
+    let rows = scenario.seconds as usize + 1;
+    let runs = protections.iter().map(|protection| match protection.is_none() {
+        true => simulate(Guard::Nothing, rows, "without protection"),
+        false => simulate(Guard::Protection(protection), rows, "with protection"),
+    });
+    let mut runs = runs.collect::<Result<Vec<_>>>()?;
+    let informed = simulate(Guard::Insight, scored.end, "the achievable")?;
+    let achievable = runs.iter().map(Run::good).fold(informed.good(), u64::max);
+    runs.iter_mut().for_each(|run| run.score(scored.clone(), achievable));
+    Ok(runs)
+}
+
+/// Simulates until there are this many `rows`.
+pub fn run(scenario: &Scenario, guard: Guard, rows: usize, progress: &ProgressBar) -> Result<Run> {
+    let mut simulation = Simulation::new(scenario, guard)?;
     (0..scenario.backlog).for_each(|_| simulation.arrive());
-    simulation.schedule_arrival();
     let mut events = 0_u16;
-    while simulation.run.backlog.len() <= scenario.seconds as usize {
+    while simulation.run.backlog.len() < rows {
         simulation.step();
         events = events.wrapping_add(1);
         if events == 0 {
             progress.set_position(simulation.now);
         }
     }
-    Ok(simulation.finish())
+    simulation.run.sum_up(simulation.peak_backlog);
+    Ok(simulation.run)
 }
 
 impl<'a> Simulation<'a> {
-    fn new(scenario: &'a Scenario, protection: &Protection) -> Result<Self> {
-        let (clock, mut random) =
-            (ManualClock::with_seed(scenario.seed), Rng::with_seed(scenario.seed));
-        let replica = |breaker| Replica { breaker, queue: VecDeque::new(), state: State::Closed };
-        let replicas = (0..scenario.replicas).map(|_| protection.guard(&clock).map(replica));
-        let replicas = replicas.collect::<Result<Vec<_>>>()?;
-        let limits = replicas[0].breaker.limits();
-        let pending_timeout = match limits.map(|limits| limit(limits, "pending_timeout")) {
-            Some(Value::Duration(timeout)) => from_duration(timeout),
-            _ => 0,
-        };
-        let trouble = scenario.trouble().unwrap_or(NEVER..NEVER);
+    fn new(scenario: &'a Scenario, guard: Guard<'a>) -> Result<Self> {
+        let clock = ManualClock::with_seed(scenario.seed);
+        let mut replicas = Vec::new();
+        if let Guard::Protection(protection) = guard {
+            for _ in 0..scenario.replicas {
+                replicas.push(Replica {
+                    breaker: protection.guard(&clock)?,
+                    queue: VecDeque::new(),
+                    next_poll: NEVER,
+                    state: State::Closed,
+                    is_learning: false,
+                });
+            }
+        }
+        let troubles = scenario.troubles();
         Ok(Self {
             scenario,
-            has_breaker: protection.policy.is_some(),
+            guard,
+            dependency: Dependency::new(scenario, Conditions::at(0, &troubles)),
+            troubles,
+            troubled: scenario.troubled(),
+            scored_rows: scenario.scored_rows(),
             clock,
             now: 0,
-            dependency: Dependency::new(scenario, random.fork()),
-            random,
+            arrivals: Arrivals::new(scenario),
             replicas,
             pending: 0,
-            pending_timeout,
-            queue_timeouts: VecDeque::new(),
+            polls: BinaryHeap::new(),
             retries: VecDeque::new(),
-            next_arrival: 0,
-            trouble_begins: trouble.start,
-            trouble_ends: trouble.end,
-            outage_begins: scenario.outage.as_ref().map_or(NEVER, |outage| outage.start),
+            next_change: 0,
             backlog_before_trouble: 0,
             peak_backlog: 0,
             states: States { closed: scenario.replicas, ..States::default() },
-            totals: Totals::default(),
-            totals_at_last_row: Totals::default(),
-            run: Run::default(),
+            counts: Counts::default(),
+            run: Run { good_by_replica: vec![0; scenario.replicas.into()], ..Run::default() },
         })
     }
 
+    fn next_event(&self) -> (Time, Event) {
+        let mut next = (self.dependency.next_answer(), Event::Answer);
+        let mut consider = |time, event| {
+            if time < next.0 {
+                next = (time, event);
+            }
+        };
+        consider(self.dependency.next_failure(), Event::Failure);
+        consider(self.polls.peek().map_or(NEVER, |Reverse(first)| first.0), Event::Poll);
+        consider(self.run.backlog.len() as Time * SECOND, Event::Second);
+        consider(self.next_change, Event::Change);
+        consider(self.retries.front().map_or(NEVER, |first| first.0), Event::Retry);
+        consider(self.arrivals.next, Event::Arrival);
+        next
+    }
+
     fn step(&mut self) {
-        let due = [
-            (self.dependency.next_answer, Event::Answer),
-            (self.dependency.next_timeout(), Event::Timeout),
-            (self.queue_timeouts.front().map_or(NEVER, |first| first.0), Event::QueueTimeout),
-            (self.run.backlog.len() as Time * SECOND, Event::Second),
-            (self.trouble_begins, Event::TroubleBegins),
-            (self.outage_begins, Event::OutageBegins),
-            (self.retries.front().map_or(NEVER, |first| first.0), Event::Retry),
-            (self.next_arrival, Event::Arrival),
-        ];
-        let (time, event) = due.into_iter().min_by_key(|(time, _)| *time).expect("it is not empty");
-        self.clock.advance(Duration::from_nanos(time / 1000 - self.now / 1000));
+        let (time, event) = self.next_event();
+        if !self.replicas.is_empty() {
+            self.clock.advance(Duration::from_nanos(time / 1000 - self.now / 1000));
+        }
         self.now = time;
+        if time >= self.dependency.conditions.until {
+            self.dependency.conditions = Conditions::at(time, &self.troubles);
+        }
         match event {
             Event::Answer => {
-                if let Some((call, went_well)) = self.dependency.answer(time) {
-                    self.end(call, went_well);
+                if let Some((call, reply)) = self.dependency.answer() {
+                    self.end(call, reply);
                 }
             }
-            Event::Timeout => {
-                if let Some(call) = self.dependency.time_out() {
-                    self.end(call, false);
+            Event::Failure => {
+                if let Some((call, reply)) = self.dependency.fail() {
+                    self.end(call, reply);
                 }
             }
-            Event::QueueTimeout => {
-                if let Some((_, replica)) = self.queue_timeouts.pop_front() {
+            Event::Poll => {
+                if let Some(Reverse((_, replica))) = self.polls.pop()
+                    && self.replicas[usize::from(replica)].next_poll == time
+                {
+                    self.replicas[usize::from(replica)].next_poll = NEVER;
                     self.move_queue(replica);
                 }
             }
             Event::Second => self.add_row(),
-            Event::TroubleBegins => {
-                (self.backlog_before_trouble, self.trouble_begins) = (self.backlog(), NEVER);
-            }
-            Event::OutageBegins => {
-                self.outage_begins = NEVER;
-                self.dependency.die(time);
-            }
+            Event::Change => self.change(),
             Event::Retry => {
                 if let Some((_, caller)) = self.retries.pop_front() {
-                    self.totals.retried += 1;
+                    self.counts.retried += 1;
                     self.attempt(caller);
                 }
             }
             Event::Arrival => {
                 self.arrive();
-                self.schedule_arrival();
+                self.arrivals.schedule(time);
             }
         }
     }
 
-    fn schedule_arrival(&mut self) {
-        let Scenario { arrivals, random, backlog, .. } = *self.scenario;
-        self.next_arrival = if random || arrivals == 0.0 {
-            self.now.saturating_add(from_seconds(self.scenario.gap(arrivals, &mut self.random)))
-        } else {
-            // Not from the last one, so that no rounding moves a call into the second before.
-            from_seconds((self.totals.arrived - u64::from(backlog)) as f64 / arrivals)
-        };
+    fn change(&mut self) {
+        let Conditions { until, is_dead, surge, .. } = self.dependency.conditions;
+        if self.troubled.as_ref().is_some_and(|troubled| troubled.start == self.now) {
+            self.backlog_before_trouble = self.backlog();
+        }
+        if is_dead {
+            self.dependency.die(self.now);
+        }
+        self.arrivals.set_surge(surge, self.now);
+        self.next_change = until;
     }
 
     fn arrive(&mut self) {
-        self.totals.arrived += 1;
-        let replica = self.random.u16(..self.scenario.replicas);
-        self.attempt(Caller { replica, failures: 0 });
+        self.counts.arrived += 1;
+        let caller = self.arrivals.caller();
+        self.attempt(caller);
     }
 
     fn attempt(&mut self, caller: Caller) {
+        match self.guard {
+            Guard::Protection(_) => self.ask_breaker(caller),
+            Guard::Insight if !self.dependency.is_worth_calling() => self.counts.rejected += 1,
+            Guard::Insight | Guard::Nothing => self.send(caller, None),
+        }
+        self.peak_backlog = self.peak_backlog.max(self.backlog());
+    }
+
+    fn ask_breaker(&mut self, caller: Caller) {
         self.move_queue(caller.replica);
         let replica = &mut self.replicas[usize::from(caller.replica)];
         let attempt = Attempt::new().retry(caller.failures > 0);
-        match replica.breaker.raw().admit(&attempt, Patience::Full, &|| 0) {
-            Decision::Admitted(ticket) => self.proceed(caller, Ok(ticket)),
-            Decision::Refused(refusal) => self.proceed(caller, Err(refusal)),
+        let patience = if self.scenario.no_wait { Patience::None } else { Patience::Full };
+        match replica.breaker.raw().admit(&attempt, patience, &|| 0) {
+            Decision::Admitted(ticket) => self.send(caller, Some(ticket)),
+            Decision::Refused(refusal) => self.reject(refusal),
             Decision::Waiting(waiting) => {
                 replica.queue.push_back((waiting, caller));
                 self.pending += 1;
-                self.queue_timeouts.push_back((self.now + self.pending_timeout, caller.replica));
+                self.move_queue(caller.replica);
             }
         }
-        self.peak_backlog = self.peak_backlog.max(self.backlog());
         self.observe(caller.replica);
     }
 
-    /// Collects the answers that the limits have for those at the front of the queue.
-    fn move_queue(&mut self, replica: u16) {
-        while let Some((waiting, caller)) = self.replicas[usize::from(replica)].queue.front_mut()
-            && let Progress::Done(decision) = waiting.poll(Waker::noop())
+    /// Collects the answers for those at the front of the replica's queue.
+    fn move_queue(&mut self, index: u16) {
+        while let replica = &mut self.replicas[usize::from(index)]
+            && let Some((waiting, caller)) = replica.queue.front_mut()
         {
-            let caller = *caller;
-            self.replicas[usize::from(replica)].queue.pop_front();
-            self.pending -= 1;
-            self.proceed(caller, decision);
-        }
-    }
-
-    fn proceed(&mut self, caller: Caller, decision: Result<Ticket, Refusal>) {
-        match decision {
-            Ok(ticket) => {
-                let core = self.replicas[usize::from(caller.replica)].breaker.raw();
-                let timeout = core.time_left(ticket).into_iter().chain(self.scenario.timeout).min();
-                let deadline = timeout.map_or(NEVER, |timeout| self.now + from_duration(timeout));
-                self.dependency.send(Call { caller, ticket, deadline }, self.now);
-            }
-            Err(refusal) => {
-                self.totals.rejected += 1;
-                let summary = &mut self.run.summary;
-                *summary.rejected_by_reason.entry(refusal.reason().as_str()).or_default() += 1;
-                if let Some(resource) = refusal.resource() {
-                    *summary.overloaded_by_resource.entry(resource.as_str()).or_default() += 1;
+            match waiting.poll(Waker::noop()) {
+                Progress::Done(decision) => {
+                    let caller = *caller;
+                    replica.queue.pop_front();
+                    self.pending -= 1;
+                    match decision {
+                        Ok(ticket) => self.send(caller, Some(ticket)),
+                        Err(refusal) => self.reject(refusal),
+                    }
+                }
+                Progress::Pending(nap) => {
+                    let at = self.now.saturating_add(from_duration(nap).max(MICROSECOND));
+                    if at < replica.next_poll {
+                        replica.next_poll = at;
+                        self.polls.push(Reverse((at, index)));
+                    }
+                    return;
                 }
             }
         }
     }
 
-    fn end(&mut self, Call { caller, ticket, .. }: Call, went_well: bool) {
-        let outcome = if went_well { Outcome::Success } else { Outcome::Failure };
-        self.replicas[usize::from(caller.replica)].breaker.raw().finish(ticket, &outcome.into());
-        self.move_queue(caller.replica);
-        self.observe(caller.replica);
-        if went_well {
-            self.totals.completed += 1;
+    fn send(&mut self, caller: Caller, ticket: Option<Ticket>) {
+        let time_left = ticket.and_then(|ticket| {
+            self.replicas[usize::from(caller.replica)].breaker.raw().time_left(ticket)
+        });
+        let timeout = time_left.map_or(NEVER, from_duration);
+        let deadline = self.now.saturating_add(timeout.min(self.scenario.timeout.unwrap_or(NEVER)));
+        self.dependency.send(Call { caller, ticket, sent: self.now, deadline });
+    }
+
+    fn reject(&mut self, refusal: Refusal) {
+        self.counts.rejected += 1;
+        self.counts.shed += u64::from(refusal.reason().as_str() == "shed");
+        self.run.summary.count(refusal);
+    }
+
+    fn end(&mut self, Call { caller, ticket, sent, .. }: Call, reply: Reply) {
+        if let Some(ticket) = ticket {
+            let outcome = match reply {
+                Reply::Good => Outcome::Success,
+                Reply::Failed => Outcome::Failure,
+                Reply::Throttled => Outcome::of_http_status(429),
+            };
+            let core = self.replicas[usize::from(caller.replica)].breaker.raw();
+            core.finish(ticket, &outcome.into());
+            self.move_queue(caller.replica);
+            self.observe(caller.replica);
+        }
+        if reply == Reply::Good {
+            self.counts.completed += 1;
+            self.counts.latency += (self.now - sent) as f64;
+            let is_scored = self.scored_rows.contains(&self.run.backlog.len());
+            self.run.good_by_replica[usize::from(caller.replica)] += u64::from(is_scored);
             self.note_recovery();
         } else {
-            self.totals.failed += 1;
+            self.counts.failed += 1;
             if caller.failures < self.scenario.retries {
-                let at = self.now + from_duration(self.scenario.retry_delay);
-                self.retries.push_back((at, Caller { failures: caller.failures + 1, ..caller }));
+                let luck = Rng::with_seed(caller.luck).u64(..);
+                let again = Caller { failures: caller.failures + 1, luck, ..caller };
+                self.retries.push_back((self.now + self.scenario.retry_delay, again));
             }
         }
     }
@@ -264,18 +338,19 @@ impl<'a> Simulation<'a> {
     }
 
     fn note_recovery(&mut self) {
-        if self.now > self.trouble_ends
+        if let Some(Range { end, .. }) = self.troubled
+            && self.now > end
             && self.states.closed == self.scenario.replicas
             && self.backlog() <= self.backlog_before_trouble
         {
-            self.run.summary.time_to_recover = Some(to_seconds(self.now - self.trouble_ends));
-            self.trouble_ends = NEVER;
+            self.run.summary.time_to_recover.get_or_insert_with(|| to_seconds(self.now - end));
         }
     }
 
     /// Notes a change in the replica's state.
     fn observe(&mut self, replica: u16) {
         let replica = &mut self.replicas[usize::from(replica)];
+        replica.is_learning = true;
         let new = replica.breaker.state();
         let old = std::mem::replace(&mut replica.state, new);
         if old == new {
@@ -283,7 +358,7 @@ impl<'a> Simulation<'a> {
         }
         *self.states.count_of(old) -= 1;
         *self.states.count_of(new) += 1;
-        let since = self.scenario.trouble().map_or(0, |trouble| trouble.start);
+        let since = self.troubled.as_ref().map_or(0, |troubled| troubled.start);
         if new == State::Open && self.now >= since {
             self.run.summary.time_to_open.get_or_insert(to_seconds(self.now - since));
         }
@@ -294,40 +369,19 @@ impl<'a> Simulation<'a> {
     }
 
     fn add_row(&mut self) {
-        let (now, before) = (self.totals, self.totals_at_last_row);
-        self.totals_at_last_row = now;
-        self.run.backlog.push(self.backlog().into());
-        self.run.arrived.push((now.arrived - before.arrived).into());
-        self.run.retried.push((now.retried - before.retried).into());
-        self.run.completed.push((now.completed - before.completed).into());
-        self.run.failed.push((now.failed - before.failed).into());
-        self.run.rejected.push((now.rejected - before.rejected).into());
-        if self.has_breaker {
-            (0..self.scenario.replicas).for_each(|replica| self.observe(replica));
-            self.run.states.push(self.states);
+        let (counts, backlog) = (std::mem::take(&mut self.counts), self.backlog());
+        self.run.add_row(counts, std::mem::take(&mut self.dependency.waste), backlog);
+        if !matches!(self.guard, Guard::Protection(Protection { policy: Some(_), .. })) {
+            return;
         }
-    }
-
-    fn finish(mut self) -> Run {
-        let summary = &mut self.run.summary;
-        summary.arrived = self.totals.arrived.into();
-        summary.retried = self.totals.retried.into();
-        summary.completed = self.totals.completed.into();
-        summary.failed = self.totals.failed.into();
-        summary.rejected = self.totals.rejected.into();
-        summary.wasted = self.dependency.wasted;
-        summary.timed_out = self.dependency.timed_out;
-        summary.peak_backlog = self.peak_backlog.into();
-        self.run
-    }
-}
-
-impl States {
-    fn count_of(&mut self, state: State) -> &mut u16 {
-        match state {
-            State::Open => &mut self.open,
-            State::HalfOpen => &mut self.half_open,
-            _ => &mut self.closed,
+        let mut learned = Learned::default();
+        for index in 0..self.scenario.replicas {
+            // A snapshot of each of a thousand idle replicas would be most of a long run's time.
+            let is_learning = self.replicas[usize::from(index)].is_learning;
+            self.observe(index);
+            let replica = &mut self.replicas[usize::from(index)];
+            replica.is_learning = is_learning && learned.add(&replica.breaker.snapshot());
         }
+        self.run.add_breakers(self.states, learned);
     }
 }

@@ -1,7 +1,9 @@
 //! `tripword lab`, through the real binary.
 
 #[allow(dead_code, reason = "the lab has nothing to watch")]
+#[path = "../command/mod.rs"]
 mod command;
+mod troubles;
 
 use std::process::Command;
 
@@ -9,6 +11,7 @@ use command::{Run, tripword};
 use serde_json::{Value, json};
 
 const OUTAGE: &str = "--arrivals 80 --service 100 --seconds 40 --outage 10..25";
+const FIXED: &str = "--consecutive-failures 5";
 
 fn lab(args: &str) -> Command {
     let mut command = tripword(&["lab"]);
@@ -74,7 +77,7 @@ fn waiting_calls_time_out_as_the_limits_say() {
 
 #[test]
 fn a_breaker_spares_the_dead_dependency_and_pays_in_time_to_recover() {
-    let run = in_an_outage("--breaker");
+    let run = in_an_outage(FIXED);
     let (summary, unprotected) = (&run["summary"], &run["unprotected"]["summary"]);
     // The fifth call of the outage is made 50 ms into it, and fails a second later.
     assert_eq!(summary["time_to_open"], 1.05);
@@ -103,7 +106,7 @@ fn a_slowdown_opens_only_a_breaker_that_times_its_calls() {
     let run = lab(&format!("{slow} --breaker")).json();
     assert_eq!((list(&run, "completed")[10], &run["summary"]["time_to_open"]), (2, &Value::Null));
     for rule in ["--slow-call 400ms", "--call-timeout 400ms"] {
-        let run = lab(&format!("{slow} {rule}")).json();
+        let run = lab(&format!("{slow} {FIXED} {rule}")).json();
         assert!(run["summary"]["time_to_open"].as_f64().unwrap() < 3.0, "{rule}");
     }
 }
@@ -112,7 +115,7 @@ fn a_slowdown_opens_only_a_breaker_that_times_its_calls() {
 fn each_replica_has_its_own_breaker_and_limits() {
     let run = lab("--arrivals 500 --service 0 --replicas 12 --max-requests 50").json();
     assert_eq!(total(&run, "peak_backlog"), 600);
-    let run = in_an_outage("--breaker --replicas 4");
+    let run = in_an_outage(&format!("{FIXED} --replicas 4"));
     assert_eq!(run["states"][15], json!({"closed": 0, "open": 4, "half_open": 0}));
 }
 
@@ -161,7 +164,7 @@ fn a_config_file_gives_the_same_run_as_its_keys_as_flags() {
 
 #[test]
 fn the_table_has_a_row_for_each_second_and_the_two_summaries_side_by_side() {
-    let text = lab(&format!("{OUTAGE} --breaker")).text();
+    let text = lab(&format!("{OUTAGE} {FIXED}")).text();
     let rows: Vec<_> =
         text.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
     for row in [
@@ -176,12 +179,12 @@ fn the_table_has_a_row_for_each_second_and_the_two_summaries_side_by_side() {
 
 #[test]
 fn the_manuals_picture_is_what_its_command_draws() {
-    let manual = include_str!("../../docs/lab.md");
+    let manual = include_str!("../../../docs/lab.md");
     let command = manual.lines().find(|line| line.ends_with("--plot lab.svg")).unwrap();
     let directory = tempfile::tempdir().unwrap();
     lab(command.trim_start_matches("$ tripword lab")).current_dir(&directory).text();
     let picture = std::fs::read_to_string(directory.path().join("lab.svg")).unwrap();
-    assert!(picture == include_str!("../../docs/images/lab.svg"), "redraw it: {command}");
+    assert!(picture == include_str!("../../../docs/images/lab.svg"), "redraw it: {command}");
 }
 
 #[test]
@@ -215,6 +218,15 @@ fn bad_input_is_refused_with_its_cause() {
         ("--arrivals 1e6 --retries 2", 1, "the most is 20000000"),
         ("--failure-rate 1.5", 1, "failure_rate"),
         ("--max-pending -1", 1, "max_pending_requests"),
+        ("--trouble fog", 2, "surge=4"),
+        ("--trouble errors=2", 2, "from 0 to 1"),
+        ("--trouble surge@1..2", 2, "from 1 to"),
+        ("--trouble cold", 2, "cold@10..30"),
+        ("--trouble blips=2s/1s", 2, "shorter than their period"),
+        ("--trouble refusals@10..20", 1, "within the 10 --seconds"),
+        ("--arrivals 1e3 --trouble surge=1e6@1..2", 1, "the most is 20000000"),
+        ("--workers 0", 2, "--workers"),
+        ("--latency 1s --service 2", 2, "--latency"),
         ("--breaker supplier", 1, "--config"),
     ] {
         let error = lab(args).error(status);
