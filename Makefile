@@ -1,11 +1,15 @@
-# `make test` installs what it needs under .tools/ and runs everything.
+# `make check` is for a working step, `make lint test` runs every linter and test, and
+# `make release-check` tries each way to install. They install what they need under .tools/.
 # Each part of the project adds its own targets to these, in mk/.
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: build test lint bench bench-chart soak clean
+.PHONY: build check check-parts test lint release-check bench bench-chart soak clean
 
 PYTHON ?= python3
+# The cargo profile of the C library and the Python module. `dev` builds several times sooner.
+PROFILE := release
+TARGET := $(or $(CARGO_TARGET_DIR),target)
 TOOLS := $(CURDIR)/.tools
 VENV := $(TOOLS)/venv
 # Each benchmark program writes its rows here, as NAME.jsonl.
@@ -15,6 +19,11 @@ thrice = for run in 1 2 3; do $(1) || exit; done
 SOAK_SECONDS ?= 600
 
 include $(wildcard mk/*.mk)
+
+# The quick linters and tests: no fleet store, no server and no optimised build.
+check:
+	@$(MAKE) --no-print-directory check-parts PROFILE=dev \
+		C_FEATURES=--no-default-features PYTHON_FEATURES=--no-default-features
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

@@ -6,8 +6,8 @@ C_FEATURES ?=
 
 C_VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 C_ABI := $(basename $(C_VERSION))
-C_TARGET := $(or $(CARGO_TARGET_DIR),target)
-C_OUT := build/c
+C_BUILT := $(TARGET)/$(PROFILE:dev=debug)
+C_OUT := build/c$(filter-out -release,-$(PROFILE))
 C_LIB := $(C_OUT)/lib
 C_HEADERS := $(wildcard include/*.h include/*.hpp include/tripword/*.hpp)
 # How a program in this checkout links the shared library.
@@ -40,16 +40,16 @@ lint: lint-c
 c-library: $(C_LIB)/$(C_SONAME) $(C_LIB)/libtripword.a
 
 c-cargo:
-	cargo build --locked --release -p tripword-ffi $(C_FEATURES)
+	cargo build --locked --profile $(PROFILE) -p tripword-ffi $(C_FEATURES)
 
-$(C_TARGET)/release/$(C_SHARED) $(C_TARGET)/release/libtripword.a: c-cargo ;
+$(C_BUILT)/$(C_SHARED) $(C_BUILT)/libtripword.a: c-cargo ;
 
-$(C_LIB)/$(C_SONAME): $(C_TARGET)/release/$(C_SHARED)
+$(C_LIB)/$(C_SONAME): $(C_BUILT)/$(C_SHARED)
 	mkdir -p $(@D)
 	install $< $@
 	ln -sf $(C_SONAME) $(@D)/$(C_SHARED)
 
-$(C_LIB)/libtripword.a: $(C_TARGET)/release/libtripword.a $(C_LIB)/$(C_SONAME)
+$(C_LIB)/libtripword.a: $(C_BUILT)/libtripword.a $(C_LIB)/$(C_SONAME)
 	$(c_archive)
 
 c_fill = sed -e 's/@VERSION@/$(C_VERSION)/' -e 's/@ABI@/$(C_ABI)/' -e 's/@SONAME@/$(C_SONAME)/' \
@@ -86,13 +86,15 @@ lint-c: $(CBINDGEN)
 
 # Tests, examples and benchmarks.
 
-.PHONY: test-c test-c-api test-cpp test-c-examples test-c-installed test-c-docs
+.PHONY: check-c test-c test-c-api test-cpp test-c-examples test-c-installed test-c-docs
 .PHONY: example-c example-cpp bench-c soak-c
 
+check-parts: check-c
 test: test-c
+release-check: test-c-installed
 bench: bench-c
 soak: soak-c
-test-c: test-c-api test-cpp test-c-examples test-c-installed test-c-docs
+test-c: test-c-api test-cpp test-c-examples test-c-docs
 
 C_WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Werror
 C_COMPILE := $(CC) -std=c11 -D_GNU_SOURCE -Iinclude $(C_WARNINGS)
@@ -116,6 +118,9 @@ $(C_OUT)/tests/test-fork: ffi/tests/check.c ffi/tests/c/fixture.c ffi/tests/c/fl
 
 # The tests of a store that C_FEATURES leaves out.
 c_lacks = $(if $(findstring no-default,$(C_FEATURES)),$(if $(findstring $(1),$(C_FEATURES)),,$(2)))
+
+check-c: $(C_OUT)/tests/test-c lint-c
+	$< -dynamodb -fleet_ -a_million_keys -random_calls
 
 test-c-api: $(C_OUT)/tests/test-c $(C_OUT)/tests/test-fork servers
 	scripts/with-servers $< $(call c_lacks,dynamodb,-dynamodb) $(call c_lacks,valkey,-fleet_)
@@ -181,7 +186,7 @@ C_FUZZ_OBJECTS := $(addprefix $(C_OUT)/tests/,check.o c/fixture.o c/fuzz.o)
 soak-c: $(C_FUZZ_OBJECTS)
 	RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=address -Zexternal-clangrt -Copt-level=1" \
 		cargo rustc --locked -p tripword-ffi --no-default-features --crate-type staticlib \
-		--target $(C_HOST_TRIPLE) --target-dir $(C_TARGET)/asan
-	$(CC) $(C_SANITIZE) $^ $(C_TARGET)/asan/$(C_HOST_TRIPLE)/debug/libtripword.a $(C_SYSTEM_LIBS) \
+		--target $(C_HOST_TRIPLE) --target-dir $(TARGET)/asan
+	$(CC) $(C_SANITIZE) $^ $(TARGET)/asan/$(C_HOST_TRIPLE)/debug/libtripword.a $(C_SYSTEM_LIBS) \
 		-o $(C_OUT)/tests/fuzz
 	FUZZ_SECONDS=$(SOAK_SECONDS) FUZZ_SEED=$${FUZZ_SEED:-$$(date +%s)} $(C_OUT)/tests/fuzz

@@ -3,7 +3,7 @@
 
 .PHONY: bench-instructions
 
-LANGUAGES ?= rust c python
+LANGUAGES := rust c python
 
 bench-instructions:
 	@$(PYTHON) benches/instructions/count.py --languages $(LANGUAGES) $(AGAINST:%=--against %)

@@ -1,13 +1,23 @@
-.PHONY: test-rust lint-rust bench-rust
+.PHONY: check-rust test-rust lint-rust bench-rust
+check-parts: check-rust
 test: test-rust
 lint: lint-rust
 bench: bench-rust
 
+RUST_TESTED := --locked --workspace --all-features \
+	--exclude tripword-loom-tests --exclude tripword-python --exclude tripword-benches
+
+# Clippy has a folder of its own, or it and maturin would each undo the other's build of PyO3.
+check-rust:
+	cargo fmt --all --check
+	cargo clippy --locked --target-dir $(TARGET)/clippy --no-default-features -F tripword/tower \
+		-p tripword -p tripword-cli -p tripword-ffi -p tripword-python -- -D warnings
+	cargo test --locked -p tripword --tests --quiet
+
 # The default build first: it has no store, and needs no server.
 test-rust: servers
 	cargo test --locked -p tripword --lib --test protocol --test calls
-	scripts/with-servers cargo test --locked --workspace --all-features \
-		--exclude tripword-loom-tests --exclude tripword-python --exclude tripword-benches
+	scripts/with-servers cargo test $(RUST_TESTED)
 	cargo run --locked --example supplier
 
 lint-rust:

@@ -8,9 +8,12 @@ SOAK_BUILD := --locked -p tripword --features host,valkey
 SOAK_PARTS := threads kills restarts forks calls
 FUZZ_SCALE ?= 100
 
+# Under `make test`, test-rust has built it already.
+test: SOAK_BUILD := $(RUST_TESTED)
+
 test-soak: servers
 	cargo build $(SOAK_BUILD) --example soak
-	scripts/with-servers cargo run $(SOAK_BUILD) --example soak -- 1 600 $(SOAK_PARTS)
+	scripts/with-servers $(TARGET)/debug/examples/soak 1 600 $(SOAK_PARTS)
 
 soak-rust: servers
 	cargo build --release $(SOAK_BUILD) --example soak
