@@ -5,12 +5,93 @@
 #[path = "common/process.rs"]
 mod process;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake};
 use std::time::Duration;
 use std::{fs, thread};
 
 use process::{Child, alone};
-use tripword::{Breaker, MAX_CONFIG_BYTES, Policy, Registry, RegistryError};
+use tripword::Resource::{Pending, Request, Retry};
+use tripword::{
+    Attempt, Breaker, Limits, MAX_CONFIG_BYTES, ManualClock, Policy, Priority, Registry,
+    RegistryError,
+};
+
+const PLAIN: Attempt = Attempt::new();
+
+fn limits(max_requests: u32) -> Limits {
+    let keys = Limits::builder().max_requests(max_requests).max_pending_requests(5);
+    keys.clock(ManualClock::new()).build().unwrap()
+}
+
+fn in_use(limits: &Limits) -> [u64; 3] {
+    [Request, Retry, Pending].map(|resource| limits.usage(resource, Priority::Default).in_use)
+}
+
+#[test]
+fn a_child_has_none_of_its_parents_slots_and_waiters() {
+    alone(|_| {
+        let limits = limits(2);
+        let mut slot = limits.try_acquire(Request, PLAIN).ok();
+        let never_released = limits.try_acquire(Request, PLAIN.retry(true)).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| drop(limits.acquire(Request, PLAIN).unwrap()));
+            while in_use(&limits) != [2, 1, 1] {
+                thread::yield_now();
+            }
+            Child::run(|| assert_eq!(in_use(&limits), [0; 3]));
+            for releases_first in [true, false] {
+                Child::run(|| {
+                    drop(slot.take_if(|_| releases_first));
+                    let own = [(); 2].map(|()| limits.try_acquire(Request, PLAIN).unwrap());
+                    drop(slot.take());
+                    limits.try_acquire(Request, PLAIN).unwrap_err();
+                    Child::run(|| assert_eq!(in_use(&limits), [0; 3]));
+                    drop(own);
+                    assert_eq!(in_use(&limits), [0; 3]);
+                });
+            }
+            assert_eq!(in_use(&limits), [2, 1, 1]);
+            drop(never_released);
+        });
+    });
+}
+
+fn poll<F: Future + Unpin>(wait: &mut F, woken: &Arc<Woken>) -> Poll<F::Output> {
+    std::pin::Pin::new(wait).poll(&mut Context::from_waker(&woken.clone().into()))
+}
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+}
+
+#[test]
+fn async_waits_that_a_child_inherits_are_woken_and_ask_again() {
+    alone(|_| {
+        // On the system's clock, so that no timer wakes them.
+        let keys = Limits::builder().max_requests(1).max_pending_requests(5);
+        let limits = keys.pending_timeout(Duration::from_secs(3600)).build().unwrap();
+        let mut slot = limits.try_acquire(Request, PLAIN).ok();
+        let mut waits = Vec::from([(); 4].map(|()| Box::pin(limits.acquire_async(Request, PLAIN))));
+        let [ours, theirs] = [(); 2].map(|()| Arc::new(Woken::default()));
+        assert!(waits[1..].iter_mut().all(|wait| poll(wait, &ours).is_pending()));
+        thread::scope(|scope| _ = scope.spawn(|| poll(&mut waits[0], &theirs).is_pending()));
+        Child::run(|| {
+            drop(slot.take());
+            assert!(ours.0.load(Ordering::SeqCst) && !theirs.0.load(Ordering::SeqCst));
+            let Poll::Ready(Ok(_own)) = poll(&mut waits[1], &ours) else { panic!("no slot") };
+            assert!(matches!(poll(&mut waits[2], &ours), Poll::Ready(Err(_))));
+            waits.clear();
+            assert_eq!(in_use(&limits), [1, 0, 0]);
+        });
+    });
+}
 
 /// Forks again and again while another thread is the first in its process to run `set_up`.
 fn fork_during_the_first(set_up: fn()) {

@@ -311,3 +311,34 @@ async fn ten_thousand_tasks_on_one_thread_are_served_in_order_around_the_cancell
     }
     assert_eq!((order.recv().await, in_use(&limits, Request)), (None, 0));
 }
+
+#[test]
+fn a_waker_that_panics_harms_neither_the_releaser_nor_the_other_waiters() {
+    let (limits, _) = busy(places(3));
+    let woken = Arc::new(AtomicU64::new(0));
+    let count = woken.clone();
+    let broken = waker(move || panic!("{}", count.fetch_add(1, Ordering::Relaxed)), || ());
+    let mut waiters = [(); 3].map(|()| join(&limits, PLAIN));
+    waiters.iter_mut().for_each(|waiter| _ = waiter.poll(&broken));
+    release(&limits);
+    limits.update(Limits::builder().max_requests(3)).unwrap();
+    assert_eq!(woken.load(Ordering::Relaxed), 3);
+    assert_eq!(waiters.each_mut().map(verdict), [Some(Ok(())); 3]);
+}
+
+#[test]
+fn a_waker_that_a_reload_wakes_may_use_the_registry() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let allow =
+        |count| format!("limits.a = {{ max_requests = {count}, max_pending_requests = 1 }}");
+    std::fs::write(&file, allow(0)).unwrap();
+    let hosts = tripword::Registry::builder().file(file.path()).clock(ManualClock::new());
+    let hosts = hosts.build().unwrap();
+    let (mut waiter, same) = (join(&hosts.limits("a").unwrap(), PLAIN), hosts.clone());
+    _ = waiter.poll(&waker(move || drop(same.get("made by the waker")), || ()));
+    std::fs::write(&file, allow(1)).unwrap();
+    let same = hosts.clone();
+    std::thread::spawn(move || same.reload());
+    wait_until(|| hosts.len() == 1);
+    assert_eq!(verdict(&mut waiter), Some(Ok(())));
+}

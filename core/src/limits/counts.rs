@@ -1,12 +1,13 @@
 //! The counts of one priority, and the lock-free ways to take and give back their slots.
 
-use std::sync::atomic::AtomicU64 as UnmodelledU64;
+use std::sync::atomic::{AtomicU32, AtomicU64 as UnmodelledU64};
 
 use crossbeam_utils::CachePadded;
 
 use super::Usage;
 use super::builder::{Key, Keys};
 use super::queue::Queues;
+use crate::platform::fork;
 use crate::platform::sync::{AtomicU64, Ordering};
 use crate::platform::threads::{PerThread, add_one};
 use crate::settings::Value;
@@ -22,6 +23,7 @@ pub struct Claim {
     pub(super) resource: Resource,
     pub(super) priority: Priority,
     pub(super) retry: bool,
+    process: u8,
 }
 
 impl Claim {
@@ -29,7 +31,25 @@ impl Claim {
     #[inline]
     pub fn new(resource: Resource, Attempt { priority, retry, .. }: Attempt) -> Self {
         let retry = resource == Resource::Retry || (retry && resource == Resource::Request);
-        Self { resource, priority, retry }
+        Self { resource, priority, retry, process: fork::generation() as u8 }
+    }
+
+    /// Tells a forked child that the slots are its parent's. Whoever keeps a claim in parts must
+    /// keep this too, and restore it by [`of_process`](Self::of_process).
+    #[inline]
+    pub fn process(self) -> u8 {
+        self.process
+    }
+
+    /// The same claim, as the [`process`](Self::process) that took it made it.
+    #[inline]
+    pub fn of_process(self, process: u8) -> Self {
+        Self { process, ..self }
+    }
+
+    #[inline]
+    pub(super) fn is_inherited(self) -> bool {
+        self.process != fork::generation() as u8
     }
 
     /// What was asked for.
@@ -63,11 +83,13 @@ impl Claim {
 
 #[derive(Default)]
 pub(super) struct Counts {
-    gates: [CachePadded<Gate>; 4],
+    pub gates: [CachePadded<Gate>; 4],
     /// The budget's share in the high half, and the retries always allowed in the low half.
     /// `max_retries` is a budget with no share.
     retry_rule: AtomicU64,
     retry_peak: Peak,
+    /// The process whose slots and waiters are counted.
+    pub process: AtomicU32,
     pub pending_timeout: UnmodelledU64,
     /// Per thread, since an overload is when every thread counts one.
     overflows: PerThread<[UnmodelledU64; Resource::ALL.len()]>,
@@ -83,6 +105,13 @@ impl Counts {
             Resource::Connection => 2,
             Resource::ConnectionPool => 3,
         }]
+    }
+
+    /// Whether the counts are still those that a forked child got from its parent.
+    #[inline(always)]
+    pub fn are_inherited(&self) -> bool {
+        // Acquire: pairs with `leave_parent`, which has emptied the gates.
+        self.process.load(Ordering::Acquire) != fork::generation()
     }
 
     pub fn configure(&self, settings: &Keys) {
@@ -152,6 +181,9 @@ impl Counts {
 
     #[inline(always)]
     pub fn take_once(&self, claim: Claim) -> Option<Result<(), Resource>> {
+        if self.are_inherited() {
+            return None;
+        }
         let word = self.gate(claim.resource).load();
         match self.lacking(claim, word) {
             Some(resource) => Some(Err(resource)),
@@ -162,6 +194,7 @@ impl Counts {
     /// Stays away for long enough that the winner can also release without losing the cache line.
     #[cold]
     fn take_contended(&self, claim: Claim) -> Result<(), Resource> {
+        self.leave_parent();
         let mut spins = 8;
         loop {
             (0..spins).for_each(|_| std::hint::spin_loop());
@@ -180,6 +213,7 @@ impl Counts {
     }
 
     pub fn usage(&self, resource: Resource) -> Usage {
+        self.leave_parent();
         let gate = self.gate(resource);
         let word = gate.load();
         let (in_use, ceiling, peak) = match resource {

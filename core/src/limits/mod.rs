@@ -98,11 +98,19 @@ impl Limits {
     ///
     /// A raised limit serves waiting callers at once. A lowered one takes no slot or place away.
     pub fn update(&self, changes: LimitsBuilder) -> Result<(), SettingError> {
-        changes.check().map(|()| self.configure(changes.settings, Keys::merge))
+        changes.check()?;
+        self.configure(changes.settings, Keys::merge);
+        self.serve_all();
+        Ok(())
     }
 
     /// [`update`](Self::update), but keys that `keys` does not name go back to their defaults.
     pub fn replace(&self, keys: LimitsBuilder) -> Result<(), SettingError> {
+        self.replace_keys(keys).map(|()| self.serve_all())
+    }
+
+    /// For a caller who holds a lock. It owes a [`serve_all`](Self::serve_all), which runs wakers.
+    pub(crate) fn replace_keys(&self, keys: LimitsBuilder) -> Result<(), SettingError> {
         keys.check().map(|()| self.configure(keys.settings, |old, new| *old = new))
     }
 
@@ -114,7 +122,9 @@ impl Limits {
             apply(settings, given);
             counts.configure(settings);
         }
-        drop(settings);
+    }
+
+    pub(crate) fn serve_all(&self) {
         Priority::ALL.iter().for_each(|&priority| self.serve(priority));
     }
 
@@ -171,7 +181,8 @@ impl Limits {
     /// Releasing what was not taken corrupts the count.
     #[inline(always)]
     pub fn release(&self, claim: Claim) {
-        if self.counts(claim.priority).gate(claim.resource).give_back(claim.amount()).is_queued() {
+        let gate = self.counts(claim.priority).gate(claim.resource);
+        if claim.is_inherited() || gate.give_back(claim.amount()).is_queued() {
             self.serve(claim.priority);
         }
     }

@@ -5,6 +5,8 @@
 //! 3. Whoever frees a slot and sees the bit, or raises a limit, then serves the line.
 //! 4. A place is removed when it gets its slot, so an owner that finds none has been served.
 //! 5. Wakers are user code, so none is cloned, woken or dropped under the lock.
+//! 6. A forked child empties the gates and lines before it uses them, and never gives back what its
+//!    parent took.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -16,7 +18,7 @@ use super::counts::{Claim, Counts};
 use super::line::{Line, Position};
 use crate::platform::sync::{AtomicU64, Ordering};
 use crate::platform::wait::{Progress, Wait};
-use crate::platform::{Clock, Lock};
+use crate::platform::{Clock, Lock, contain, fork};
 use crate::storage::gate::{Held, QUEUED, SLOT};
 use crate::vocabulary::{Millis, Priority, Resource, millis};
 
@@ -29,6 +31,8 @@ struct Place {
     /// False once it has been passed over for waiting too long.
     in_line: bool,
     waker: Option<Waker>,
+    /// The thread that gave the waker.
+    thread: usize,
 }
 
 /// The lines of one priority.
@@ -141,11 +145,48 @@ impl LockedQueues<'_> {
             if new.0 == word.0 || self.counts.commit(claim, word, new) {
                 return Ok(new.is_queued().then(|| {
                     pending.add();
-                    let place = Place { claim, deadline, in_line: true, waker: None };
+                    let place = Place { claim, deadline, in_line: true, waker: None, thread: 0 };
                     self.line(claim.resource).join(place)
                 }));
             }
         }
+    }
+}
+
+/// A waker that panics harms neither the thread that freed a slot nor the other waiters.
+fn wake(waker: Waker) {
+    contain(|| waker.wake());
+}
+
+impl Counts {
+    /// Starts a forked child with no slot in use and nobody waiting, if that is still to do.
+    #[inline]
+    pub(super) fn leave_parent(&self) {
+        if self.are_inherited() {
+            self.empty_gates_and_lines().into_iter().for_each(wake);
+        }
+    }
+
+    /// Gives the wakers of the thread that forked. Those of the others are leaked, since they may
+    /// need a lock that nobody is left to release.
+    #[cold]
+    fn empty_gates_and_lines(&self) -> Vec<Waker> {
+        let (mut lines, mut survivors) = (self.queues.lines.lock(), Vec::new());
+        if !self.are_inherited() {
+            return survivors;
+        }
+        for line in lines.iter_mut() {
+            while let Some((position, _)) = line.first() {
+                line.step_out(position);
+                match line.remove(position) {
+                    Some(place) if place.thread == fork::forker() => survivors.extend(place.waker),
+                    place => std::mem::forget(place),
+                }
+            }
+        }
+        self.gates.iter().for_each(|gate| gate.word.store(0, Ordering::Relaxed));
+        self.process.store(fork::generation(), Ordering::Release);
+        survivors
     }
 }
 
@@ -157,6 +198,7 @@ impl Limits {
         work: impl FnOnce(&mut LockedQueues<'_>) -> T,
     ) -> T {
         let (counts, clock) = (self.counts(priority), &self.0.clock);
+        counts.leave_parent();
         let mut lines = counts.queues.lines.lock();
         let mut queues =
             LockedQueues { counts, lines: &mut lines, clock, to_wake: Default::default() };
@@ -164,8 +206,8 @@ impl Limits {
         let (first, others) = queues.to_wake;
         drop(lines);
         if let Some(first) = first {
-            first.wake();
-            others.into_iter().for_each(Waker::wake);
+            wake(first);
+            others.into_iter().for_each(wake);
         }
         result
     }
@@ -210,6 +252,7 @@ impl Limits {
 ///
 /// It ends with `Ok`, and the caller then owes a release, or with the resource that it waited for
 /// in vain. Dropping it earlier passes on its place, and its slot if it had just been given one.
+/// In a forked child it has no place, and asks once for a free slot.
 #[must_use]
 pub struct Waiter<L: Borrow<Limits> = Limits> {
     limits: L,
@@ -231,6 +274,10 @@ impl<L: Borrow<Limits>> Wait for Waiter<L> {
     fn poll(&mut self, waker: &Waker) -> Progress<Self::Output> {
         let (limits, resource) = (self.limits.borrow(), self.claim.resource);
         let Some(position) = self.position else { return Progress::Done(Err(resource)) };
+        if self.claim.is_inherited() {
+            self.position = None;
+            return Progress::Done(limits.take(self.claim));
+        }
         let served = limits.counts(self.claim.priority).queues.served(resource, position);
         if served.load(Ordering::Acquire) == position.serial {
             self.position = None;
@@ -247,6 +294,7 @@ impl<L: Borrow<Limits>> Wait for Waiter<L> {
                 let now = if place.waker.is_none() { clock.recent().now } else { clock.now() };
                 if let left @ 1.. = place.deadline.saturating_sub(now) {
                     std::mem::swap(&mut place.waker, &mut waker);
+                    place.thread = fork::this_thread();
                     return (Progress::Pending(clock.nap(Duration::from_millis(left))), None);
                 }
                 queues.counts.overflow(resource);
@@ -261,9 +309,9 @@ impl<L: Borrow<Limits>> Wait for Waiter<L> {
 impl<L: Borrow<Limits>> Drop for Waiter<L> {
     #[inline]
     fn drop(&mut self) {
-        let (limits, Some(position)) = (self.limits.borrow(), self.position) else { return };
-        let place =
-            limits.with_queues(self.claim.priority, |d| d.leave(self.claim.resource, position));
+        let Some(position) = self.position.filter(|_| !self.claim.is_inherited()) else { return };
+        let (limits, Claim { resource, priority, .. }) = (self.limits.borrow(), self.claim);
+        let place = limits.with_queues(priority, |queues| queues.leave(resource, position));
         if place.is_none() {
             limits.release(self.claim);
         }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static COUNT: AtomicU32 = AtomicU32::new(0);
+static FORKER: AtomicUsize = AtomicUsize::new(0);
 
 /// The threads that hold forks off, plus `FORKING` for each fork under way.
 static GATE: AtomicUsize = AtomicUsize::new(0);
@@ -27,6 +28,17 @@ pub(crate) fn generation() -> u32 {
 #[cfg(feature = "host")]
 pub(crate) fn count() -> u32 {
     COUNT.load(Ordering::Relaxed)
+}
+
+/// Tells live threads apart. The thread that forks has the same in the child.
+#[inline]
+pub(crate) fn this_thread() -> usize {
+    DEPTH.with(|depth| std::ptr::from_ref(depth).addr())
+}
+
+/// In a child, the one thread that came with it.
+pub(crate) fn forker() -> usize {
+    FORKER.load(Ordering::Relaxed)
 }
 
 /// Installs the fork handlers. Racing first callers may each do so, which is harmless.
@@ -66,7 +78,7 @@ impl Drop for HoldOff {
 mod handlers {
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    use super::{COUNT, DEPTH, FORKING, GATE, GENERATION};
+    use super::{COUNT, DEPTH, FORKER, FORKING, GATE, GENERATION, this_thread};
 
     #[inline]
     pub fn install() {
@@ -98,6 +110,7 @@ mod handlers {
     extern "C" fn in_child() {
         DEPTH.set(DEPTH.get() - 1);
         GATE.store(0, Ordering::Relaxed);
+        FORKER.store(this_thread(), Ordering::Relaxed);
         GENERATION.fetch_add(1, Ordering::Relaxed);
     }
 }

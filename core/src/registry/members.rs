@@ -174,7 +174,7 @@ impl Members {
         for (name, keys) in self.config.limits() {
             let (limits, changed) = if let Some(limits) = existing.remove(name) {
                 let before = changes::keys_of(&limits);
-                limits.replace(keys.clone()).expect(CHECKED);
+                limits.replace_keys(keys.clone()).expect(CHECKED);
                 let changed = changes::of_keys(before, changes::keys_of(&limits));
                 (limits, changed)
             } else {

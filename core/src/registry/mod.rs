@@ -228,6 +228,7 @@ impl Registry {
         let (turn, base) = self.0.members.lock().start_reload();
         let config = Config::read_over(file, &base)?;
         let changes = self.0.members.lock().reconfigure(&self.0.table, turn, file, config)?;
+        self.all_limits().iter().for_each(Limits::serve_all);
         for change in changes {
             contain(|| log::warn!(target: "tripword", "reloaded {file:?}: {change}"));
         }
