@@ -26,9 +26,9 @@ impl Default for Table {
     }
 }
 
-struct Farewell;
+struct ThreadEnd;
 
-impl Drop for Farewell {
+impl Drop for ThreadEnd {
     fn drop(&mut self) {
         NUMBERED.set(false);
         let _ = UNTIL_NUMBER_IS_FREED.try_with(|slot| slot.set(Some(HoldOff::new())));
@@ -39,7 +39,7 @@ thread_local! {
     static NUMBERED: Cell<bool> = const { Cell::new(false) };
     // Destructors run in reverse order of first use, so these two enclose papaya's.
     static UNTIL_NUMBER_IS_FREED: Cell<Option<HoldOff>> = const { Cell::new(None) };
-    static FAREWELL: Farewell = const { Farewell };
+    static THREAD_END: ThreadEnd = const { ThreadEnd };
 }
 
 impl Table {
@@ -51,7 +51,7 @@ impl Table {
             let _no_fork = HoldOff::new();
             UNTIL_NUMBER_IS_FREED.with(|_| {});
             drop(self.0.guard());
-            FAREWELL.with(|_| NUMBERED.set(true));
+            THREAD_END.with(|_| NUMBERED.set(true));
         }
         NUMBERED.get()
     }

@@ -17,12 +17,12 @@ struct Row {
 
 static FIRST_ROW: Row = Row { taken: AtomicU64::new(0), next: OnceBox::new() };
 
-struct Claim {
+struct TakenIndex {
     row: &'static Row,
     index: usize,
 }
 
-impl Claim {
+impl TakenIndex {
     /// Takes the lowest free index, so that tables stay as small as the most threads ever alive.
     fn new() -> Self {
         let (mut row, mut first) = (&FIRST_ROW, 0);
@@ -37,7 +37,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for TakenIndex {
     fn drop(&mut self) {
         INDEX.set(NONE);
         self.row.taken.fetch_and(!(1 << (self.index % 64)), Ordering::Release);
@@ -45,9 +45,9 @@ impl Drop for Claim {
 }
 
 thread_local! {
-    // Apart from the claim, because a value with no destructor is read in one instruction.
+    // Apart from `TAKEN`, because a value with no destructor is read in one instruction.
     static INDEX: Cell<usize> = const { Cell::new(NONE) };
-    static CLAIM: Claim = Claim::new();
+    static TAKEN: TakenIndex = TakenIndex::new();
 }
 
 /// This thread's index, if [`with`] has given it one.
@@ -58,12 +58,12 @@ pub(super) fn current() -> usize {
 
 /// Runs `work` on an index that no other thread has meanwhile.
 pub(super) fn with<R>(work: impl FnOnce(usize) -> R) -> R {
-    match CLAIM.try_with(|claim| claim.index) {
+    match TAKEN.try_with(|taken| taken.index) {
         Ok(index) => {
             INDEX.set(index);
             work(index)
         }
         // The thread is ending and has given up its own, so it borrows one.
-        Err(_) => work(Claim::new().index),
+        Err(_) => work(TakenIndex::new().index),
     }
 }
