@@ -11,6 +11,9 @@
 // - Any number of threads may use a handle through its const pointer at once.
 // - Durations are milliseconds, and times are milliseconds since the Unix epoch.
 // - A callback must return: no longjmp and no C++ exception may leave it.
+// - Call a function that ends in _sized by its name without that, and leave out each `_size`. The
+//   inline functions at the end of this file pass the sizes of your structs, so a later library,
+//   whose structs have grown, stays within yours.
 
 #ifndef TRIPWORD_H
 #define TRIPWORD_H
@@ -37,6 +40,9 @@
 
 // How many reasons there are.
 #define TRIPWORD_REASON_COUNT 6
+
+// The length of `rejected_for`, which leaves room for reasons that a later library may give.
+#define TRIPWORD_REASON_CAPACITY 16
 
 // A circuit breaker for one dependency. Handles are counted references: all those of one breaker
 // are equal, and it lives until the last is freed.
@@ -192,7 +198,7 @@ typedef struct {
     // Fleet scope: requests to the store that failed.
     uint64_t store_errors;
     // Rejections, by `tripword_reason`.
-    uint64_t rejected_for[TRIPWORD_REASON_COUNT];
+    uint64_t rejected_for[TRIPWORD_REASON_CAPACITY];
     // Events that this process has fired, by old state and then by new.
     uint64_t transitions[TRIPWORD_STATE_COUNT][TRIPWORD_STATE_COUNT];
 } tripword_snapshot;
@@ -543,30 +549,36 @@ TRIPWORD_API tripword_status tripword_flush_all(void);
 // Admits a call (`TRIPWORD_OK`) or rejects it (`TRIPWORD_REJECTED`). It blocks only for a turn in
 // the limits' pending queue, or for fresh state from a fleet's store. `rejection` is optional.
 TRIPWORD_API
-tripword_status tripword_acquire(const tripword_breaker *breaker,
-                                 tripword_permit *permit,
-                                 tripword_rejection *rejection);
+tripword_status tripword_acquire_sized(const tripword_breaker *breaker,
+                                       tripword_permit *permit,
+                                       tripword_rejection *rejection,
+                                       size_t rejection_size);
 
 // `tripword_acquire` that never waits. Lock-free; wait-free while closed.
 TRIPWORD_API
-tripword_status tripword_try_acquire(const tripword_breaker *breaker,
-                                     tripword_permit *permit,
-                                     tripword_rejection *rejection);
+tripword_status tripword_try_acquire_sized(const tripword_breaker *breaker,
+                                           tripword_permit *permit,
+                                           tripword_rejection *rejection,
+                                           size_t rejection_size);
 
 // `tripword_acquire` with a priority, as a retry, or with a bound on the wait. `attempt` is
 // optional.
 TRIPWORD_API
-tripword_status tripword_acquire_with(const tripword_breaker *breaker,
-                                      const tripword_attempt *attempt,
-                                      tripword_permit *permit,
-                                      tripword_rejection *rejection);
+tripword_status tripword_acquire_with_sized(const tripword_breaker *breaker,
+                                            const tripword_attempt *attempt,
+                                            size_t attempt_size,
+                                            tripword_permit *permit,
+                                            tripword_rejection *rejection,
+                                            size_t rejection_size);
 
 // `tripword_acquire_with` that never waits.
 TRIPWORD_API
-tripword_status tripword_try_acquire_with(const tripword_breaker *breaker,
-                                          const tripword_attempt *attempt,
-                                          tripword_permit *permit,
-                                          tripword_rejection *rejection);
+tripword_status tripword_try_acquire_with_sized(const tripword_breaker *breaker,
+                                                const tripword_attempt *attempt,
+                                                size_t attempt_size,
+                                                tripword_permit *permit,
+                                                tripword_rejection *rejection,
+                                                size_t rejection_size);
 
 // Ends a call, and clears its permit. On an error nothing changes.
 TRIPWORD_API
@@ -593,10 +605,11 @@ tripword_status tripword_time_left(const tripword_breaker *breaker,
 // that outcome is. If the call is a probe, calls that `work` makes to the same breaker ride on it.
 // `rejection` is optional.
 TRIPWORD_API
-tripword_status tripword_call(const tripword_breaker *breaker,
-                              tripword_work work,
-                              void *user_data,
-                              tripword_rejection *rejection);
+tripword_status tripword_call_sized(const tripword_breaker *breaker,
+                                    tripword_work work,
+                                    void *user_data,
+                                    tripword_rejection *rejection,
+                                    size_t rejection_size);
 
 // For a wrapper of your own: until `tripword_probe_leave`, this thread's calls to the breaker ride
 // on `permit`. If that is no probe, nothing happens and `probe` is set to NULL.
@@ -634,13 +647,15 @@ TRIPWORD_API int64_t tripword_parse_retry_after(const char *header);
 
 // The rejection in words, for a log or an error page.
 TRIPWORD_API
-tripword_status tripword_rejection_message(const tripword_rejection *rejection,
-                                           char **message);
+tripword_status tripword_rejection_message_sized(const tripword_rejection *rejection,
+                                                 size_t rejection_size,
+                                                 char **message);
 
 // Reads the state and the tallies.
 TRIPWORD_API
-tripword_status tripword_breaker_snapshot(const tripword_breaker *breaker,
-                                          tripword_snapshot *snapshot);
+tripword_status tripword_breaker_snapshot_sized(const tripword_breaker *breaker,
+                                                tripword_snapshot *snapshot,
+                                                size_t snapshot_size);
 
 // No keys: no limits and no queue.
 TRIPWORD_API tripword_limit_keys *tripword_limit_keys_new(void);
@@ -688,28 +703,33 @@ tripword_status tripword_limits_get(const tripword_limits *limits,
 
 // Reads the counts of one resource.
 TRIPWORD_API
-tripword_status tripword_limits_usage(const tripword_limits *limits,
-                                      tripword_resource resource,
-                                      tripword_priority priority,
-                                      tripword_usage *usage);
+tripword_status tripword_limits_usage_sized(const tripword_limits *limits,
+                                            tripword_resource resource,
+                                            tripword_priority priority,
+                                            tripword_usage *usage,
+                                            size_t usage_size);
 
 // Takes a slot (`TRIPWORD_OK`), or not (`TRIPWORD_REJECTED`). For a request or connection slot the
 // thread waits its turn, if `max_pending_requests` leaves it a place. `attempt` and `rejection`
 // are optional.
 TRIPWORD_API
-tripword_status tripword_limits_acquire(const tripword_limits *limits,
-                                        tripword_resource resource,
-                                        const tripword_attempt *attempt,
-                                        tripword_slot *slot,
-                                        tripword_rejection *rejection);
+tripword_status tripword_limits_acquire_sized(const tripword_limits *limits,
+                                              tripword_resource resource,
+                                              const tripword_attempt *attempt,
+                                              size_t attempt_size,
+                                              tripword_slot *slot,
+                                              tripword_rejection *rejection,
+                                              size_t rejection_size);
 
 // `tripword_limits_acquire` that never waits. Lock-free.
 TRIPWORD_API
-tripword_status tripword_limits_try_acquire(const tripword_limits *limits,
-                                            tripword_resource resource,
-                                            const tripword_attempt *attempt,
-                                            tripword_slot *slot,
-                                            tripword_rejection *rejection);
+tripword_status tripword_limits_try_acquire_sized(const tripword_limits *limits,
+                                                  tripword_resource resource,
+                                                  const tripword_attempt *attempt,
+                                                  size_t attempt_size,
+                                                  tripword_slot *slot,
+                                                  tripword_rejection *rejection,
+                                                  size_t rejection_size);
 
 // Gives a slot back, and clears it.
 TRIPWORD_API
@@ -770,13 +790,15 @@ TRIPWORD_API tripword_status tripword_registry_reload(const tripword_registry *r
 // `TRIPWORD_REASON_NO_ENDPOINT`, with the name and hint of the one that is due back first.
 // `attempt` and `rejection` are optional.
 TRIPWORD_API
-tripword_status tripword_acquire_any(const tripword_registry *registry,
-                                     const char *const *keys,
-                                     size_t key_count,
-                                     const tripword_attempt *attempt,
-                                     tripword_breaker **breaker,
-                                     tripword_permit *permit,
-                                     tripword_rejection *rejection);
+tripword_status tripword_acquire_any_sized(const tripword_registry *registry,
+                                           const char *const *keys,
+                                           size_t key_count,
+                                           const tripword_attempt *attempt,
+                                           size_t attempt_size,
+                                           tripword_breaker **breaker,
+                                           tripword_permit *permit,
+                                           tripword_rejection *rejection,
+                                           size_t rejection_size);
 
 // Puts a rejected job off, without using up an attempt. It is due at the later of `retry_at_ms`
 // and the rejection's hint, but no later than `max_deferral_ms` after it was first put off. A
@@ -785,17 +807,20 @@ tripword_status tripword_acquire_any(const tripword_registry *registry,
 // `previous`, the `json` of the job's last deferral, is optional. `retry_at_ms` is when the job's
 // own retry policy would run it. It and `now_ms` may be `TRIPWORD_NONE`, for the present.
 TRIPWORD_API
-tripword_status tripword_defer(const char *previous,
-                               const tripword_rejection *rejection,
-                               int64_t retry_at_ms,
-                               int64_t max_deferral_ms,
-                               int64_t now_ms,
-                               tripword_deferral *deferral);
+tripword_status tripword_defer_sized(const char *previous,
+                                     const tripword_rejection *rejection,
+                                     size_t rejection_size,
+                                     int64_t retry_at_ms,
+                                     int64_t max_deferral_ms,
+                                     int64_t now_ms,
+                                     tripword_deferral *deferral,
+                                     size_t deferral_size);
 
 // Reads the `json` that a job carries.
 TRIPWORD_API
-tripword_status tripword_deferral_from_json(const char *json,
-                                            tripword_deferral *deferral);
+tripword_status tripword_deferral_from_json_sized(const char *json,
+                                                  tripword_deferral *deferral,
+                                                  size_t deferral_size);
 
 // Sets how much this process logs, and where. With no `logger` (it is optional), lines go to
 // standard error, as they do until this is called.
@@ -842,4 +867,79 @@ tripword_status tripword_scrape_samples(const tripword_scrape *scrape,
 }  // extern "C"
 #endif  // __cplusplus
 
-#endif  /* TRIPWORD_H */
+static inline tripword_status tripword_acquire(const tripword_breaker *breaker,
+        tripword_permit *permit, tripword_rejection *rejection) {
+    return tripword_acquire_sized(breaker, permit, rejection, sizeof *rejection);
+}
+
+static inline tripword_status tripword_try_acquire(const tripword_breaker *breaker,
+        tripword_permit *permit, tripword_rejection *rejection) {
+    return tripword_try_acquire_sized(breaker, permit, rejection, sizeof *rejection);
+}
+
+static inline tripword_status tripword_acquire_with(const tripword_breaker *breaker,
+        const tripword_attempt *attempt, tripword_permit *permit, tripword_rejection *rejection) {
+    return tripword_acquire_with_sized(breaker, attempt, sizeof *attempt, permit, rejection,
+        sizeof *rejection);
+}
+
+static inline tripword_status tripword_try_acquire_with(const tripword_breaker *breaker,
+        const tripword_attempt *attempt, tripword_permit *permit, tripword_rejection *rejection) {
+    return tripword_try_acquire_with_sized(breaker, attempt, sizeof *attempt, permit, rejection,
+        sizeof *rejection);
+}
+
+static inline tripword_status tripword_call(const tripword_breaker *breaker, tripword_work work,
+        void *user_data, tripword_rejection *rejection) {
+    return tripword_call_sized(breaker, work, user_data, rejection, sizeof *rejection);
+}
+
+static inline tripword_status tripword_rejection_message(const tripword_rejection *rejection,
+        char **message) {
+    return tripword_rejection_message_sized(rejection, sizeof *rejection, message);
+}
+
+static inline tripword_status tripword_breaker_snapshot(const tripword_breaker *breaker,
+        tripword_snapshot *snapshot) {
+    return tripword_breaker_snapshot_sized(breaker, snapshot, sizeof *snapshot);
+}
+
+static inline tripword_status tripword_limits_usage(const tripword_limits *limits,
+        tripword_resource resource, tripword_priority priority, tripword_usage *usage) {
+    return tripword_limits_usage_sized(limits, resource, priority, usage, sizeof *usage);
+}
+
+static inline tripword_status tripword_limits_acquire(const tripword_limits *limits,
+        tripword_resource resource, const tripword_attempt *attempt, tripword_slot *slot,
+        tripword_rejection *rejection) {
+    return tripword_limits_acquire_sized(limits, resource, attempt, sizeof *attempt, slot,
+        rejection, sizeof *rejection);
+}
+
+static inline tripword_status tripword_limits_try_acquire(const tripword_limits *limits,
+        tripword_resource resource, const tripword_attempt *attempt, tripword_slot *slot,
+        tripword_rejection *rejection) {
+    return tripword_limits_try_acquire_sized(limits, resource, attempt, sizeof *attempt, slot,
+        rejection, sizeof *rejection);
+}
+
+static inline tripword_status tripword_acquire_any(const tripword_registry *registry,
+        const char *const *keys, size_t key_count, const tripword_attempt *attempt,
+        tripword_breaker **breaker, tripword_permit *permit, tripword_rejection *rejection) {
+    return tripword_acquire_any_sized(registry, keys, key_count, attempt, sizeof *attempt, breaker,
+        permit, rejection, sizeof *rejection);
+}
+
+static inline tripword_status tripword_defer(const char *previous,
+        const tripword_rejection *rejection, int64_t retry_at_ms, int64_t max_deferral_ms,
+        int64_t now_ms, tripword_deferral *deferral) {
+    return tripword_defer_sized(previous, rejection, sizeof *rejection, retry_at_ms,
+        max_deferral_ms, now_ms, deferral, sizeof *deferral);
+}
+
+static inline tripword_status tripword_deferral_from_json(const char *json,
+        tripword_deferral *deferral) {
+    return tripword_deferral_from_json_sized(json, deferral, sizeof *deferral);
+}
+
+#endif

@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 C_FEATURES ?=
 
 C_VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-C_ABI := $(basename $(C_VERSION))
+C_ABI := $(shell sed -n 's/^const ABI: u32 = \(.*\);/\1/p' ffi/build.rs)
 C_BUILT := $(TARGET)/$(PROFILE:dev=debug)
 C_OUT := build/c$(filter-out -release,-$(PROFILE))
 C_LIB := $(C_OUT)/lib
@@ -52,10 +52,10 @@ $(C_LIB)/$(C_SONAME): $(C_BUILT)/$(C_SHARED)
 $(C_LIB)/libtripword.a: $(C_BUILT)/libtripword.a $(C_LIB)/$(C_SONAME)
 	$(c_archive)
 
-c_fill = sed -e 's/@VERSION@/$(C_VERSION)/' -e 's/@ABI@/$(C_ABI)/' -e 's/@SONAME@/$(C_SONAME)/' \
+c_fill = sed -e 's/@VERSION@/$(C_VERSION)/' -e 's/@SONAME@/$(C_SONAME)/' \
 	-e 's/@SYSTEM_LIBS@/$(C_SYSTEM_LIBS)/' -e 's/@SYSTEM_LIB_LIST@/$(subst $() ,;,$(C_SYSTEM_LIBS))/'
 
-$(C_OUT)/package/%: ffi/package/%.in Cargo.toml
+$(C_OUT)/package/%: ffi/package/%.in Cargo.toml ffi/build.rs
 	mkdir -p $(@D)
 	$(c_fill) $< > $@
 
@@ -76,10 +76,10 @@ install: $(if $(shell command -v cargo),c-library) $(C_PACKAGE)
 $(CBINDGEN):
 	cargo install --debug --locked --root $(TOOLS)/cbindgen-$(CBINDGEN_VERSION) cbindgen@$(CBINDGEN_VERSION)
 
-c_generate = $(CBINDGEN) --quiet --config ffi/cbindgen.toml ffi/src/lib.rs
+c_generate = $(CBINDGEN) --quiet --config ffi/cbindgen.toml ffi/src/lib.rs | $(PYTHON) ffi/finish_header.py
 
 header: $(CBINDGEN)
-	$(c_generate) --output include/tripword.h
+	$(c_generate) > include/tripword.h
 
 lint-c: $(CBINDGEN)
 	$(c_generate) | diff -u include/tripword.h - || { echo 'Run `make header`.' >&2; exit 1; }
@@ -165,7 +165,7 @@ test-c-installed: c-library | $(CMAKE)
 
 test-c-docs: c-library
 	$(PYTHON) ffi/tests/doc_blocks.py "$(C_COMPILE) $(C_SANITIZE)" "$(CPP_COMPILE)" "$(C_LINK)" \
-		README.md docs/*.md
+		README.md docs/*.md ffi/tests/manual-0.1.md
 
 $(C_OUT)/bench-c: $(wildcard benches/c/*.c benches/c/*.h) $(C_HEADERS) | c-library
 	$(C_COMPILE) -O2 $< -o $@ $(C_LINK)

@@ -11,6 +11,7 @@ use crate::breaker::{borrow, tripword_breaker};
 use crate::enums::{TRIPWORD_SUCCESS, outcome_from_c, tripword_outcome};
 use crate::permit::{core, enter, tripword_permit};
 use crate::rejection::tripword_rejection;
+use crate::sized::Output;
 use crate::status::{Result, tripword_status};
 
 /// Makes a guarded call, and says how it ended. It may instead record `permit` itself, to give a
@@ -23,11 +24,12 @@ pub type tripword_work = Option<
 /// that outcome is. If the call is a probe, calls that `work` makes to the same breaker ride on it.
 /// `rejection` is optional.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_call(
+pub unsafe extern "C" fn tripword_call_sized(
     breaker: *const tripword_breaker,
     work: tripword_work,
     user_data: *mut c_void,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: *mut tripword_rejection,
+    rejection_size: usize,
 ) -> tripword_status {
     guard(move || {
         // SAFETY: the handle is null or live.
@@ -40,8 +42,10 @@ pub unsafe extern "C" fn tripword_call(
             (!permit.breaker.is_null()).then_some(outcome)
         };
         let Some(fast) = core.admit_fast() else {
-            // SAFETY: the handle is live.
-            return admit_and_call(&*unsafe { borrow(breaker) }?, run, rejection);
+            // SAFETY: the handle is live, and the struct null or of that size.
+            let (live, rejection) =
+                unsafe { (borrow(breaker)?, Output::new(rejection, rejection_size)) };
+            return admit_and_call(&live, run, rejection);
         };
         match run(fast.ticket()) {
             Some(TRIPWORD_SUCCESS) if fast.succeed() => Ok(()),
@@ -54,7 +58,7 @@ pub unsafe extern "C" fn tripword_call(
 fn admit_and_call(
     breaker: &Breaker,
     run: impl FnOnce(Ticket) -> Option<tripword_outcome>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: Output<tripword_rejection>,
 ) -> Result {
     let ticket = enter(breaker, &Attempt::new(), true, rejection)?;
     let scope = ticket.is_probe().then(|| breaker.raw().enter_probe(native_task()));

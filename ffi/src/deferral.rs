@@ -1,14 +1,14 @@
 //! Postponing durable work that a breaker rejected.
 
 use std::ffi::c_char;
-use std::ptr::NonNull;
 use std::time::SystemTime;
 
 use tripword::Deferral;
 
-use crate::boundary::{given, guard, terminated, text};
+use crate::boundary::{guard, terminated, text};
 use crate::enums::tripword_reason;
-use crate::rejection::tripword_rejection;
+use crate::rejection::{rejection_from_c, tripword_rejection};
+use crate::sized::Output;
 use crate::status::{
     Result, TRIPWORD_DEFERRAL_EXHAUSTED, TRIPWORD_ERROR_ARGUMENT, fail, tripword_status,
 };
@@ -54,20 +54,23 @@ unsafe fn parse(json: *const c_char, name: &str) -> Result<Deferral> {
 /// `previous`, the `json` of the job's last deferral, is optional. `retry_at_ms` is when the job's
 /// own retry policy would run it. It and `now_ms` may be `TRIPWORD_NONE`, for the present.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_defer(
+pub unsafe extern "C" fn tripword_defer_sized(
     previous: *const c_char,
-    rejection: Option<&tripword_rejection>,
+    rejection: *const tripword_rejection,
+    rejection_size: usize,
     retry_at_ms: i64,
     max_deferral_ms: i64,
     now_ms: i64,
     deferral: *mut tripword_deferral,
+    deferral_size: usize,
 ) -> tripword_status {
     guard(|| {
-        let out = given(NonNull::new(deferral), "deferral")?;
+        // SAFETY: it is null or of that size.
+        let out = unsafe { Output::new(deferral, deferral_size) }.required("deferral")?;
         // SAFETY: it is a string, and is not kept.
         let previous = (!previous.is_null()).then(|| unsafe { parse(previous, "previous") });
-        // SAFETY: a valid rejection's name is alive.
-        let rejection = unsafe { given(rejection, "rejection")?.to_core() }?;
+        // SAFETY: the rejection is null or valid.
+        let rejection = unsafe { rejection_from_c(rejection, rejection_size) }?;
         let lifetime = duration(max_deferral_ms)
             .ok_or_else(|| fail(TRIPWORD_ERROR_ARGUMENT, "max_deferral_ms is negative"))?;
         let now = time(now_ms).unwrap_or_else(SystemTime::now);
@@ -75,22 +78,24 @@ pub unsafe extern "C" fn tripword_defer(
         let next =
             Deferral::after(previous.transpose()?.as_ref(), &rejection, retry_at, lifetime, now)
                 .map_err(|spent| fail(TRIPWORD_DEFERRAL_EXHAUSTED, spent))?;
-        // SAFETY: it is valid. It is no reference, because `previous` may have pointed into it.
-        unsafe { out.write(next.into()) };
+        out.fill(|| next.into());
         Ok(())
     })
 }
 
 /// Reads the `json` that a job carries.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_deferral_from_json(
+pub unsafe extern "C" fn tripword_deferral_from_json_sized(
     json: *const c_char,
     deferral: *mut tripword_deferral,
+    deferral_size: usize,
 ) -> tripword_status {
     guard(|| {
-        let out = given(NonNull::new(deferral), "deferral")?;
-        // SAFETY: `json` is null or a string, and is read before the valid `out` is written.
-        unsafe { out.write(parse(json, "json")?.into()) };
+        // SAFETY: it is null or of that size.
+        let out = unsafe { Output::new(deferral, deferral_size) }.required("deferral")?;
+        // SAFETY: it is null or a string. It may lie in `out`, and is not kept.
+        let read = unsafe { parse(json, "json") }?;
+        out.fill(|| read.into());
         Ok(())
     })
 }

@@ -11,6 +11,7 @@
 mod status;
 
 mod boundary;
+mod sized;
 mod units;
 
 mod enums;

@@ -9,6 +9,7 @@ use crate::boundary::{boxed, cleared, free, given, guard, text};
 use crate::clock::tripword_clock;
 use crate::enums::{Numbered, tripword_priority, tripword_resource};
 use crate::policy::value_of;
+use crate::sized::Output;
 use crate::status::tripword_status;
 use crate::units::{or_none, tripword_text};
 
@@ -131,17 +132,19 @@ pub unsafe extern "C" fn tripword_limits_get(
 
 /// Reads the counts of one resource.
 #[unsafe(no_mangle)]
-pub extern "C" fn tripword_limits_usage(
+pub unsafe extern "C" fn tripword_limits_usage_sized(
     limits: Option<&tripword_limits>,
     resource: tripword_resource,
     priority: tripword_priority,
-    usage: Option<&mut MaybeUninit<tripword_usage>>,
+    usage: *mut tripword_usage,
+    usage_size: usize,
 ) -> tripword_status {
     guard(|| {
         let resource = Resource::from_c(resource, "resource")?;
         let read =
             given(limits, "limits")?.0.usage(resource, Priority::from_c(priority, "priority")?);
-        given(usage, "usage")?.write(tripword_usage {
+        // SAFETY: it is null or of that size.
+        unsafe { Output::new(usage, usage_size) }.required("usage")?.fill(|| tripword_usage {
             in_use: read.in_use,
             limit: or_none(read.limit),
             remaining: or_none(read.remaining),

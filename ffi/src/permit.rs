@@ -13,6 +13,7 @@ use crate::boundary::{given, guard};
 use crate::breaker::{borrow, tripword_breaker};
 use crate::enums::{TRIPWORD_SUCCESS, outcome_from_c, tripword_outcome};
 use crate::rejection::{attempt_from_c, reject, tripword_attempt, tripword_rejection};
+use crate::sized::{Input, Output};
 use crate::status::{Failed, Result, TRIPWORD_ERROR_NOT_HELD, TRIPWORD_OK, fail, tripword_status};
 use crate::units::{TRIPWORD_NONE, duration, millis};
 
@@ -26,6 +27,9 @@ pub struct tripword_permit {
     /// Whether the call is a half-open probe.
     pub is_probe: bool,
 }
+
+// Its size is part of the ABI.
+const _: () = assert!(size_of::<tripword_permit>() <= 40);
 
 impl tripword_permit {
     /// cbindgen:ignore
@@ -68,7 +72,7 @@ pub(crate) unsafe fn core<'a>(breaker: *const tripword_breaker) -> Option<&'a Co
 unsafe fn acquire<const WAITS: bool>(
     breaker: *const tripword_breaker,
     permit: Option<&mut MaybeUninit<tripword_permit>>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: Output<tripword_rejection>,
 ) -> tripword_status {
     // SAFETY: the caller's promise.
     match (unsafe { core(breaker) }, permit) {
@@ -83,7 +87,7 @@ unsafe fn acquire<const WAITS: bool>(
         (_, permit) => {
             cold_path();
             // SAFETY: the caller's promise.
-            unsafe { acquire_with(breaker, permit, rejection, None, WAITS) }
+            unsafe { acquire_with::<WAITS>(breaker, Input::new(null(), 0), permit, rejection) }
         }
     }
 }
@@ -94,7 +98,7 @@ unsafe fn acquire<const WAITS: bool>(
 unsafe extern "C" fn acquire_otherwise<const WAITS: bool>(
     breaker: *const tripword_breaker,
     permit: &mut MaybeUninit<tripword_permit>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: Output<tripword_rejection>,
 ) -> tripword_status {
     guard(move || {
         // SAFETY: the caller's promise.
@@ -119,22 +123,21 @@ fn fill(
 
 /// Safety: the handle is null or live.
 #[inline(never)]
-unsafe extern "C" fn acquire_with(
+unsafe extern "C" fn acquire_with<const WAITS: bool>(
     breaker: *const tripword_breaker,
+    attempt: Input<tripword_attempt>,
     permit: Option<&mut MaybeUninit<tripword_permit>>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
-    attempt: Option<&tripword_attempt>,
-    waits: bool,
+    rejection: Output<tripword_rejection>,
 ) -> tripword_status {
     guard(move || {
         let permit = given(permit, "permit")?;
         // SAFETY: the caller's promise.
         let decision = unsafe { borrow(breaker) }.and_then(|live| {
-            let attempt = attempt_from_c(attempt)?;
+            let attempt = attempt_from_c(attempt.read())?;
             live.raw()
                 .admit_fast()
                 .map(|fast| fast.ticket())
-                .map_or_else(|| enter(&live, &attempt, waits, rejection), Ok)
+                .map_or_else(|| enter(&live, &attempt, WAITS, rejection), Ok)
         });
         fill(permit, breaker, decision)
     })
@@ -146,7 +149,7 @@ pub(crate) fn enter(
     breaker: &Breaker,
     attempt: &Attempt,
     waits: bool,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: Output<tripword_rejection>,
 ) -> Result<Ticket> {
     let (core, patience) = (breaker.raw(), if waits { Patience::Full } else { Patience::None });
     let decision = core.admit(attempt, patience, &native_task).block();
@@ -156,49 +159,61 @@ pub(crate) fn enter(
 /// Admits a call (`TRIPWORD_OK`) or rejects it (`TRIPWORD_REJECTED`). It blocks only for a turn in
 /// the limits' pending queue, or for fresh state from a fleet's store. `rejection` is optional.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_acquire(
+pub unsafe extern "C" fn tripword_acquire_sized(
     breaker: *const tripword_breaker,
     permit: Option<&mut MaybeUninit<tripword_permit>>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: *mut tripword_rejection,
+    rejection_size: usize,
 ) -> tripword_status {
-    // SAFETY: the handle is null or live.
-    unsafe { acquire::<true>(breaker, permit, rejection) }
+    // SAFETY: the handle is null or live, and the struct null or of that size.
+    unsafe { acquire::<true>(breaker, permit, Output::new(rejection, rejection_size)) }
 }
 
 /// `tripword_acquire` that never waits. Lock-free; wait-free while closed.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_try_acquire(
+pub unsafe extern "C" fn tripword_try_acquire_sized(
     breaker: *const tripword_breaker,
     permit: Option<&mut MaybeUninit<tripword_permit>>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: *mut tripword_rejection,
+    rejection_size: usize,
 ) -> tripword_status {
-    // SAFETY: the handle is null or live.
-    unsafe { acquire::<false>(breaker, permit, rejection) }
+    // SAFETY: the handle is null or live, and the struct null or of that size.
+    unsafe { acquire::<false>(breaker, permit, Output::new(rejection, rejection_size)) }
 }
 
 /// `tripword_acquire` with a priority, as a retry, or with a bound on the wait. `attempt` is
 /// optional.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_acquire_with(
+pub unsafe extern "C" fn tripword_acquire_with_sized(
     breaker: *const tripword_breaker,
-    attempt: Option<&tripword_attempt>,
+    attempt: *const tripword_attempt,
+    attempt_size: usize,
     permit: Option<&mut MaybeUninit<tripword_permit>>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: *mut tripword_rejection,
+    rejection_size: usize,
 ) -> tripword_status {
+    // SAFETY: each struct is null or has its size.
+    let (attempt, rejection) =
+        unsafe { (Input::new(attempt, attempt_size), Output::new(rejection, rejection_size)) };
     // SAFETY: the handle is null or live.
-    unsafe { acquire_with(breaker, permit, rejection, attempt, true) }
+    unsafe { acquire_with::<true>(breaker, attempt, permit, rejection) }
 }
 
 /// `tripword_acquire_with` that never waits.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_try_acquire_with(
+pub unsafe extern "C" fn tripword_try_acquire_with_sized(
     breaker: *const tripword_breaker,
-    attempt: Option<&tripword_attempt>,
+    attempt: *const tripword_attempt,
+    attempt_size: usize,
     permit: Option<&mut MaybeUninit<tripword_permit>>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: *mut tripword_rejection,
+    rejection_size: usize,
 ) -> tripword_status {
+    // SAFETY: each struct is null or has its size.
+    let (attempt, rejection) =
+        unsafe { (Input::new(attempt, attempt_size), Output::new(rejection, rejection_size)) };
     // SAFETY: the handle is null or live.
-    unsafe { acquire_with(breaker, permit, rejection, attempt, false) }
+    unsafe { acquire_with::<false>(breaker, attempt, permit, rejection) }
 }
 
 /// Ends a call, and clears its permit. On an error nothing changes.

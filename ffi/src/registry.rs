@@ -15,6 +15,7 @@ use crate::limits::tripword_limits;
 use crate::permit::tripword_permit;
 use crate::policy::{tripword_policy, with_policy};
 use crate::rejection::{attempt_from_c, reject, tripword_attempt, tripword_rejection};
+use crate::sized::{Input, Output};
 use crate::snapshot::tripword_snapshot;
 use crate::status::{Failed, TRIPWORD_ERROR_NOT_FOUND, fail, tripword_status};
 
@@ -161,15 +162,20 @@ pub extern "C" fn tripword_registry_reload(
 /// `TRIPWORD_REASON_NO_ENDPOINT`, with the name and hint of the one that is due back first.
 /// `attempt` and `rejection` are optional.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_acquire_any(
+pub unsafe extern "C" fn tripword_acquire_any_sized(
     registry: Option<&tripword_registry>,
     keys: *const *const c_char,
     key_count: usize,
-    attempt: Option<&tripword_attempt>,
+    attempt: *const tripword_attempt,
+    attempt_size: usize,
     breaker: Option<&mut MaybeUninit<*mut tripword_breaker>>,
     permit: Option<&mut MaybeUninit<tripword_permit>>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: *mut tripword_rejection,
+    rejection_size: usize,
 ) -> tripword_status {
+    // SAFETY: each struct is null or has its size.
+    let (attempt, rejection) =
+        unsafe { (Input::new(attempt, attempt_size), Output::new(rejection, rejection_size)) };
     guard(|| {
         let permit = permit.map(|permit| permit.write(tripword_permit::EMPTY));
         let (out, permit) = (cleared(breaker, "breaker")?, given(permit, "permit")?);
@@ -179,7 +185,7 @@ pub unsafe extern "C" fn tripword_acquire_any(
         read.clone().try_for_each(|key| key.map(drop))?;
         let mut keys = read.flatten();
         let registry = &given(registry, "registry")?.0;
-        let mut choosing = registry.begin_any(keys.clone(), attempt_from_c(attempt)?);
+        let mut choosing = registry.begin_any(keys.clone(), attempt_from_c(attempt.read())?);
         let chosen = match choosing.poll(Waker::noop()) {
             Progress::Done(chosen) => chosen,
             Progress::Pending(_) => block(choosing),

@@ -11,6 +11,7 @@ use crate::boundary::{c_string, cleared, given, guard};
 use crate::enums::{
     Numbered, TRIPWORD_RESOURCE_NONE, tripword_priority, tripword_reason, tripword_resource,
 };
+use crate::sized::{Input, Output};
 use crate::status::{Failed, Result, TRIPWORD_REJECTED, tripword_status};
 use crate::units::{duration, or_none, time, tripword_text};
 
@@ -28,7 +29,7 @@ pub struct tripword_attempt {
 }
 
 #[inline(always)]
-pub(crate) fn attempt_from_c(attempt: Option<&tripword_attempt>) -> Result<Attempt> {
+pub(crate) fn attempt_from_c(attempt: Option<tripword_attempt>) -> Result<Attempt> {
     let Some(given) = attempt else { return Ok(Attempt::new()) };
     let priority = Priority::from_c(given.priority, "priority")?;
     let attempt = Attempt::new().priority(priority).retry(given.retry);
@@ -38,6 +39,7 @@ pub(crate) fn attempt_from_c(attempt: Option<&tripword_attempt>) -> Result<Attem
 
 /// Why a call may not start. It is filled in only with `TRIPWORD_REJECTED`.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct tripword_rejection {
     /// Who refused. It is borrowed from that breaker, those limits or that key.
     pub name: tripword_text,
@@ -50,49 +52,49 @@ pub struct tripword_rejection {
     pub resource: tripword_resource,
 }
 
-impl tripword_rejection {
-    /// Safety: `name` is still alive.
-    pub(crate) unsafe fn to_core(&self) -> Result<Rejection> {
-        let reason = Reason::from_c(self.reason, "reason")?;
-        let resource = (self.resource != TRIPWORD_RESOURCE_NONE)
-            .then(|| Resource::from_c(self.resource, "resource"))
-            .transpose()?;
-        let hint = duration(self.retry_after_ms).zip(time(self.not_before_ms));
-        // SAFETY: the caller's promise.
-        Ok(Rejection::from_parts(unsafe { self.name.read("name") }?, reason, resource, hint))
-    }
+/// Safety: `rejection` is null, or has `size` bytes and strings that are still alive.
+pub(crate) unsafe fn rejection_from_c(
+    rejection: *const tripword_rejection,
+    size: usize,
+) -> Result<Rejection> {
+    // SAFETY: the caller's promise.
+    let why = given(unsafe { Input::new(rejection, size) }.read(), "rejection")?;
+    let reason = Reason::from_c(why.reason, "reason")?;
+    let resource = (why.resource != TRIPWORD_RESOURCE_NONE)
+        .then(|| Resource::from_c(why.resource, "resource"))
+        .transpose()?;
+    let hint = duration(why.retry_after_ms).zip(time(why.not_before_ms));
+    // SAFETY: the caller's promise.
+    Ok(Rejection::from_parts(unsafe { why.name.read("name") }?, reason, resource, hint))
 }
 
 /// Fills in the caller's rejection, if it gave one. `name` must outlive the export.
 #[inline(always)]
-pub(crate) fn reject(
-    out: Option<&mut MaybeUninit<tripword_rejection>>,
-    name: &str,
-    refusal: Refusal,
-) -> Failed {
-    if let Some(out) = out {
+pub(crate) fn reject(out: Output<tripword_rejection>, name: &str, refusal: Refusal) -> Failed {
+    out.fill(|| {
         let (retry_after, not_before) = refusal.hint_millis().unzip();
-        out.write(tripword_rejection {
+        tripword_rejection {
             name: tripword_text::of(name),
             retry_after_ms: or_none(retry_after),
             not_before_ms: or_none(not_before),
             reason: refusal.reason() as i32,
             resource: refusal.resource().map_or(TRIPWORD_RESOURCE_NONE, |full| full as i32),
-        });
-    }
+        }
+    });
     Failed(TRIPWORD_REJECTED)
 }
 
 /// The rejection in words, for a log or an error page.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_rejection_message(
-    rejection: Option<&tripword_rejection>,
+pub unsafe extern "C" fn tripword_rejection_message_sized(
+    rejection: *const tripword_rejection,
+    rejection_size: usize,
     message: Option<&mut MaybeUninit<*mut c_char>>,
 ) -> tripword_status {
     guard(|| {
         let out = cleared(message, "message")?;
-        // SAFETY: a valid rejection's name is alive.
-        *out = c_string(unsafe { given(rejection, "rejection")?.to_core() }?).into_raw();
+        // SAFETY: the rejection is null or valid.
+        *out = c_string(unsafe { rejection_from_c(rejection, rejection_size) }?).into_raw();
         Ok(())
     })
 }

@@ -14,6 +14,7 @@ use crate::enums::{
 };
 use crate::limits::tripword_limits;
 use crate::rejection::{attempt_from_c, reject, tripword_attempt, tripword_rejection};
+use crate::sized::{Input, Output};
 use crate::status::{TRIPWORD_ERROR_NOT_HELD, TRIPWORD_OK, fail, tripword_status};
 
 /// One slot, to be given back once by `tripword_limits_release`. A permit's rules apply to it.
@@ -27,6 +28,9 @@ pub struct tripword_slot {
     /// Whether it was taken for a retry.
     pub retry: bool,
 }
+
+// Its size is part of the ABI.
+const _: () = assert!(size_of::<tripword_slot>() <= 24);
 
 impl tripword_slot {
     /// A first attempt's request slot, at the default priority.
@@ -42,11 +46,12 @@ impl tripword_slot {
 fn take<const WAITS: bool>(
     limits: Option<&tripword_limits>,
     resource: tripword_resource,
-    attempt: Option<&tripword_attempt>,
+    attempt: Input<tripword_attempt>,
     slot: Option<&mut MaybeUninit<tripword_slot>>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: Output<tripword_rejection>,
 ) -> tripword_status {
-    let plain = attempt.is_none_or(|how| how.priority == TRIPWORD_PRIORITY_DEFAULT && !how.retry);
+    let plain =
+        attempt.read().is_none_or(|how| how.priority == TRIPWORD_PRIORITY_DEFAULT && !how.retry);
     match (limits, resource, slot) {
         (Some(limits), TRIPWORD_RESOURCE_REQUEST, Some(slot)) if plain && limits.0.take_fast() => {
             slot.write(tripword_slot::plain(limits));
@@ -63,12 +68,13 @@ fn take<const WAITS: bool>(
 extern "C" fn take_any<const WAITS: bool>(
     limits: Option<&tripword_limits>,
     resource: tripword_resource,
-    attempt: Option<&tripword_attempt>,
+    attempt: Input<tripword_attempt>,
     slot: Option<&mut MaybeUninit<tripword_slot>>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: Output<tripword_rejection>,
 ) -> tripword_status {
     guard(move || {
-        let tripword_attempt { priority, retry, .. } = attempt.copied().unwrap_or_default();
+        let attempt = attempt.read();
+        let tripword_attempt { priority, retry, .. } = attempt.unwrap_or_default();
         let slot =
             given(slot, "slot")?.write(tripword_slot { limits: null(), resource, priority, retry });
         let handle @ tripword_limits(limits) = given(limits, "limits")?;
@@ -89,25 +95,35 @@ extern "C" fn take_any<const WAITS: bool>(
 /// thread waits its turn, if `max_pending_requests` leaves it a place. `attempt` and `rejection`
 /// are optional.
 #[unsafe(no_mangle)]
-pub extern "C" fn tripword_limits_acquire(
+pub unsafe extern "C" fn tripword_limits_acquire_sized(
     limits: Option<&tripword_limits>,
     resource: tripword_resource,
-    attempt: Option<&tripword_attempt>,
+    attempt: *const tripword_attempt,
+    attempt_size: usize,
     slot: Option<&mut MaybeUninit<tripword_slot>>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: *mut tripword_rejection,
+    rejection_size: usize,
 ) -> tripword_status {
+    // SAFETY: each struct is null or has its size.
+    let (attempt, rejection) =
+        unsafe { (Input::new(attempt, attempt_size), Output::new(rejection, rejection_size)) };
     take::<true>(limits, resource, attempt, slot, rejection)
 }
 
 /// `tripword_limits_acquire` that never waits. Lock-free.
 #[unsafe(no_mangle)]
-pub extern "C" fn tripword_limits_try_acquire(
+pub unsafe extern "C" fn tripword_limits_try_acquire_sized(
     limits: Option<&tripword_limits>,
     resource: tripword_resource,
-    attempt: Option<&tripword_attempt>,
+    attempt: *const tripword_attempt,
+    attempt_size: usize,
     slot: Option<&mut MaybeUninit<tripword_slot>>,
-    rejection: Option<&mut MaybeUninit<tripword_rejection>>,
+    rejection: *mut tripword_rejection,
+    rejection_size: usize,
 ) -> tripword_status {
+    // SAFETY: each struct is null or has its size.
+    let (attempt, rejection) =
+        unsafe { (Input::new(attempt, attempt_size), Output::new(rejection, rejection_size)) };
     take::<false>(limits, resource, attempt, slot, rejection)
 }
 

@@ -1,20 +1,24 @@
 //! A breaker's state and tallies as a C struct.
 
 use std::array::from_fn;
-use std::mem::MaybeUninit;
 
 use tripword::{Reason, Snapshot, State};
 
-use crate::boundary::{given, guard};
+use crate::boundary::guard;
 use crate::breaker::{borrow, tripword_breaker};
 use crate::enums::{
     TRIPWORD_REASON_COUNT, TRIPWORD_STATE_COUNT, tripword_policy_source, tripword_scope,
     tripword_state,
 };
+use crate::sized::Output;
 use crate::status::tripword_status;
 use crate::units::millis;
 
+/// The length of `rejected_for`, which leaves room for reasons that a later library may give.
+pub const TRIPWORD_REASON_CAPACITY: usize = 16;
+
 const _: () = assert!(TRIPWORD_REASON_COUNT == Reason::ALL.len());
+const _: () = assert!(TRIPWORD_REASON_COUNT <= TRIPWORD_REASON_CAPACITY);
 const _: () = assert!(TRIPWORD_STATE_COUNT == State::ALL.len());
 
 /// A breaker's state and tallies. Tallies are this process's, are never cleared, and are exact once
@@ -51,7 +55,7 @@ pub struct tripword_snapshot {
     /// Fleet scope: requests to the store that failed.
     pub store_errors: u64,
     /// Rejections, by `tripword_reason`.
-    pub rejected_for: [u64; TRIPWORD_REASON_COUNT],
+    pub rejected_for: [u64; TRIPWORD_REASON_CAPACITY],
     /// Events that this process has fired, by old state and then by new.
     pub transitions: [[u64; TRIPWORD_STATE_COUNT]; TRIPWORD_STATE_COUNT],
 }
@@ -78,7 +82,9 @@ impl From<&Snapshot> for tripword_snapshot {
             abandoned: snapshot.abandoned,
             snapshot_age_ms: millis(snapshot.snapshot_age),
             store_errors: snapshot.store_errors,
-            rejected_for: from_fn(|reason| snapshot.rejected_for(Reason::ALL[reason])),
+            rejected_for: from_fn(|index| {
+                Reason::ALL.get(index).map_or(0, |&reason| snapshot.rejected_for(reason))
+            }),
             transitions: from_fn(|old| {
                 from_fn(|new| snapshot.transitions(State::ALL[old], State::ALL[new]))
             }),
@@ -88,13 +94,15 @@ impl From<&Snapshot> for tripword_snapshot {
 
 /// Reads the state and the tallies.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_breaker_snapshot(
+pub unsafe extern "C" fn tripword_breaker_snapshot_sized(
     breaker: *const tripword_breaker,
-    snapshot: Option<&mut MaybeUninit<tripword_snapshot>>,
+    snapshot: *mut tripword_snapshot,
+    snapshot_size: usize,
 ) -> tripword_status {
     guard(|| {
-        // SAFETY: the handle is null or live.
-        given(snapshot, "snapshot")?.write((&unsafe { borrow(breaker) }?.snapshot()).into());
+        // SAFETY: the handle is null or live, and the struct null or of that size.
+        let (live, out) = unsafe { (borrow(breaker)?, Output::new(snapshot, snapshot_size)) };
+        out.required("snapshot")?.fill(|| (&live.snapshot()).into());
         Ok(())
     })
 }

@@ -30,9 +30,10 @@ ${CXX:-c++} -std=c++20 -O2 -Wall -Wextra -Wpedantic -Werror main.cpp -o cpp_shar
 for program in ./c_shared ./cpp_shared out/c_shared out/cpp_shared; do check $program; done
 
 if [ "$(uname)" = Linux ]; then
-    readelf -d c_shared | grep -q "NEEDED.*\[libtripword.so.${version%.*}\]"
+    readelf -d c_shared | grep -q 'NEEDED.*\[libtripword.so.1\]'
     # Each library exports what the header declares, and nothing else.
-    grep -v '^ *//' prefix/include/tripword.h | grep -o 'tripword_[a-z_]*(' | tr -d '(' | sort > declared
+    grep -v '^ *//\|^static inline' prefix/include/tripword.h | grep -o 'tripword_[a-z_]*(' | tr -d '(' |
+        sort -u > declared
     nm -D --defined-only "$lib/libtripword.so" | awk '{ print $3 }' | sort | diff declared -
     nm -g --defined-only "$lib/libtripword.a" | awk '$3 { print $3 }' | sort | diff declared -
 fi

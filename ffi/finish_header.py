@@ -1,0 +1,31 @@
+"""Copies cbindgen's header, and adds for each `_sized` function the one that passes its sizes."""
+
+import re
+import sys
+import textwrap
+
+SIZED = re.compile(r"tripword_status (tripword_\w+)_sized\(([^)]*)\);")
+
+
+def listed(opening: str, items: list[str], closing: str) -> str:
+    """Wraps between the items alone."""
+    unbroken = ", ".join(item.replace(" ", "~") for item in items) + closing.replace(" ", "~")
+    lines = textwrap.wrap(unbroken, 100, initial_indent=opening, subsequent_indent=" " * 8)
+    return "\n".join(lines).replace("~", " ")
+
+
+def wrapper(function: str, declared: str) -> str:
+    parameters = [parameter.strip() for parameter in declared.split(",")]
+    kept = [parameter for parameter in parameters if not parameter.endswith("_size")]
+    names = [re.split(r"[ *]", parameter)[-1] for parameter in parameters]
+    arguments = [re.sub(r"(\w+)_size$", r"sizeof *\1", name) for name in names]
+    head = listed(f"static inline tripword_status {function}(", kept, ") {")
+    body = listed(f"    return {function}_sized(", arguments, ");")
+    return f"{head}\n{body}\n}}\n"
+
+
+header = sys.stdin.read()
+wrappers = [wrapper(*match) for match in SIZED.findall(header)]
+if not wrappers:
+    sys.exit("cbindgen gave no header")
+print(header, *wrappers, "#endif", sep="\n")
