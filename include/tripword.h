@@ -224,6 +224,8 @@ typedef struct {
     tripword_priority priority;
     // Whether it was taken for a retry.
     bool retry;
+    // Tells a forked child that the slot is its parent's.
+    uint8_t process;
 } tripword_slot;
 
 // Is shown one breaker of a registry. Its arguments last until it returns.

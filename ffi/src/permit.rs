@@ -76,14 +76,17 @@ unsafe fn acquire<const WAITS: bool>(
 ) -> tripword_status {
     // SAFETY: the caller's promise.
     match (unsafe { core(breaker) }, permit) {
-        (Some(core), Some(permit)) => match core.admit_fast().map(|fast| fast.ticket()) {
-            Some(ticket) => {
-                permit.write(tripword_permit::new(breaker, ticket));
-                TRIPWORD_OK
+        // A known size needs no register while the call is admitted.
+        (Some(core), Some(permit)) if rejection.has_own_size() => {
+            match core.admit_fast().map(|fast| fast.ticket()) {
+                Some(ticket) => {
+                    permit.write(tripword_permit::new(breaker, ticket));
+                    TRIPWORD_OK
+                }
+                // SAFETY: the caller's promise.
+                None => unsafe { acquire_otherwise::<WAITS>(breaker, permit, rejection) },
             }
-            // SAFETY: the caller's promise.
-            None => unsafe { acquire_otherwise::<WAITS>(breaker, permit, rejection) },
-        },
+        }
         (_, permit) => {
             cold_path();
             // SAFETY: the caller's promise.

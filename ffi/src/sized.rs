@@ -28,13 +28,19 @@ impl<T> Output<T> {
         given((!self.pointer.is_null()).then_some(self), name)
     }
 
+    /// Whether the caller's header has this library's `T`.
+    #[inline(always)]
+    pub fn has_own_size(&self) -> bool {
+        self.size == size_of::<T>()
+    }
+
     /// Writes as much of the value as fits, and zeroes any room that is left.
     #[inline(always)]
     pub fn fill(self, value: impl FnOnce() -> T) {
         if self.pointer.is_null() {
             return;
         }
-        if self.size == size_of::<T>() {
+        if self.has_own_size() {
             // SAFETY: the promise made to `new`.
             unsafe { self.pointer.write(value()) }
         } else {

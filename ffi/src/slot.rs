@@ -27,6 +27,8 @@ pub struct tripword_slot {
     pub priority: tripword_priority,
     /// Whether it was taken for a retry.
     pub retry: bool,
+    /// Tells a forked child that the slot is its parent's.
+    pub process: u8,
 }
 
 // Its size is part of the ABI.
@@ -37,8 +39,13 @@ impl tripword_slot {
     #[inline(always)]
     fn plain(limits: &tripword_limits) -> Self {
         let (resource, priority) = (TRIPWORD_RESOURCE_REQUEST, TRIPWORD_PRIORITY_DEFAULT);
-        Self { limits, resource, priority, retry: false }
+        Self { limits, resource, priority, retry: false, process: this_process() }
     }
+}
+
+#[inline(always)]
+fn this_process() -> u8 {
+    Claim::new(Resource::Request, Attempt::new()).process()
 }
 
 /// As with permits, the usual case cannot panic, and everything else is a tail call.
@@ -75,8 +82,13 @@ extern "C" fn take_any<const WAITS: bool>(
     guard(move || {
         let attempt = attempt.read();
         let tripword_attempt { priority, retry, .. } = attempt.unwrap_or_default();
-        let slot =
-            given(slot, "slot")?.write(tripword_slot { limits: null(), resource, priority, retry });
+        let slot = given(slot, "slot")?.write(tripword_slot {
+            limits: null(),
+            resource,
+            priority,
+            retry,
+            process: this_process(),
+        });
         let handle @ tripword_limits(limits) = given(limits, "limits")?;
         let resource = Resource::from_c(resource, "resource")?;
         let attempt = attempt_from_c(attempt)?;
@@ -160,7 +172,8 @@ extern "C" fn release_any(
         let resource = Resource::from_c(slot.resource, "resource")?;
         let priority = Priority::from_c(slot.priority, "priority")?;
         slot.limits = null();
-        handle.0.release(Claim::new(resource, Attempt::new().priority(priority).retry(slot.retry)));
+        let claim = Claim::new(resource, Attempt::new().priority(priority).retry(slot.retry));
+        handle.0.release(claim.of_process(slot.process));
         Ok(())
     })
 }

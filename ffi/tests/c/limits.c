@@ -173,3 +173,23 @@ TEST(threads_never_pass_the_ceiling) {
     CHECK(usage_of(limits, REQUEST).peak <= 3 && usage_of(limits, REQUEST).in_use == 0);
     tripword_limits_free(limits);
 }
+
+static void take_a_slot_and_release_the_parents(void *held) {
+    tripword_slot *inherited = held, own, third;
+    const tripword_limits *limits = inherited->limits;
+    OK(tripword_limits_try_acquire(limits, TRIPWORD_RESOURCE_REQUEST, NULL, &own, NULL));
+    OK(tripword_limits_release(limits, inherited));
+    CHECK_EQ(usage_of(limits, TRIPWORD_RESOURCE_REQUEST).in_use, 1);
+    CHECK_EQ(tripword_limits_try_acquire(limits, TRIPWORD_RESOURCE_REQUEST, NULL, &third, NULL),
+             TRIPWORD_REJECTED);
+}
+
+TEST(a_forked_child_counts_only_its_own_slots) {
+    tripword_limits *limits = limits_of(NULL, PAIRS("max_requests", "1"));
+    tripword_slot slot;
+    OK(tripword_limits_acquire(limits, TRIPWORD_RESOURCE_REQUEST, NULL, &slot, NULL));
+    join_child(fork_child(take_a_slot_and_release_the_parents, &slot));
+    OK(tripword_limits_release(limits, &slot));
+    CHECK_EQ(usage_of(limits, TRIPWORD_RESOURCE_REQUEST).in_use, 0);
+    tripword_limits_free(limits);
+}
