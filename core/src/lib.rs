@@ -66,8 +66,8 @@ pub use settings::{
     Policy, PolicyBuilder, SettingError, SettingErrorKind, Settings, Value, WindowSize,
 };
 pub use vocabulary::{
-    Attempt, Cause, Error, MAX_DURATION, MAX_NAME_BYTES, Outcome, PolicySource, Priority, Reason,
-    Rejection, Resource, Sample, Scope, Snapshot, State, Transition, parse_retry_after,
+    Attempt, Cause, Error, Label, MAX_DURATION, MAX_NAME_BYTES, Outcome, PolicySource, Priority,
+    Reason, Rejection, Resource, Sample, Scope, Snapshot, State, Transition, parse_retry_after,
 };
 
 /// What a binding to another language builds on. Rust programs need none of it.

@@ -5,7 +5,9 @@ mod rig;
 
 use std::future::{pending, ready};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::{Arc, Barrier};
+use std::task::{Context, Waker};
 
 use rig::*;
 use tripword::State::{Closed, HalfOpen, Open};
@@ -176,6 +178,25 @@ fn http_statuses_have_one_classification() {
         assert!(statuses.iter().all(|status| Outcome::of_http_status(*status) == expected));
     };
     outcomes(&[101, 200, 304, 399, 404, 409, 410], Outcome::Success);
-    outcomes(&[0, 408, 429, 500, 503, 599], Outcome::Failure);
+    outcomes(&[0, 408, 500, 503, 599], Outcome::Failure);
+    outcomes(&[429], Outcome::Throttled(None));
     outcomes(&[400, 401, 403, 422, 499], Outcome::Ignored);
+}
+
+#[test]
+fn an_error_that_carries_an_inner_rejection_is_ignored() {
+    type Boxed = Box<dyn std::error::Error>;
+    let (outer, inner) = (Rig::new(usual()), Rig::new(usual()));
+    inner.trip();
+    let _older = inner.rejection();
+    let ask = || inner.call(|| Ok::<_, std::io::Error>(()));
+    assert!(outer.call(ask).is_err());
+    assert!(outer.call(|| ask().map_err(Boxed::from)).is_err());
+    let nested = pin!(outer.call_async(|| inner.call_async(|| async { Ok::<_, ()>(()) })));
+    assert!(nested.poll(&mut Context::from_waker(Waker::noop())).is_ready());
+    assert_eq!((outer.snapshot().ignored, outer.streak()), (3, 0));
+
+    let handled_and_then_failed = || Err::<(), Boxed>(format!("{:?}", ask().is_ok()).into());
+    assert!(outer.call(handled_and_then_failed).is_err());
+    assert_eq!(outer.streak(), 1);
 }

@@ -169,7 +169,7 @@ fn an_error_gives_file_line_key_and_cause() {
         ("[breakers]\nprobes = 1", 2, Some("probes"), r#"belongs under [breakers."name"]"#),
         ("[breakers.a.example]\nprobes = 1", 1, Some("example"), "needs quotes"),
         (
-            "[defaults]\nfailure_rate = 0.5\n[breakers.a]\nwindow_calls = 5",
+            "[defaults]\nmin_calls = 20\n[breakers.a]\nwindow_calls = 5",
             3,
             Some("min_calls"),
             "never be met",

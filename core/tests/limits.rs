@@ -42,7 +42,7 @@ fn each_resource_has_its_own_count_and_names_itself() {
     let keys = Limits::builder().max_requests(1).max_pending_requests(2).max_connections(3);
     let limits = keys.max_connection_pools(4).max_retries(5).name("cluster").build().unwrap();
     let mut held = Vec::new();
-    for (&resource, limit) in Resource::ALL.iter().zip(1..) {
+    for (&resource, limit) in Resource::LIMITED.iter().zip(1..) {
         held.push(fill(&limits, resource, PLAIN, 99));
         let rejection = limits.try_acquire(resource, PLAIN).unwrap_err();
         assert_eq!(rejection.reason(), Reason::Overloaded);
@@ -52,7 +52,7 @@ fn each_resource_has_its_own_count_and_names_itself() {
         assert_eq!((in_use, remaining, overflows), (limit, Some(0), 2));
     }
     drop(held);
-    for (&resource, limit) in Resource::ALL.iter().zip(1..) {
+    for (&resource, limit) in Resource::LIMITED.iter().zip(1..) {
         let Usage { in_use, remaining, peak, .. } = usage(&limits, resource);
         assert_eq!((in_use, remaining, peak), (0, Some(limit), limit));
     }
@@ -62,7 +62,7 @@ fn each_resource_has_its_own_count_and_names_itself() {
 fn zero_is_a_real_limit() {
     let keys = Limits::builder().max_requests(0).max_connections(0);
     let limits = keys.max_connection_pools(0).max_retries(0).build().unwrap();
-    for &resource in Resource::ALL {
+    for &resource in Resource::LIMITED {
         assert_eq!(limits.acquire(resource, PLAIN).unwrap_err().resource(), Some(resource));
     }
 }

@@ -196,3 +196,52 @@ fn a_boxed_error_can_be_told_apart_by_its_type() {
     let timed_out = Error::<std::fmt::Error>::TimedOut.into_boxed().downcast::<std::io::Error>();
     assert_eq!(timed_out.unwrap().kind(), std::io::ErrorKind::TimedOut);
 }
+
+#[derive(Clone)]
+struct NeverReady;
+
+impl Service<()> for NeverReady {
+    type Response = ();
+    type Error = ();
+    type Future = std::future::Pending<Result<(), ()>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), ()>> {
+        Poll::Pending
+    }
+
+    fn call(&mut self, (): ()) -> Self::Future {
+        panic!("called without being ready")
+    }
+}
+
+#[test]
+fn an_open_breaker_rejects_at_once_though_the_inner_service_is_never_ready() {
+    let breaker = Breaker::new(
+        "supplier",
+        Policy::builder().consecutive_failures(1).cool_down(COOL_DOWN * 360).build().unwrap(),
+    );
+    let mut service = BreakerLayer::new(breaker.clone()).layer(NeverReady);
+    let context = &mut Context::from_waker(Waker::noop());
+    assert!(service.poll_ready(context).is_pending());
+    breaker.try_acquire().unwrap().failure();
+    assert!(service.poll_ready(context).is_ready());
+    breaker.reset().unwrap();
+    assert!(service.clone().poll_ready(context).is_pending());
+    assert!(service.poll_ready(context).is_ready());
+    let answer = poll(pin!(service.call(())));
+    assert!(
+        matches!(answer, Poll::Ready(Err(Error::Rejected(why))) if why.reason() == Reason::Open)
+    );
+    assert_eq!(breaker.snapshot().rejected, 1);
+    assert!(service.poll_ready(context).is_pending());
+}
+
+#[test]
+fn an_inner_layers_rejection_is_no_failure_of_the_outer_one() {
+    let [outer, inner] = ["outer", "inner"].map(|name| Breaker::new(name, Policy::default()));
+    inner.force_open().unwrap();
+    let mut service =
+        BreakerLayer::new(outer.clone()).layer(BreakerLayer::new(inner).layer(Scripted::default()));
+    assert!(poll(pin!(send(&mut service, ready(Ok(200))))).is_ready());
+    assert_eq!((outer.snapshot().ignored, outer.snapshot().failures), (1, 0));
+}

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::vocabulary::{Reason, Rejection, millis};
+use crate::vocabulary::{Reason, Rejection, millis, millis_up};
 
 const FORMAT: u64 = 1;
 /// The last millisecond of the year 9999, which every language's dates can hold.
@@ -66,7 +66,7 @@ impl Deferral {
         max_deferral: Duration,
         now: SystemTime,
     ) -> Result<Self, DeferralExhausted> {
-        let rounded_up = |time| millis(since_epoch(time).saturating_add(ALMOST_A_MILLISECOND));
+        let rounded_up = |time| millis_up(since_epoch(time));
         let (earliest, now) = (rounded_up(now), millis(since_epoch(now)).min(LAST_TIME));
         let (first_deferred, count) = previous.map_or((now, 0), |it| (it.first_deferred, it.count));
         let latest = first_deferred.saturating_add(millis(max_deferral)).min(LAST_TIME);
@@ -130,9 +130,6 @@ impl DeferralExhausted {
         self.count
     }
 }
-
-/// Times are kept in whole milliseconds, and a job must not be early.
-const ALMOST_A_MILLISECOND: Duration = Duration::from_nanos(999_999);
 
 fn since_epoch(time: SystemTime) -> Duration {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()

@@ -27,22 +27,35 @@ use tower_service::Service;
 
 use crate::breaker::{Breaker, Decision, OwnedPermit, Patience, Ticket, Waiting, native_task};
 use crate::platform::wait::awaited;
-use crate::vocabulary::{Attempt, Error, Outcome, Refusal, Rejection};
+use crate::storage::tally::Tally;
+use crate::vocabulary::{Attempt, Error, Outcome, Refusal, Rejection, Sample};
 
-/// Says how a call ended. Any `Fn(&Result<T, E>) -> Outcome` is one.
+/// Says how a call ended. Any function from `&Result<T, E>` to an [`Outcome`] or a [`Sample`] is one.
 pub trait Classify<T, E> {
     /// The outcome that `result` counts as.
     fn classify(&self, result: &Result<T, E>) -> Outcome;
-}
 
-impl<T, E, F: Fn(&Result<T, E>) -> Outcome> Classify<T, E> for F {
+    /// The same with its label. The call made `new_rejections` that are still alive.
+    #[doc(hidden)]
     #[inline]
-    fn classify(&self, result: &Result<T, E>) -> Outcome {
-        self(result)
+    fn sample(&self, result: &Result<T, E>, _new_rejections: isize) -> Sample<'static> {
+        self.classify(result).into()
     }
 }
 
-/// The default classifier: `Ok` succeeds and `Err` fails.
+impl<T, E, S: Into<Sample<'static>>, F: Fn(&Result<T, E>) -> S> Classify<T, E> for F {
+    #[inline]
+    fn classify(&self, result: &Result<T, E>) -> Outcome {
+        self(result).into().outcome
+    }
+
+    #[inline]
+    fn sample(&self, result: &Result<T, E>, _: isize) -> Sample<'static> {
+        self(result).into()
+    }
+}
+
+/// The default classifier: `Ok` succeeds and `Err` fails, unless it carries another breaker's rejection.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ByResult;
 
@@ -50,6 +63,11 @@ impl<T, E> Classify<T, E> for ByResult {
     #[inline]
     fn classify(&self, result: &Result<T, E>) -> Outcome {
         Outcome::of(result)
+    }
+
+    #[inline]
+    fn sample(&self, result: &Result<T, E>, new_rejections: isize) -> Sample<'static> {
+        Sample::of(result, new_rejections)
     }
 }
 
@@ -106,18 +124,25 @@ impl<S, C: Clone, D: Clone> Layer<S> for BreakerLayer<C, D> {
     type Service = BreakerService<S, C, D>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        BreakerService { inner, layer: self.clone() }
+        BreakerService { inner, layer: self.clone(), refusal: None }
     }
 }
 
 /// A service that calls its inner one only when the breaker admits the request.
 ///
-/// Readiness is the inner service's. The inner service is cloned only for a request that has to
+/// It is ready when the inner service is, or when the breaker would reject the request anyway. The inner service is cloned only for a request that has to
 /// wait, in the limits' queue or for a fleet's store.
-#[derive(Clone)]
 pub struct BreakerService<S, C = ByResult, D = Attempt> {
     inner: S,
     layer: BreakerLayer<C, D>,
+    /// The answer to the next request, if `poll_ready` said yes while the inner service was not ready.
+    refusal: Option<Refusal>,
+}
+
+impl<S: Clone, C: Clone, D: Clone> Clone for BreakerService<S, C, D> {
+    fn clone(&self) -> Self {
+        self.layer.layer(self.inner.clone())
+    }
 }
 
 impl<S, C, D> BreakerService<S, C, D> {
@@ -149,7 +174,14 @@ where
 
     #[inline]
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        self.inner.poll_ready(context).map_err(Error::Inner)
+        let ready = self.inner.poll_ready(context).map_err(Error::Inner);
+        if ready.is_ready() {
+            self.refusal = None;
+            return ready;
+        }
+        // A service that has said yes must go on saying so until it is called.
+        self.refusal = self.refusal.or_else(|| self.layer.breaker.raw().foresee().err());
+        if self.refusal.is_some() { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
     #[inline]
@@ -157,9 +189,13 @@ where
         let BreakerLayer { breaker, classifier, describer } = &self.layer;
         let attempt = describer.describe(&request);
         let core = breaker.raw();
-        let decision = match core.admit_fast() {
-            Some(call) => Decision::Admitted(call.ticket()),
-            None => core.admit(&attempt, Patience::Full, &native_task),
+        let decision = if let Some(refusal) = self.refusal.take() {
+            core.tally(Tally::Rejected(refusal.reason()));
+            Decision::Refused(refusal)
+        } else if let Some(call) = core.admit_fast() {
+            Decision::Admitted(call.ticket())
+        } else {
+            core.admit(&attempt, Patience::Full, &native_task)
         };
         let stage = match decision {
             Decision::Admitted(ticket) => Stage::start(breaker, ticket, &mut self.inner, request),
@@ -192,6 +228,7 @@ pin_project! {
             future: F,
             permit: Option<OwnedPermit>,
             timer: Option<Pin<Box<Sleep>>>,
+            rejections: isize,
         },
         Over { rejection: Option<Rejection> },
     }
@@ -208,8 +245,11 @@ impl<F, S: Service<Request, Future = F>, Request> Stage<F, S, Request> {
     #[inline]
     fn start(breaker: &Breaker, ticket: Ticket, service: &mut S, request: Request) -> Self {
         let permit = OwnedPermit::new(breaker.clone(), ticket);
-        let future = permit.run(|| service.call(request));
-        Self::Running { future, permit: Some(permit), timer: None }
+        let mut rejections = 0;
+        let future = Rejection::count_new::<S::Error, _>(&mut rejections, || {
+            permit.run(|| service.call(request))
+        });
+        Self::Running { future, permit: Some(permit), timer: None, rejections }
     }
 
     #[inline]
@@ -257,11 +297,12 @@ where
         let mut this = self.project();
         loop {
             match this.stage.as_mut().project() {
-                Projected::Running { future, permit: kept, timer } => {
+                Projected::Running { future, permit: kept, timer, rejections } => {
                     // On the stack, so that a panic fails the call even if this future outlives it.
                     let permit = kept.take().expect(POLLED_AGAIN);
-                    if let Poll::Ready(result) = permit.run(|| future.poll(context)) {
-                        permit.record(this.classifier.classify(&result));
+                    let poll = || permit.run(|| future.poll(context));
+                    if let Poll::Ready(result) = Rejection::count_new::<E, _>(rejections, poll) {
+                        permit.record(this.classifier.sample(&result, *rejections));
                         return Poll::Ready(result.map_err(Error::Inner));
                     }
                     if timer.is_none() {
@@ -273,7 +314,7 @@ where
                         return Poll::Pending;
                     }
                     this.stage.set(Stage::Over { rejection: None });
-                    permit.failure();
+                    permit.record(Sample::TIMEOUT);
                     return Poll::Ready(Err(Error::TimedOut));
                 }
                 Projected::Over { rejection } => {

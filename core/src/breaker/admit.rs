@@ -88,6 +88,9 @@ impl Core {
         {
             return Decision::Admitted(Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER));
         }
+        if self.mode().has(Mode::DEADLINES) {
+            self.count_hung_calls();
+        }
         let mut caller = Caller { attempt: *attempt, patience, holds: 0 };
         match self.take_steps(&mut caller) {
             Ok(ticket) => Decision::Admitted(ticket),
@@ -108,7 +111,7 @@ impl Core {
 
     /// The refusal that the call would meet whatever it held, if any. It takes no probe.
     #[inline(always)]
-    pub(super) fn foresee(&self) -> Result<(), Refusal> {
+    pub(crate) fn foresee(&self) -> Result<(), Refusal> {
         match self.scope.known_word(self)? {
             Some(word) if !word.is_closed() => self.refusal_of(word.unpack()).map_or(Ok(()), Err),
             _ => Ok(()),
@@ -120,7 +123,8 @@ impl Core {
     fn cooling_down(&self, circuit: Circuit) -> Option<Refusal> {
         let recent = self.clock.recent();
         let left = circuit.cool_down_left(recent.now);
-        (left > Clock::MAX_LAG).then(|| Refusal::new(Reason::Open).hint(left, recent))
+        let refusal = Refusal::new(Reason::Open).with_label(self.last_failure.of(circuit.epoch));
+        (left > Clock::MAX_LAG).then(|| refusal.hint(left, recent))
     }
 
     #[inline(never)]
@@ -174,10 +178,7 @@ impl Core {
         let remote = if mode.has(Mode::REMOTE) { Ticket::REMOTE } else { 0 };
         let ticket = Ticket::new(role, OpenScope::process());
         let ticket = ticket.with(std::mem::take(&mut caller.holds) | remote);
-        if !mode.has(Mode::TIMED) {
-            return Ok(ticket);
-        }
-        Ok(Ticket { started: self.clock.stopwatch(), ..ticket.with(Ticket::TIMED) })
+        Ok(if mode.has(Mode::TIMED) { self.start_timing(ticket) } else { ticket })
     }
 
     #[cold]
@@ -191,7 +192,8 @@ impl Core {
     }
 
     fn explain(&self, circuit: Circuit, reason: Reason, policy: &Policy) -> Refusal {
-        let (clock, refusal) = (&self.clock, Refusal::new(reason));
+        let (clock, refusal) =
+            (&self.clock, Refusal::new(reason).with_label(self.last_failure.of(circuit.epoch)));
         let recent = clock.recent();
         let wait = machine::hint(circuit, reason, policy, recent.now, || clock.random());
         wait.map_or(refusal, |wait| refusal.hint(wait, recent))

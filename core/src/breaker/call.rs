@@ -1,20 +1,30 @@
 //! Wrappers that acquire, make the call and report it.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::hint::cold_path;
 use std::pin::pin;
 
 use super::{Breaker, FastCall, Patience, Permit, native_task};
-use crate::vocabulary::{Attempt, Error, Outcome};
+use crate::vocabulary::{Attempt, Error, Outcome, Rejection, Sample};
 
 impl Breaker {
     /// Guards `call`: `Ok` is a success, and `Err` or a panic a failure. It is never repeated.
+    ///
+    /// An error that carries another breaker's [`Rejection`], made during the call, is ignored.
     #[inline(always)]
     pub fn call<T, E>(&self, call: impl FnOnce() -> Result<T, E>) -> Result<T, Error<E>> {
-        self.call_with(call, Outcome::of)
+        let rejections = Cell::new(0);
+        let counted = || {
+            let mut count = 0;
+            let result = Rejection::count_new::<E, _>(&mut count, call);
+            rejections.set(count);
+            result
+        };
+        self.call_with(counted, |result| Sample::of(result, rejections.get()))
     }
 
-    /// Guards `call`, whose result `classify` turns into an outcome.
+    /// Guards `call`, whose result `classify` turns into an [`Outcome`] or a [`Sample`].
     ///
     /// ```
     /// use tripword::{Breaker, Outcome, Policy};
@@ -29,28 +39,28 @@ impl Breaker {
     /// assert_eq!(supplier.snapshot().failures, 1);
     /// ```
     #[inline(always)]
-    pub fn call_with<T, E>(
+    pub fn call_with<T, E, S: Into<Sample<'static>>>(
         &self,
         call: impl FnOnce() -> Result<T, E>,
-        classify: impl FnOnce(&Result<T, E>) -> Outcome,
+        classify: impl FnOnce(&Result<T, E>) -> S,
     ) -> Result<T, Error<E>> {
         let Some(fast) = self.0.admit_fast() else { return self.admit_and_call(call, classify) };
         let if_unwinding = Permit::new(&self.0, fast.ticket());
         let result = call();
-        let outcome = classify(&result);
+        let sample = classify(&result).into();
         std::mem::forget(if_unwinding);
-        if !(outcome == Outcome::Success && fast.succeed()) {
+        if !(sample.outcome == Outcome::Success && fast.succeed()) {
             cold_path();
-            self.0.finish(fast.ticket(), &outcome.into());
+            self.0.finish(fast.ticket(), &sample);
         }
         result.map_err(Error::Inner)
     }
 
     #[inline(never)]
-    fn admit_and_call<T, E>(
+    fn admit_and_call<T, E, S: Into<Sample<'static>>>(
         &self,
         call: impl FnOnce() -> Result<T, E>,
-        classify: impl FnOnce(&Result<T, E>) -> Outcome,
+        classify: impl FnOnce(&Result<T, E>) -> S,
     ) -> Result<T, Error<E>> {
         let permit = match self.0.admit(&Attempt::new(), Patience::Full, &native_task).block() {
             Ok(ticket) => Permit::new(&self.0, ticket),
@@ -70,15 +80,25 @@ impl Breaker {
         &self,
         call: impl FnOnce() -> F,
     ) -> impl Future<Output = Result<T, Error<E>>> {
-        self.call_async_with(call, Outcome::of)
+        self.guard_future(call, Sample::of)
     }
 
     /// [`call_async`](Self::call_async), with a classifier.
     #[inline]
-    pub async fn call_async_with<T, E, F: Future<Output = Result<T, E>>>(
+    pub fn call_async_with<T, E, F: Future<Output = Result<T, E>>, S: Into<Sample<'static>>>(
         &self,
         call: impl FnOnce() -> F,
-        classify: impl FnOnce(&Result<T, E>) -> Outcome,
+        classify: impl FnOnce(&Result<T, E>) -> S,
+    ) -> impl Future<Output = Result<T, Error<E>>> {
+        self.guard_future(call, |result, _| classify(result).into())
+    }
+
+    /// `classify` is also told how many rejections the call made and still holds.
+    #[inline]
+    async fn guard_future<T, E, F: Future<Output = Result<T, E>>>(
+        &self,
+        call: impl FnOnce() -> F,
+        classify: impl FnOnce(&Result<T, E>, isize) -> Sample<'static>,
     ) -> Result<T, Error<E>> {
         let permit = match self.0.admit_fast().map(FastCall::ticket) {
             Some(ticket) => Permit::new(&self.0, ticket),
@@ -90,10 +110,15 @@ impl Breaker {
                 }
             }
         };
-        let mut future = pin!(permit.run(call));
+        let mut rejections = 0;
+        let mut future = pin!(Rejection::count_new::<E, _>(&mut rejections, || permit.run(call)));
         let running = poll_fn(
             #[inline(always)]
-            |context| permit.run(|| future.as_mut().poll(context)),
+            |context| {
+                Rejection::count_new::<E, _>(&mut rejections, || {
+                    permit.run(|| future.as_mut().poll(context))
+                })
+            },
         );
         #[cfg(not(feature = "tokio"))]
         let result = running.await;
@@ -104,12 +129,12 @@ impl Breaker {
             Some(left) => match Box::pin(tokio::time::timeout(left, running)).await {
                 Ok(result) => result,
                 Err(_) => {
-                    permit.failure();
+                    permit.record(Sample::TIMEOUT);
                     return Err(Error::TimedOut);
                 }
             },
         };
-        permit.record(classify(&result));
+        permit.record(classify(&result, rejections));
         result.map_err(Error::Inner)
     }
 }

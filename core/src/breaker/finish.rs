@@ -6,23 +6,39 @@ use std::time::Duration;
 
 use super::{Core, Ticket};
 use crate::rules::machine::Verdict;
-use crate::scope::Member;
 use crate::storage::tally::Tally;
 use crate::storage::word::Word;
-use crate::vocabulary::{Outcome, Sample, millis};
+use crate::vocabulary::{LabelSource, Outcome, Sample, State, millis_up};
 
-const PLAIN_FAILURE: (Verdict, Tally) = (Verdict::Failure { retry_after: 0 }, Tally::Failures);
+/// An outcome as it counts.
+struct Judged<'a> {
+    verdict: Verdict,
+    tally: Tally,
+    label: &'a LabelSource<'a>,
+}
+
+impl<'a> Judged<'a> {
+    #[inline(always)]
+    fn failure(retry_after: Duration, label: &'a LabelSource<'a>) -> Self {
+        let verdict = Verdict::Failure { retry_after: millis_up(retry_after) };
+        Self { verdict, tally: Tally::Failures, label }
+    }
+}
 
 impl Core {
     /// Ends a call. Lock-free, unless it serves a queue.
     #[inline(always)]
-    pub fn finish(&self, ticket: Ticket, sample: &Sample) {
+    pub fn finish(&self, ticket: Ticket, sample: &Sample<'_>) {
         // Field by field, so that the caller's fast path can keep the ticket in registers.
         let Ticket { word, started, flags, process } = ticket;
         match sample.outcome {
-            Outcome::Success => self.finish_common::<true>(word, started, flags, process),
-            Outcome::Failure => self.finish_common::<false>(word, started, flags, process),
-            outcome => self.finish_any(word, started, flags, process, outcome),
+            Outcome::Success => {
+                self.finish_common::<true>(word, started, flags, process, &LabelSource::None)
+            }
+            Outcome::Failure => {
+                self.finish_common::<false>(word, started, flags, process, &{ sample.label })
+            }
+            _ => self.finish_any(word, started, flags, process, &{ *sample }),
         }
     }
 
@@ -34,57 +50,82 @@ impl Core {
         started: u64,
         flags: u32,
         process: u32,
+        label: &LabelSource<'_>,
     ) {
         let outcome = if SUCCESS { Outcome::Success } else { Outcome::Failure };
         let ticket = Ticket { word, started, flags, process };
         if ticket.has(Ticket::NOT_PLAIN_CLOSED) {
-            return self.finish_any(word, started, flags, process, outcome);
+            return self.finish_any(
+                word,
+                started,
+                flags,
+                process,
+                &Sample { outcome, label: *label },
+            );
         }
-        self.finish_steps(Ticket { word: word.healthy(), ..ticket }, outcome);
+        self.finish_steps(Ticket { word: word.healthy(), ..ticket }, outcome, label);
     }
 
     #[inline(never)]
-    fn finish_any(&self, word: Word, started: u64, flags: u32, process: u32, outcome: Outcome) {
-        self.finish_steps(Ticket { word, started, flags, process }, outcome);
+    fn finish_any(&self, word: Word, started: u64, flags: u32, process: u32, sample: &Sample<'_>) {
+        self.finish_steps(Ticket { word, started, flags, process }, sample.outcome, &sample.label);
     }
 
     #[inline(always)]
-    fn finish_steps(&self, ticket: Ticket, outcome: Outcome) {
-        let mut applied = None;
-        if !ticket.has(Ticket::RIDER) && self.scope.owns(ticket.process) {
-            let (verdict, tally) = self.judge(ticket, outcome);
+    fn finish_steps(&self, ticket: Ticket, outcome: Outcome, label: &LabelSource<'_>) {
+        let mut owed = None;
+        if !self.was_counted(ticket) && !ticket.is_rider() && self.scope.owns(ticket.process) {
+            let Judged { verdict, tally, label } = self.judge(ticket, outcome, label);
             self.tally(tally);
             let mode = self.mode();
             let report = (ticket.role(), verdict, self.observe(ticket, verdict, mode));
-            applied =
+            let applied =
                 self.scope.record(self, ticket.has(Ticket::REMOTE), report, mode.streak_limit());
+            owed = applied.map(|applied| (applied, label));
         }
         // After the step, so that the next in the queue meets the new state. Before the event, so
         // that a slow listener holds no slot.
         self.release(ticket.flags);
-        if let Some(applied) = applied {
-            self.announce(applied);
+        if let Some((applied, label)) = owed {
+            let opened =
+                applied.step.cause.is_some() && applied.step.next.stored_state() == State::Open;
+            self.fire(applied, opened.then(|| label.to_label()).flatten());
         }
     }
 
     /// Applies the rules that turn one outcome into another: slow calls and stalls.
     #[inline(always)]
-    fn judge(&self, ticket: Ticket, outcome: Outcome) -> (Verdict, Tally) {
-        let overran =
-            || ticket.is_timed() && self.is_too_slow(self.clock.nanos_since(ticket.started));
+    fn judge<'a>(
+        &self,
+        ticket: Ticket,
+        outcome: Outcome,
+        label: &'a LabelSource<'a>,
+    ) -> Judged<'a> {
+        let failure = |label| Judged::failure(Duration::ZERO, label);
+        let harmless = |verdict, tally| Judged { verdict, tally, label: &LabelSource::None };
+        let overran = || {
+            ticket.has(Ticket::OVERRAN)
+                || (ticket.is_timed() && self.is_too_slow(self.waited(ticket)))
+        };
         match outcome {
-            Outcome::Success if overran() => PLAIN_FAILURE,
+            Outcome::Success if overran() => failure(&LabelSource::Text("slow")),
             Outcome::Success => {
                 self.stall.clear();
-                (Verdict::Success, Tally::Successes)
+                harmless(Verdict::Success, Tally::Successes)
             }
-            Outcome::Failure => PLAIN_FAILURE,
-            Outcome::RetryAfter(wait) => {
-                (Verdict::Failure { retry_after: millis(wait) }, Tally::Failures)
+            Outcome::Failure => failure(label),
+            Outcome::RetryAfter(wait) => Judged::failure(wait, label),
+            Outcome::Throttled(wait) => {
+                let label = if *label == LabelSource::None {
+                    &LabelSource::Text("throttled")
+                } else {
+                    label
+                };
+                Judged::failure(wait.unwrap_or_default(), label)
             }
-            Outcome::Ignored => (Verdict::Neutral, Tally::Ignored),
-            Outcome::Abandoned if self.has_hung(ticket) => PLAIN_FAILURE,
-            Outcome::Abandoned => (Verdict::Neutral, Tally::Abandoned),
+            Outcome::Ignored => harmless(Verdict::Neutral, Tally::Ignored),
+            Outcome::Abandoned if self.has_hung(ticket) => failure(&Sample::TIMEOUT.label),
+            Outcome::Abandoned => harmless(Verdict::Neutral, Tally::Abandoned),
         }
     }
 
@@ -94,18 +135,5 @@ impl Core {
         let stall_after = self.live.load().policy.stall_after();
         let stalled = stall_after.is_some_and(|after| self.stall.abandon(self.clock.now(), after));
         stalled || self.time_left(ticket) == Some(Duration::ZERO)
-    }
-
-    /// What is left of the call's `call_timeout`, if it has one.
-    #[inline(always)]
-    pub fn time_left(&self, ticket: Ticket) -> Option<Duration> {
-        ticket.is_timed().then(|| self.time_left_since(ticket.started))?
-    }
-
-    #[inline(never)]
-    fn time_left_since(&self, started: u64) -> Option<Duration> {
-        let timeout = self.live.load().policy.call_timeout()?;
-        let taken = Duration::from_nanos(self.clock.nanos_since(started));
-        Some(timeout.saturating_sub(taken))
     }
 }

@@ -1,8 +1,8 @@
 //! Delivering events.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use crate::platform::contain;
 use crate::vocabulary::Transition;
 
 type Listener = Arc<dyn Fn(&Transition) + Send + Sync>;
@@ -27,8 +27,11 @@ impl Listeners {
     /// Calls each in turn. One that panics harms neither the caller nor the others.
     pub fn notify(&self, transition: &Transition) {
         for listener in self.iter() {
-            if catch_unwind(AssertUnwindSafe(|| listener(transition))).is_err() {
-                log::error!(target: "tripword", "a listener of breaker {:?} panicked", transition.name());
+            if contain(|| listener(transition)).is_none() {
+                let name = transition.name();
+                contain(
+                    || log::error!(target: "tripword", "a listener of breaker {name:?} panicked"),
+                );
             }
         }
     }

@@ -1,6 +1,7 @@
 //! What can be replaced while a breaker runs, and the digest of it that the fast paths read.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Core;
 use crate::breaker::Listeners;
@@ -35,6 +36,7 @@ impl Live {
         let flags = [
             (true, fixed.0 & Mode::MUST_ASK),
             (self.too_slow_micros() != 0, Mode::TIMED),
+            (self.policy.call_timeout().is_some(), Mode::DEADLINES),
             (shape.is_some(), Mode::WINDOW),
             (shape.is_some_and(|shape| shape.counts_successes), Mode::COUNTS_SUCCESSES),
             (self.policy.dry_run(), Mode::DRY_RUN),
@@ -49,8 +51,10 @@ impl Live {
         bounds.min().map_or(0, |bound| bound.as_micros() as u64)
     }
 
-    pub fn too_slow(&self) -> u64 {
-        self.digest(self.too_slow_micros())
+    /// The bounds on a call's time in microseconds, or zero: the lower of the two, and `call_timeout`.
+    pub fn bounds(&self) -> [u64; 2] {
+        let timeout = self.policy.call_timeout().unwrap_or_default().as_micros() as u64;
+        [self.too_slow_micros(), timeout].map(|micros| self.digest(micros))
     }
 }
 
@@ -68,6 +72,7 @@ impl Mode {
     pub const WINDOW: u64 = 1 << 2;
     pub const COUNTS_SUCCESSES: u64 = 1 << 3;
     pub const DRY_RUN: u64 = 1 << 4;
+    pub const DEADLINES: u64 = 1 << 6;
     const STREAK_SHIFT: u32 = 8;
     const PERIOD_SHIFT: u32 = 24;
 
@@ -111,8 +116,18 @@ impl Core {
     /// Whether a call that took `nanos` counts as a failure.
     #[inline]
     pub(super) fn is_too_slow(&self, nanos: u64) -> bool {
-        let micros = self.too_slow.load(Ordering::Relaxed) & ((1 << VERSION_SHIFT) - 1);
-        micros != 0 && nanos >= micros * 1000
+        self.bound(0).is_some_and(|micros| nanos >= micros * 1000)
+    }
+
+    #[inline]
+    pub(super) fn call_timeout(&self) -> Option<Duration> {
+        self.bound(1).map(Duration::from_micros)
+    }
+
+    #[inline]
+    fn bound(&self, index: usize) -> Option<u64> {
+        Some(self.bounds[index].load(Ordering::Relaxed) % (1 << VERSION_SHIFT))
+            .filter(|it| *it != 0)
     }
 
     /// Replaces the live part with what `edit` makes of it, unless `edit` refuses. Lock-free.
@@ -122,9 +137,9 @@ impl Core {
             let mut next = Live { version: seen.version.wrapping_add(1), ..Live::clone(&seen) };
             edit(&mut next)?;
             next.window.take_if(|window| Some(window.shape) != Shape::of(&next.policy));
-            let (mode, too_slow) = (next.mode(self.mode()), next.too_slow());
+            let (mode, bounds) = (next.mode(self.mode()), next.bounds());
             if self.live.replace(&seen, Arc::new(next)) {
-                publish(&self.too_slow, too_slow);
+                self.bounds.iter().zip(bounds).for_each(|(atomic, bound)| publish(atomic, bound));
                 publish(&self.mode, mode.0);
                 return Ok(());
             }

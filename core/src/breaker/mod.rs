@@ -4,6 +4,7 @@ mod acquire;
 mod admit;
 mod builder;
 mod call;
+mod events;
 mod fast;
 mod finish;
 mod listeners;
@@ -12,6 +13,7 @@ mod permit;
 mod reentry;
 mod shared;
 mod ticket;
+mod timing;
 mod waiting;
 mod window;
 

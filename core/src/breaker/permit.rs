@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::reentry::{ProbeScope, native_task};
 use super::{Breaker, Core, Ticket};
-use crate::vocabulary::Outcome;
+use crate::vocabulary::{Outcome, Sample};
 
 /// An admitted call. Dropping it abandons the call; dropping it in a panic fails it.
 #[must_use = "report the call's outcome, or it counts as abandoned"]
@@ -36,6 +36,12 @@ macro_rules! permit_methods {
             self.record(Outcome::Failure);
         }
 
+        /// The dependency said "slower", perhaps with a Retry-After.
+        #[inline]
+        pub fn throttled(self, retry_after: Option<Duration>) {
+            self.record(Outcome::Throttled(retry_after));
+        }
+
         /// The call says nothing about the dependency.
         #[inline]
         pub fn ignore(self) {
@@ -59,6 +65,19 @@ macro_rules! permit_methods {
             self.core().time_left(self.ticket()?)
         }
 
+        /// For a stream: an item came. `slow_call` and `call_timeout` then apply to each gap, which
+        /// starts at [`item_awaited`](Self::item_awaited).
+        #[inline]
+        pub fn item_arrived(&mut self) {
+            self.with_ticket(Core::item_arrived);
+        }
+
+        /// For a stream: its reader asks for the next item.
+        #[inline]
+        pub fn item_awaited(&mut self) {
+            self.with_ticket(Core::item_awaited);
+        }
+
         /// Runs the call's own code. If the call is a probe, calls that `work` makes to the same
         /// breaker ride on it.
         #[inline(always)]
@@ -70,20 +89,22 @@ macro_rules! permit_methods {
 }
 
 #[inline(always)]
-fn end(core: &Core, ticket: Ticket, outcome: Outcome) {
-    if !(outcome == Outcome::Success && core.succeed_fast(ticket)) {
-        core.finish(ticket, &outcome.into());
+fn end(core: &Core, ticket: Ticket, sample: Sample<'_>) {
+    if !(sample.outcome == Outcome::Success && core.succeed_fast(ticket)) {
+        core.finish(ticket, &sample);
     }
 }
 
 #[cold]
-fn enter_probe(core: &Core) -> ProbeScope<'_> {
+fn enter_probe(core: &Core) -> ProbeScope<&Core> {
     core.enter_probe(native_task())
 }
 
 #[cold]
-fn unreported() -> Outcome {
-    if std::thread::panicking() { Outcome::Failure } else { Outcome::Abandoned }
+fn unreported() -> &'static Sample<'static> {
+    const PANIC: Sample<'_> = Outcome::Failure.labelled("panic");
+    const ABANDONED: Sample<'_> = Outcome::Abandoned.labelled("");
+    if std::thread::panicking() { &PANIC } else { &ABANDONED }
 }
 
 impl<'a> Permit<'a> {
@@ -102,11 +123,16 @@ impl<'a> Permit<'a> {
         Some(self.ticket)
     }
 
-    /// Ends the call with `outcome`.
     #[inline(always)]
-    pub fn record(self, outcome: Outcome) {
+    fn with_ticket(&mut self, change: fn(&Core, &mut Ticket)) {
+        change(self.core, &mut self.ticket);
+    }
+
+    /// Ends the call with an [`Outcome`], or with a [`Sample`] that has a label.
+    #[inline(always)]
+    pub fn record<'l>(self, outcome: impl Into<Sample<'l>>) {
         let this = ManuallyDrop::new(self);
-        end(this.core, this.ticket, outcome);
+        end(this.core, this.ticket, outcome.into());
     }
 
     permit_methods!();
@@ -115,7 +141,7 @@ impl<'a> Permit<'a> {
 impl Drop for Permit<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.core.finish(self.ticket, &unreported().into());
+        self.core.finish(self.ticket, unreported());
     }
 }
 
@@ -135,16 +161,21 @@ impl OwnedPermit {
         self.ticket
     }
 
+    #[inline(always)]
+    fn with_ticket(&mut self, change: fn(&Core, &mut Ticket)) {
+        self.ticket.iter_mut().for_each(|ticket| change(self.breaker.raw(), ticket));
+    }
+
     /// The breaker that admitted the call.
     pub fn breaker(&self) -> &Breaker {
         &self.breaker
     }
 
-    /// Ends the call with `outcome`.
+    /// Ends the call with an [`Outcome`], or with a [`Sample`] that has a label.
     #[inline]
-    pub fn record(mut self, outcome: Outcome) {
+    pub fn record<'l>(mut self, outcome: impl Into<Sample<'l>>) {
         if let Some(ticket) = self.ticket.take() {
-            end(self.core(), ticket, outcome);
+            end(self.core(), ticket, outcome.into());
         }
     }
 
@@ -155,7 +186,7 @@ impl Drop for OwnedPermit {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.core().finish(ticket, &unreported().into());
+            self.core().finish(ticket, unreported());
         }
     }
 }

@@ -1,9 +1,12 @@
 //! What the clones of a breaker share.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicU32 as UnmodelledU32, AtomicU64 as UnmodelledU64};
+use std::sync::atomic::AtomicU32 as UnmodelledU32;
 use std::time::Duration;
 
+use once_cell::race::OnceBox;
+
+use super::events::{History, LastFailure};
 use super::live::{Live, Mode};
 use crate::breaker::Listeners;
 use crate::limits::Limits;
@@ -12,12 +15,11 @@ use crate::platform::sync::{AtomicU64, Ordering, Swap};
 use crate::rules::machine::{Command, Role};
 use crate::scope::{Member, OpenScope, ScopeError};
 use crate::settings::Policy;
+use crate::storage::deadlines::Deadlines;
 use crate::storage::stall::StallTimer;
 use crate::storage::tally::{Tallies, Tally, Totals};
 use crate::storage::word::Applied;
-use crate::vocabulary::{
-    Name, PolicySource, Reason, Refusal, Rejection, Scope, Snapshot, Transition, TransitionCounts,
-};
+use crate::vocabulary::{Name, PolicySource, Reason, Refusal, Rejection, Scope, Snapshot};
 
 /// A breaker without its conveniences: admission and recording by [`Ticket`](super::Ticket).
 // In this order. The name keeps what a healthy call reads off the line of the reference count.
@@ -28,13 +30,15 @@ pub struct Core {
     pub(super) mode: AtomicU64,
     pub(super) stall: StallTimer,
     pub(super) scope: OpenScope,
-    pub(super) too_slow: AtomicU64,
+    pub(super) bounds: [AtomicU64; 2],
     /// Wrapped probes that are running, so that a rejection need not look for one to ride on.
     pub(super) wrapped_probes: UnmodelledU32,
+    pub(super) last_failure: LastFailure,
     pub(super) clock: Clock,
     pub(super) limits: Option<Limits>,
     pub(super) live: Swap<Live>,
-    transitions: once_cell::race::OnceBox<TransitionCounts<UnmodelledU64>>,
+    pub(super) history: OnceBox<History>,
+    pub(super) deadlines: OnceBox<Deadlines>,
     pub(super) tallies: Tallies,
 }
 
@@ -60,18 +64,20 @@ impl Core {
             mode: AtomicU64::new(live.mode(fixed).0),
             stall: StallTimer::default(),
             scope,
-            too_slow: AtomicU64::new(live.too_slow()),
+            bounds: live.bounds().map(AtomicU64::new),
             wrapped_probes: UnmodelledU32::new(0),
+            last_failure: LastFailure::default(),
             clock,
             limits,
             live: Swap::new(live),
-            transitions: Default::default(),
+            history: OnceBox::new(),
+            deadlines: OnceBox::new(),
             tallies: Tallies::default(),
         }
     }
 
     #[inline(always)]
-    pub(super) fn tally(&self, tally: Tally) {
+    pub(crate) fn tally(&self, tally: Tally) {
         self.tallies.with(move |mine| mine.add(tally));
     }
 
@@ -103,29 +109,11 @@ impl Core {
     pub(super) fn command(&self, command: Command) -> Result<(), ScopeError> {
         if command == Command::Reset {
             self.stall.clear();
+            self.last_failure.set(Default::default(), None);
         }
         self.scope.command(self, command)?;
         self.drop_old_window();
         Ok(())
-    }
-
-    #[cold]
-    fn fire(&self, Applied { from, step }: Applied) {
-        let Some(cause) = step.cause else { return };
-        self.drop_old_window();
-        let (old, new) = (from.stored_state(), step.next.stored_state());
-        let counts = self.transitions.get_or_init(Box::default);
-        counts[old as usize][new as usize].fetch_add(1, Ordering::Relaxed);
-        let transition = Transition {
-            name: self.name.clone(),
-            old,
-            new,
-            cause,
-            at: self.clock.wall(),
-            failed_rounds: from.failed_rounds().max(step.next.failed_rounds()),
-        };
-        log::log!(target: "tripword", transition.level(), "{transition}");
-        self.live.load().listeners.notify(&transition);
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
@@ -147,14 +135,21 @@ impl Core {
             .map_or((0, 0), |window| window.contents(self.surroundings(&live.policy)));
         let totals = Totals::of(&self.tallies);
         let rejections = std::array::from_fn(|i| totals.get(Tally::Rejected(Reason::ALL[i])));
-        let transitions = self.transitions.get().map_or_else(Default::default, |counts| {
-            counts.each_ref().map(|row| row.each_ref().map(|count| count.load(Ordering::Relaxed)))
+        let transitions = self.history.get().map_or_else(Default::default, |history| {
+            history
+                .transitions
+                .each_ref()
+                .map(|row| row.each_ref().map(|count| count.load(Ordering::Relaxed)))
         });
         let time_left = circuit.cool_down_left(now);
         Snapshot {
             name: self.name.clone(),
             state: circuit.state(now),
             consecutive_failures: circuit.streak(),
+            streak_threshold: live.policy.consecutive_failures(),
+            learned_limit: None,
+            learned_rate: None,
+            last_failure: self.last_failure.get(),
             failed_rounds: circuit.failed_rounds(),
             time_left: (time_left > 0).then(|| Duration::from_millis(time_left)),
             probes_in_flight: round.map_or(0, |round| round.in_flight),
@@ -196,7 +191,7 @@ impl Member for Core {
     #[inline]
     fn announce(&self, applied: Applied) {
         if applied.step.cause.is_some() {
-            self.fire(applied);
+            self.fire(applied, None);
         }
     }
 }

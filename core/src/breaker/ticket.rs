@@ -2,6 +2,7 @@
 
 use crate::limits::Claim;
 use crate::rules::machine::{Circuit, Phase, Role};
+use crate::storage::deadlines::ROW_BITS;
 use crate::storage::word::Word;
 use crate::vocabulary::{Attempt, Priority, Resource};
 
@@ -22,17 +23,25 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub(super) const PROBE: u32 = 1;
-    pub(super) const UNCOUNTED: u32 = 1 << 1;
+    const PROBE: u32 = 1;
+    const UNCOUNTED: u32 = 1 << 1;
     /// A call inside a wrapped probe, which reports nothing.
     pub(super) const RIDER: u32 = 1 << 2;
-    pub(super) const TIMED: u32 = 1 << 3;
-    pub(super) const SLOTS: u32 = 1 << 4;
-    const HIGH_PRIORITY: u32 = 1 << 5;
-    const RETRY: u32 = 1 << 6;
+    pub(super) const SLOTS: u32 = 1 << 3;
+    const HIGH_PRIORITY: u32 = 1 << 4;
+    const RETRY: u32 = 1 << 5;
     /// The scope must hear of its end, even of a success.
-    pub(super) const REMOTE: u32 = 1 << 7;
-    /// Any flag but those that a call in a closed period of a local or mapped word can have.
+    pub(super) const REMOTE: u32 = 1 << 6;
+    pub(super) const TIMED: u32 = 1 << 7;
+    /// `started` is in the clock's nanoseconds, and not the stopwatch's ticks.
+    pub(super) const IN_NANOS: u32 = 1 << 8;
+    /// Its clock is stopped, and `started` holds the nanoseconds that had run.
+    pub(super) const PAUSED: u32 = 1 << 9;
+    /// One of its stream's items came too late.
+    pub(super) const OVERRAN: u32 = 1 << 10;
+    /// The highest bits are its row among the deadlines.
+    const ROW_SHIFT: u32 = u32::BITS - ROW_BITS;
+    /// Any flag but those of a call that is at most timed and limited, in a closed period.
     pub(super) const NOT_PLAIN_CLOSED: u32 =
         !(Self::TIMED | Self::SLOTS | Self::HIGH_PRIORITY | Self::RETRY);
 
@@ -73,6 +82,27 @@ impl Ticket {
         self.flags & flag != 0
     }
 
+    #[inline]
+    pub(super) fn in_row(self, row: u32) -> Self {
+        self.with(row << Self::ROW_SHIFT)
+    }
+
+    #[inline]
+    pub(super) fn row(self) -> u32 {
+        self.flags >> Self::ROW_SHIFT
+    }
+
+    /// A ticket of the same role, which holds nothing.
+    pub(super) fn for_counting_only(self) -> Self {
+        Self { flags: self.flags & (Self::PROBE | Self::UNCOUNTED | Self::REMOTE), ..self }
+    }
+
+    /// Whether the call rides on a probe, and so reports nothing.
+    #[inline(always)]
+    pub fn is_rider(self) -> bool {
+        self.has(Self::RIDER)
+    }
+
     /// The flags of a call that holds `claim`.
     #[inline]
     pub(super) fn flags_of(claim: Claim) -> u32 {
@@ -94,7 +124,7 @@ impl Ticket {
         self.has(Self::PROBE)
     }
 
-    /// Whether `slow_call` or `call_timeout` was on at admission.
+    /// Whether the call is timed: for `slow_call`, `call_timeout` or the learners.
     #[inline(always)]
     pub fn is_timed(self) -> bool {
         self.has(Self::TIMED)

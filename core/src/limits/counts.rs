@@ -84,6 +84,8 @@ impl Claim {
 #[derive(Default)]
 pub(super) struct Counts {
     pub gates: [CachePadded<Gate>; 4],
+    /// What stands for a resource that limits do not bound: it has no slot, ever.
+    no_slots: Gate,
     /// The budget's share in the high half, and the retries always allowed in the low half.
     /// `max_retries` is a budget with no share.
     retry_rule: AtomicU64,
@@ -99,12 +101,13 @@ pub(super) struct Counts {
 impl Counts {
     #[inline]
     pub fn gate(&self, resource: Resource) -> &Gate {
-        &self.gates[match resource {
-            Resource::Request | Resource::Retry => 0,
-            Resource::Pending => 1,
-            Resource::Connection => 2,
-            Resource::ConnectionPool => 3,
-        }]
+        match resource {
+            Resource::Request | Resource::Retry => &self.gates[0],
+            Resource::Pending => &self.gates[1],
+            Resource::Connection => &self.gates[2],
+            Resource::ConnectionPool => &self.gates[3],
+            Resource::Rate => &self.no_slots,
+        }
     }
 
     /// Whether the counts are still those that a forked child got from its parent.

@@ -206,7 +206,7 @@ impl fmt::Debug for Limits {
         let mut limits = f.debug_struct("Limits");
         limits.field("name", &self.0.name);
         for &priority in Priority::ALL {
-            let usage = Resource::ALL.iter().map(|&each| (each, self.usage(each, priority)));
+            let usage = Resource::LIMITED.iter().map(|&each| (each, self.usage(each, priority)));
             let map = fmt::from_fn(|f| f.debug_map().entries(usage.clone()).finish());
             limits.field(priority.as_str(), &map);
         }

@@ -10,7 +10,7 @@
 use std::time::Duration;
 
 use crate::settings::Policy;
-use crate::vocabulary::{Cause, MAX_DURATION, Millis, Reason, State, millis};
+use crate::vocabulary::{Cause, MAX_DURATION, Millis, Reason, State, millis, millis_up};
 
 pub(crate) const EPOCH_BITS: u32 = 12;
 pub(crate) const DEADLINE_BITS: u32 = 36;
@@ -111,6 +111,8 @@ pub(crate) struct Report {
     pub evidence: Evidence,
     /// In [0, 1): how much of the jitter a cool-down gets.
     pub random: f64,
+    /// Whether the millisecond `now` has begun, so that a cool-down must start from the next.
+    pub mid_millisecond: bool,
 }
 
 /// An operator's decision.
@@ -254,7 +256,10 @@ pub(crate) fn count(
 pub(crate) fn record(circuit: Circuit, report: Report, policy: &Policy, now: Millis) -> Step {
     let Report { role, verdict, evidence, .. } = report;
     let open = |cause, failed_rounds| {
-        let until = Deadline::after(now, cool_down(policy, failed_rounds, report));
+        let until = Deadline::after(
+            now + Millis::from(report.mid_millisecond),
+            cool_down(policy, failed_rounds, report),
+        );
         circuit.next_epoch().step(Phase::Open { until, failed_rounds }, Some(cause))
     };
     let Some(step) = count(circuit, role, verdict, policy.consecutive_failures()) else {
@@ -300,7 +305,7 @@ fn cool_down(policy: &Policy, failed_rounds: u8, report: Report) -> Millis {
         Verdict::Failure { retry_after } => Duration::from_millis(retry_after),
         _ => Duration::ZERO,
     };
-    let length = millis(backed_off.max(asked.min(policy.max_retry_after())));
+    let length = millis_up(backed_off.max(asked.min(policy.max_retry_after())));
     let jitter = length as f64 * policy.jitter() * report.random;
     millis(MAX_DURATION).min(length + jitter as Millis)
 }

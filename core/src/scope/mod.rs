@@ -240,8 +240,10 @@ fn record_by_policy(
     let record = |circuit| {
         let (policy, clock) = (member.policy(), member.clock());
         let random = if policy.jitter() > 0.0 { clock.random() } else { 0.0 };
-        let report = Report { role, verdict, evidence, random };
-        (machine::record(circuit, report, &policy, clock.now()), ())
+        let (now, nanos) = (clock.now(), clock.nanos());
+        let report =
+            Report { role, verdict, evidence, random, mid_millisecond: nanos > now * 1_000_000 };
+        (machine::record(circuit, report, &policy, now), ())
     };
     word::apply(member.word(), record).0
 }

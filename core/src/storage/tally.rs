@@ -18,7 +18,8 @@ pub(crate) enum Tally {
     Rejected(Reason),
 }
 
-const TALLIES: usize = 6 + Reason::ALL.len();
+/// With the window's counts they fill one padded line.
+const TALLIES: usize = 5 + Reason::ALL.len();
 
 impl Tally {
     #[inline]
@@ -29,8 +30,9 @@ impl Tally {
             Self::Failures => 2,
             Self::Ignored => 3,
             Self::Abandoned => 4,
-            Self::LetThrough => 5,
-            Self::Rejected(reason) => 6 + reason as usize,
+            // That reason is a registry's, and no breaker's.
+            Self::LetThrough => 5 + Reason::NoEndpoint as usize,
+            Self::Rejected(reason) => 5 + reason as usize,
         }
     }
 }
@@ -63,6 +65,6 @@ impl Totals {
     }
 
     pub fn get(&self, tally: Tally) -> u64 {
-        self.0[tally.index()]
+        if matches!(tally, Tally::Rejected(Reason::NoEndpoint)) { 0 } else { self.0[tally.index()] }
     }
 }

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod enums;
+mod label;
 mod name;
 mod outcome;
 mod rejection;
@@ -12,5 +13,6 @@ mod time;
 
 pub(crate) use enums::named_enum;
 pub use {
-    attempt::*, name::*, outcome::*, rejection::*, sample::*, snapshot::*, state::*, time::*,
+    attempt::*, label::*, name::*, outcome::*, rejection::*, sample::*, snapshot::*, state::*,
+    time::*,
 };

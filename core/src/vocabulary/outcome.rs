@@ -15,6 +15,9 @@ pub enum Outcome {
     /// A failure with the dependency's Retry-After. If this failure opens the breaker, the
     /// cool-down is at least that long, up to `max_retry_after`.
     RetryAfter(Duration),
+    /// The dependency said "slower", as with HTTP 429, perhaps with a Retry-After. The default policy
+    /// follows the rate that is accepted. To a fixed rule and to the tallies it is a failure.
+    Throttled(Option<Duration>),
     /// The call says nothing about the dependency: our own fault, or another breaker's rejection.
     Ignored,
     /// The call was dropped or cancelled without a verdict.
@@ -36,13 +39,14 @@ impl Outcome {
         }
     }
 
-    /// Classifies an HTTP status: 408, 429 and 5xx fail; 404, 409, 410 and 100 to 399
+    /// Classifies an HTTP status: 408 and 5xx fail; 429 is throttled; 404, 409, 410 and 100 to 399
     /// succeed; other 4xx are ignored. What is no status fails, like a client's 0 for no answer.
     #[inline]
     pub fn of_http_status(status: u16) -> Self {
         match status {
             100..400 | 404 | 409 | 410 => Self::Success,
-            ..100 | 408 | 429 | 500.. => Self::Failure,
+            429 => Self::Throttled(None),
+            ..100 | 408 | 500.. => Self::Failure,
             _ => Self::Ignored,
         }
     }
@@ -52,19 +56,20 @@ impl Outcome {
     #[must_use]
     pub fn with_retry_after(self, retry_after: Option<Duration>) -> Self {
         match retry_after {
+            Some(_) if matches!(self, Self::Throttled(_)) => Self::Throttled(retry_after),
             Some(wait) if self.is_failure() => Self::RetryAfter(wait),
             _ => self,
         }
     }
 
-    /// Whether this is a failure, with a Retry-After or without.
+    /// Whether this is a failure of any kind, throttled included.
     #[inline]
     pub fn is_failure(self) -> bool {
-        matches!(self, Self::Failure | Self::RetryAfter(_))
+        matches!(self, Self::Failure | Self::RetryAfter(_) | Self::Throttled(_))
     }
 }
 
-/// Reads an HTTP `Retry-After` header, which holds either seconds or a date.
+/// Reads an HTTP `Retry-After` header, which holds seconds, or a date in any of HTTP's three forms.
 ///
 /// ```
 /// use std::time::{Duration, SystemTime};
@@ -76,10 +81,16 @@ impl Outcome {
 /// assert_eq!(tripword::parse_retry_after("soon", now), None);
 /// ```
 pub fn parse_retry_after(header: &str, now: SystemTime) -> Option<Duration> {
-    if let Ok(seconds) = header.trim().parse() {
+    let header = header.trim();
+    if let Ok(seconds) = header.parse() {
         return Some(Duration::from_secs(seconds));
     }
-    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header.trim()).ok()?;
+    let obsolete = |form| {
+        let date = jiff::civil::DateTime::strptime(form, header).ok()?;
+        jiff::tz::Offset::UTC.to_timestamp(date).ok()
+    };
+    let date = (jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).ok())
+        .or_else(|| ["%A, %d-%b-%y %T GMT", "%a %b %e %T %Y"].into_iter().find_map(obsolete))?;
     Some(SystemTime::try_from(date).ok()?.duration_since(now).unwrap_or_default())
 }
 

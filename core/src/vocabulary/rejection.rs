@@ -1,9 +1,10 @@
 //! Why a call was not let through, and when to come back.
 
+use std::cell::Cell;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use crate::vocabulary::{Millis, Name, Reading, millis, named_enum};
+use crate::vocabulary::{Label, Millis, Name, Reading, millis, named_enum};
 
 named_enum! {
     /// Why a call was rejected.
@@ -20,11 +21,13 @@ named_enum! {
         NoEndpoint = "no_endpoint",
         /// Fleet scope: no fresh state can be had from the store.
         Unavailable = "unavailable",
+        /// The learned limit or the pace has no room; [`Rejection::resource`] says which.
+        Shed = "shed",
     }
 }
 
 named_enum! {
-    /// Something that [`Limits`](crate::Limits) bounds.
+    /// Something that is bounded: by [`Limits`](crate::Limits), or by what a breaker has learned.
     Resource {
         /// Calls in flight.
         Request = "request",
@@ -36,11 +39,23 @@ named_enum! {
         ConnectionPool = "connection_pool",
         /// Retries in flight.
         Retry = "retry",
+        /// Calls a second. Only a breaker's learned pace bounds it.
+        Rate = "rate",
     }
 }
 
+impl Resource {
+    /// Those of which [`Limits`](crate::Limits) have slots.
+    pub const LIMITED: &'static [Self] = Self::ALL.split_at(Self::Rate as usize).0;
+}
+
+thread_local! {
+    /// Rejections made on this thread, less those dropped on it.
+    static ALIVE: Cell<isize> = const { Cell::new(0) };
+}
+
 /// The named breaker did not let the call start.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Rejection {
     name: Name,
     refusal: Refusal,
@@ -53,19 +68,21 @@ pub struct Rejection {
 pub struct Refusal {
     /// Milliseconds since the Unix epoch.
     not_before: u64,
-    /// The reason in the lowest byte, then the resource, then a flag and `retry_after`.
+    /// From the lowest bit: the reason, the resource, the label, a flag and `retry_after`.
     packed: u64,
 }
 
 impl Refusal {
-    const RESOURCE_SHIFT: u32 = 8;
-    const HINTED: u64 = 1 << 16;
-    const RETRY_AFTER_SHIFT: u32 = 17;
+    const NIBBLE: u64 = 0xf;
+    const RESOURCE_SHIFT: u32 = 4;
+    const LABEL_SHIFT: u32 = 8;
+    const HINTED: u64 = 1 << (Self::LABEL_SHIFT + Label::BITS);
+    const RETRY_AFTER_SHIFT: u32 = Self::HINTED.ilog2() + 1;
 
     #[inline]
-    fn of(reason: Reason, resource: Option<Resource>) -> Self {
-        let resource = resource.map_or(u8::MAX, |resource| resource as u8);
-        Self { not_before: 0, packed: reason as u64 | u64::from(resource) << Self::RESOURCE_SHIFT }
+    pub(crate) fn of(reason: Reason, resource: Option<Resource>) -> Self {
+        let resource = resource.map_or(Self::NIBBLE, |resource| resource as u64);
+        Self { not_before: 0, packed: reason as u64 | resource << Self::RESOURCE_SHIFT }
     }
 
     #[inline]
@@ -87,8 +104,21 @@ impl Refusal {
         Self { not_before: at.wall.saturating_add(wait), packed }
     }
 
+    /// Gives a refusal that has no label that of the failure behind it.
+    #[inline]
+    #[must_use]
+    pub fn with_label(self, label: Option<Label>) -> Self {
+        Self { packed: self.packed | Label::to_bits(label) << Self::LABEL_SHIFT, ..self }
+    }
+
+    /// See [`Rejection::label`].
+    #[inline]
+    pub fn label(&self) -> Option<Label> {
+        Label::from_bits(self.packed >> Self::LABEL_SHIFT)
+    }
+
     pub(crate) fn with_reason(self, reason: Reason) -> Self {
-        Self { packed: self.packed & !(Self::HINTED - 1) | Self::new(reason).packed, ..self }
+        Self { packed: self.packed & !0xff | Self::new(reason).packed, ..self }
     }
 
     /// The hint in whole milliseconds: `retry_after`, and `not_before` since the Unix epoch.
@@ -101,13 +131,13 @@ impl Refusal {
     /// See [`Rejection::reason`].
     #[inline]
     pub fn reason(&self) -> Reason {
-        Reason::ALL[usize::from(self.packed as u8)]
+        Reason::ALL[(self.packed & Self::NIBBLE) as usize]
     }
 
     /// See [`Rejection::resource`].
     #[inline]
     pub fn resource(&self) -> Option<Resource> {
-        Resource::ALL.get(usize::from((self.packed >> Self::RESOURCE_SHIFT) as u8)).copied()
+        Resource::ALL.get((self.packed >> Self::RESOURCE_SHIFT & Self::NIBBLE) as usize).copied()
     }
 
     /// See [`Rejection::retry_after`].
@@ -141,7 +171,19 @@ impl fmt::Debug for Refusal {
 impl Rejection {
     #[inline]
     pub(crate) fn of(name: &Name, refusal: Refusal) -> Self {
+        ALIVE.set(ALIVE.get().wrapping_add(1));
         Self { name: name.clone(), refusal }
+    }
+
+    /// Runs `work`, and adds to `count` the rejections that it made and has not dropped. It costs
+    /// nothing if an `E` could hold none.
+    #[inline(always)]
+    pub(crate) fn count_new<E, R>(count: &mut isize, work: impl FnOnce() -> R) -> R {
+        let alive = || if std::mem::needs_drop::<E>() { ALIVE.get() } else { 0 };
+        let before = alive();
+        let result = work();
+        *count += alive().wrapping_sub(before);
+        result
     }
 
     /// Rebuilds a rejection from its fields, for one that crossed a process or a language.
@@ -171,7 +213,7 @@ impl Rejection {
         self.refusal.reason()
     }
 
-    /// The limit that was full, if the reason is [`Reason::Overloaded`].
+    /// What was full, if the reason is [`Reason::Overloaded`] or [`Reason::Shed`].
     pub fn resource(&self) -> Option<Resource> {
         self.refusal.resource()
     }
@@ -186,17 +228,38 @@ impl Rejection {
         self.refusal.not_before()
     }
 
+    /// The kind of failure that opened the circuit, if this process saw it.
+    pub fn label(&self) -> Option<Label> {
+        self.refusal.label()
+    }
+
     /// Everything but the name.
     pub fn refusal(&self) -> Refusal {
         self.refusal
     }
 }
 
+impl Clone for Rejection {
+    fn clone(&self) -> Self {
+        Self::of(&self.name, self.refusal)
+    }
+}
+
+impl Drop for Rejection {
+    #[inline]
+    fn drop(&mut self) {
+        ALIVE.set(ALIVE.get().wrapping_sub(1));
+    }
+}
+
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} rejected the call: {}", self.name, self.reason())?;
-        if let Some(resource) = self.resource() {
-            write!(f, " (no {resource} slot)")?;
+        match (self.resource(), self.label()) {
+            (Some(Resource::Rate), _) => f.write_str(" (over the learned rate)")?,
+            (Some(resource), _) => write!(f, " (no {resource} slot)")?,
+            (None, Some(label)) => write!(f, " ({label})")?,
+            (None, None) => {}
         }
         match self.retry_after() {
             Some(wait) => write!(f, "; retry after {wait:?}"),

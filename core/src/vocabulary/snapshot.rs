@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::vocabulary::{Name, Reason, Scope, State, named_enum};
+use crate::vocabulary::{Label, Name, Reason, Scope, State, named_enum};
 
 named_enum! {
     /// Where a breaker's policy came from.
@@ -22,7 +22,7 @@ pub(crate) type TransitionCounts<T> = [[T; State::ALL.len()]; State::ALL.len()];
 ///
 /// Tallies are this process's, are never cleared, and are exact once the calls have ended:
 /// `admitted + let_through = successes + failures + ignored + abandoned`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Snapshot {
     pub(crate) name: Name,
@@ -30,6 +30,14 @@ pub struct Snapshot {
     pub state: State,
     /// The present streak; 0 unless closed.
     pub consecutive_failures: u32,
+    /// The streak that would open the breaker now, named or learned.
+    pub streak_threshold: Option<u32>,
+    /// The learned limit on calls in flight, while it is in force. It can be under 1.
+    pub learned_limit: Option<f64>,
+    /// The learned pace in calls a second, while it is in force.
+    pub learned_rate: Option<f64>,
+    /// The kind of failure that last opened the circuit in this process.
+    pub last_failure: Option<Label>,
     /// Rounds of probes that have failed in this outage, at most 15.
     pub failed_rounds: u8,
     /// What is left of the cool-down, while open.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use crate::vocabulary::{Name, named_enum};
+use crate::vocabulary::{Label, Name, named_enum};
 
 named_enum! {
     /// What a breaker does with the next call.
@@ -58,6 +58,8 @@ pub struct Transition {
     pub at: SystemTime,
     /// The rounds of probes that have failed in this outage: 0 on first opening, at most 15.
     pub failed_rounds: u8,
+    /// On opening, the kind of failure that did it.
+    pub label: Option<Label>,
 }
 
 impl Transition {
@@ -76,7 +78,9 @@ impl fmt::Display for Transition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, old, new, cause, at, .. } = self;
         let at = jiff::Timestamp::try_from(*at).unwrap_or(jiff::Timestamp::MAX);
-        write!(f, "breaker {name:?}: {old} -> {new} ({cause}) at {at:.3}")
+        write!(f, "breaker {name:?}: {old} -> {new} ({cause}")?;
+        self.label.map_or(Ok(()), |label| write!(f, ": {label}"))?;
+        write!(f, ") at {at:.3}")
     }
 }
 

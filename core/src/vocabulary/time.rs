@@ -12,6 +12,11 @@ pub(crate) fn millis(duration: Duration) -> Millis {
     duration.as_millis().try_into().unwrap_or(Millis::MAX)
 }
 
+/// Rounded up, for a wait that must not be short.
+pub(crate) fn millis_up(duration: Duration) -> Millis {
+    millis(duration.saturating_add(Duration::from_nanos(999_999)))
+}
+
 pub(crate) fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }

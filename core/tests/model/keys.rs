@@ -51,7 +51,7 @@ impl Keys {
     }
 
     pub fn min_calls(&self) -> u64 {
-        self.whole("min_calls").unwrap_or(20)
+        self.whole("min_calls").unwrap_or(self.whole("window_calls").unwrap_or(20).min(20))
     }
 
     pub fn window(&self) -> Window {

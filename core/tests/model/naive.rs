@@ -8,6 +8,7 @@ use crate::keys::{Keys, Window};
 
 const DAY: u64 = 24 * 60 * 60 * 1000;
 
+#[derive(Clone)]
 pub struct Call {
     id: u64,
     /// `None` if its result can change no state.
@@ -42,6 +43,9 @@ pub struct Model {
     slots: Vec<u64>,
     leases_end: u64,
     stall: Stall,
+    /// Calls under `call_timeout` that have not been counted, with their deadlines.
+    deadlines: Vec<(u64, Call)>,
+    counted_as_hung: Vec<u64>,
     /// The time of each outcome, and whether it failed.
     outcomes: Vec<(u64, bool)>,
 }
@@ -63,6 +67,8 @@ impl Model {
             slots: Vec::new(),
             leases_end: 0,
             stall: Stall::None,
+            deadlines: Vec::new(),
+            counted_as_hung: Vec::new(),
             outcomes: Vec::new(),
         }
     }
@@ -100,7 +106,28 @@ impl Model {
         self.begin_period(state, Cause::Manual);
     }
 
+    /// The calls that the next caller counts as hung. One who is turned away well before the end of
+    /// a cool-down does not look.
+    pub fn overdue(&self) -> Vec<Call> {
+        let cooling = self.stored == State::Open && self.until > self.now + 20;
+        let looks = self.keys.get("call_timeout").is_some()
+            && (!cooling || self.keys.get("dry_run") == Some(1.0));
+        let overdue = self.deadlines.iter().filter(|(deadline, _)| looks && *deadline <= self.now);
+        overdue.map(|(_, call)| call.clone()).collect()
+    }
+
     pub fn admit(&mut self) -> Result<Call, Reason> {
+        for call in self.overdue() {
+            self.end(call.clone(), Outcome::Failure);
+            self.counted_as_hung.push(call.id);
+        }
+        let call = self.decide()?;
+        let deadline = self.keys.whole("call_timeout").map(|timeout| self.now + timeout);
+        self.deadlines.extend(deadline.map(|deadline| (deadline, call.clone())));
+        Ok(call)
+    }
+
+    fn decide(&mut self) -> Result<Call, Reason> {
         self.calls += 1;
         let started = self.keys.too_slow().map(|_| self.now);
         let mut call = Call { id: self.calls, period: None, lease_end: None, started };
@@ -137,6 +164,10 @@ impl Model {
     }
 
     pub fn end(&mut self, call: Call, outcome: Outcome) {
+        if self.counted_as_hung.contains(&call.id) {
+            return;
+        }
+        self.deadlines.retain(|(_, other)| other.id != call.id);
         let outcome = self.judge(&call, outcome);
         self.tally(match outcome {
             Outcome::Success => "successes",

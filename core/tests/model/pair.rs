@@ -55,6 +55,10 @@ impl Pair {
                 }
             }
             Step::Wrapped(millis, outcome) => {
+                if !self.model.overdue().is_empty() {
+                    // Its events would be compared only after the call's time had passed.
+                    self.take(&Step::Calls(1, Outcome::Ignored));
+                }
                 let work = || {
                     self.clock.advance(Duration::from_millis(millis));
                     Ok::<_, ()>(())

@@ -77,8 +77,18 @@ pub static FAMILIES: &[Family] = &[
     of_breaker!(Gauge "tripword_failed_rounds" []
         "Rounds of probes that have failed in this outage, at most 15",
         |breaker, emit| emit(&[], breaker.failed_rounds.into())),
+    of_breaker!(Gauge "tripword_streak_threshold" []
+        "Failures in a row that would open the breaker, named or learned",
+        |breaker, emit| if_any(breaker.streak_threshold.map(f64::from), emit)),
+    of_breaker!(Gauge "tripword_learned_limit" []
+        "The learned limit on calls in flight, while it is in force",
+        |breaker, emit| if_any(breaker.learned_limit, emit)),
+    of_breaker!(Gauge "tripword_learned_rate" []
+        "The learned pace in calls a second, while it is in force",
+        |breaker, emit| if_any(breaker.learned_rate, emit)),
     of_breaker!(Gauge "tripword_snapshot_age_seconds" []
-        "Age of the state last read from the store", snapshot_age),
+        "Age of the state last read from the store",
+        |breaker, emit| if_any(breaker.snapshot_age.map(|age| age.as_secs_f64()), emit)),
     of_breaker!(Counter "tripword_store_errors_total" []
         "Requests to the store that failed", store_errors),
     of_limits!(Gauge "tripword_limit_in_use" "Slots in use", |usage| Some(usage.in_use as f64)),
@@ -126,10 +136,8 @@ fn state(breaker: &Snapshot, emit: Emit<'_>) {
     }
 }
 
-fn snapshot_age(breaker: &Snapshot, emit: Emit<'_>) {
-    if let Some(age) = breaker.snapshot_age {
-        emit(&[], age.as_secs_f64());
-    }
+fn if_any(value: Option<f64>, emit: Emit<'_>) {
+    value.into_iter().for_each(|value| emit(&[], value));
 }
 
 fn store_errors(breaker: &Snapshot, emit: Emit<'_>) {
@@ -139,7 +147,7 @@ fn store_errors(breaker: &Snapshot, emit: Emit<'_>) {
 }
 
 fn each_usage(limits: &Limits, emit: Emit<'_>, read: fn(Usage) -> Option<f64>) {
-    for &resource in Resource::ALL {
+    for &resource in Resource::LIMITED {
         for &priority in Priority::ALL {
             if let Some(value) = read(limits.usage(resource, priority)) {
                 emit(&[resource.as_str(), priority.as_str()], value);

@@ -25,6 +25,21 @@ impl Clock {
         self.0.as_ref().map_or_else(system::now, ManualClock::now)
     }
 
+    /// [`now`](Self::now) in nanoseconds.
+    #[inline]
+    pub fn nanos(&self) -> u64 {
+        self.0.as_ref().map_or_else(|| nanos(system::monotonic()), ManualClock::nanos)
+    }
+
+    /// A cheap time that is not before the precise one.
+    #[inline]
+    pub fn latest(&self) -> Millis {
+        self.0.as_ref().map_or_else(
+            || system::coarse() + Self::MAX_LAG,
+            |clock| clock.nanos().div_ceil(1_000_000),
+        )
+    }
+
     /// A cheaper [`now`](Self::now), which may lag by a scheduler tick.
     #[inline]
     pub fn recent(&self) -> Reading {
@@ -82,7 +97,7 @@ impl Clock {
 #[cfg(feature = "fleet")]
 impl Clock {
     pub fn micros(&self) -> u64 {
-        self.0.as_ref().map_or_else(|| nanos(system::monotonic()), ManualClock::nanos) / 1000
+        self.nanos() / 1000
     }
 
     /// The cheapest reading, which may lag by [`MAX_LAG`](Self::MAX_LAG).

@@ -15,7 +15,7 @@ use trie::Trie;
 /// one other allocates none, and finds them without following a pointer.
 const NEAR: usize = if cfg!(loom) { 1 } else { 2 };
 /// The indices after those that are one pointer away.
-const DIRECT: usize = if cfg!(loom) { 4 } else { 22 };
+const DIRECT: usize = if cfg!(loom) { 4 } else { 16 };
 
 /// Keeps what lies before it and after it off one cache line. Alignment would do that too, but an
 /// aligned allocation costs more than all else in making a breaker.

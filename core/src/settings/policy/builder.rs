@@ -28,7 +28,7 @@ impl PolicyBuilder {
         /// Opens when this fraction of the window's calls failed, and it holds `min_calls`.
         failure_rate: f64 = FailureRate;
         /// The calls that `failure_rate` needs. With fewer in the window, this many failures in a
-        /// row open the breaker. Default: 20.
+        /// row open the breaker. Default: 20, or `window_calls` if that is less.
         min_calls: u32 = MinCalls;
         /// A sliding time window. An outcome stays for at most a tenth longer. Default: 60 s.
         window: Duration = Window;
@@ -56,6 +56,8 @@ impl PolicyBuilder {
         stall_after: Duration = StallAfter;
         /// Lets through, and tallies as rejected, what `open` or `probing` would reject.
         dry_run: bool = DryRun;
+        /// Learns the streak, a ramp, a limit and a pace. Default: on, unless a trip rule is named.
+        adaptive: bool = Adaptive;
     }
 
     /// Sets a key by name.

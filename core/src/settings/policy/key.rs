@@ -25,6 +25,7 @@ named_enum! {
         ProbeLease = "probe_lease",
         StallAfter = "stall_after",
         DryRun = "dry_run",
+        Adaptive = "adaptive",
     }
 }
 
@@ -59,7 +60,7 @@ impl Given {
             Key::Probes | Key::CloseAfter => count(MAX_PROBES),
             Key::FailureRate => fraction("a fraction above 0, up to 1", f64::MIN_POSITIVE),
             Key::Jitter => fraction("a fraction from 0 to 1", 0.0),
-            Key::DryRun => value.switch(name).map(u64::from),
+            Key::DryRun | Key::Adaptive => value.switch(name).map(u64::from),
             Key::Window
             | Key::SlowCall
             | Key::CallTimeout

@@ -89,7 +89,8 @@ impl Policy {
     /// The calls that the window must hold for `failure_rate` to apply.
     #[inline]
     pub fn min_calls(&self) -> u32 {
-        self.given(Key::MinCalls).count().unwrap_or(20)
+        let default = || self.given(Key::WindowCalls).count().unwrap_or(20).min(20);
+        self.given(Key::MinCalls).count().unwrap_or_else(default)
     }
 
     /// The window of `failure_count` and `failure_rate`.
@@ -159,6 +160,16 @@ impl Policy {
         self.given(Key::DryRun).bits() == Some(1)
     }
 
+    /// Whether the breaker learns from its calls.
+    pub fn adaptive(&self) -> bool {
+        match self.given(Key::Adaptive) {
+            Given::UNSET => {
+                self.given(Key::ConsecutiveFailures).count().is_none() && !self.has_window_rule()
+            }
+            given => given.bits() == Some(1),
+        }
+    }
+
     #[inline]
     pub(crate) fn has_window_rule(&self) -> bool {
         self.failure_count().is_some() || self.failure_rate().is_some()
@@ -189,6 +200,7 @@ impl Policy {
             (Key::ProbeLease, _) => self.probe_lease().into(),
             (Key::StallAfter, _) => self.stall_after().into(),
             (Key::DryRun, _) => self.dry_run().into(),
+            (Key::Adaptive, _) => self.adaptive().into(),
         }
     }
 
@@ -206,12 +218,8 @@ impl Policy {
                 let why = format_args!("cannot stand beside window_calls = {calls}: set only one");
                 return conflict(Key::Window, window.into(), why);
             }
-            let min_calls = match self.failure_rate() {
-                Some(_) => Some(self.min_calls()),
-                None => self.given(Key::MinCalls).count(),
-            };
             for (key, needed) in
-                [(Key::MinCalls, min_calls), (Key::FailureCount, self.failure_count())]
+                [(Key::MinCalls, Some(self.min_calls())), (Key::FailureCount, self.failure_count())]
             {
                 if needed > Some(calls) {
                     let why = format_args!("could never be met: at most window_calls = {calls}");

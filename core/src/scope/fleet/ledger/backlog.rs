@@ -63,7 +63,13 @@ impl Change {
                 // probe's when the write is made.
                 let when = if matches!(verdict, Verdict::Failure { .. }) { at } else { moment.now };
                 let role = Role::Probe(Epoch::default(), lease_end);
-                let report = Report { role, verdict, evidence: Evidence::None, random };
+                let report = Report {
+                    role,
+                    verdict,
+                    evidence: Evidence::None,
+                    random,
+                    mid_millisecond: false,
+                };
                 let step = machine::record(record.at(when), report, moment.policy, when / 1000);
                 let mut next = record.circuit.after(step, when);
                 if next.since != record.circuit.since {

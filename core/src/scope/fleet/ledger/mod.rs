@@ -175,7 +175,13 @@ impl Ledger {
         let at = in_streak.map_or(moment.now, |_| self.view.outcomes.latest().min(moment.now));
         let epoch = Epoch::default();
         let evidence = self.evidence(after_failure, moment);
-        let report = Report { role: Role::Closed(epoch), verdict, evidence, random: moment.random };
+        let report = Report {
+            role: Role::Closed(epoch),
+            verdict,
+            evidence,
+            random: moment.random,
+            mid_millisecond: false,
+        };
         let before = Circuit { epoch, phase: Phase::Closed { streak } };
         let step = machine::record(before, report, moment.policy, at / 1000);
         let (cause, mut opened) = (step.cause?, self.view.circuit.after(step, at));
