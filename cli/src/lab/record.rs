@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Serialize, Serializer};
 use tripword::raw::Refusal;
-use tripword::{Snapshot, State};
+use tripword::{Reason, Snapshot, State};
 
 use super::dependency::Waste;
 use super::units::{MICROSECOND, SECOND};
@@ -85,7 +85,7 @@ pub struct Learned {
 impl Learned {
     /// Returns whether there was anything to add.
     pub fn add(&mut self, snapshot: &Snapshot) -> bool {
-        let (learned_limit, learned_rate, _) = (None::<f64>, None::<f64>, snapshot);
+        let Snapshot { learned_limit, learned_rate, .. } = *snapshot;
         for (sum, part) in [(&mut self.limit, learned_limit), (&mut self.rate, learned_rate)] {
             *sum = part.map(|part| part + sum.unwrap_or(0.0)).or(*sum);
         }
@@ -196,8 +196,8 @@ pub struct Summary {
 impl Summary {
     pub fn count(&mut self, refusal: Refusal) {
         *self.rejected_by_reason.entry(refusal.reason().as_str()).or_default() += 1;
-        let by_resource = match refusal.reason().as_str() {
-            "shed" => &mut self.shed_by_resource,
+        let by_resource = match refusal.reason() {
+            Reason::Shed => &mut self.shed_by_resource,
             _ => &mut self.overloaded_by_resource,
         };
         if let Some(resource) = refusal.resource() {

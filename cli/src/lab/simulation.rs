@@ -10,7 +10,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use indicatif::ProgressBar;
 use tripword::raw::{Decision, Patience, Progress, Refusal, Ticket, Wait, Waiting};
-use tripword::{Attempt, Breaker, ManualClock, Outcome, State};
+use tripword::{Attempt, Breaker, ManualClock, Outcome, Reason, State};
 
 use super::arrivals::Arrivals;
 use super::dependency::{Call, Caller, Dependency, Reply};
@@ -301,7 +301,7 @@ impl<'a> Simulation<'a> {
 
     fn reject(&mut self, refusal: Refusal) {
         self.counts.rejected += 1;
-        self.counts.shed += u64::from(refusal.reason().as_str() == "shed");
+        self.counts.shed += u64::from(refusal.reason() == Reason::Shed);
         self.run.summary.count(refusal);
     }
 
@@ -310,7 +310,7 @@ impl<'a> Simulation<'a> {
             let outcome = match reply {
                 Reply::Good => Outcome::Success,
                 Reply::Failed => Outcome::Failure,
-                Reply::Throttled => Outcome::of_http_status(429),
+                Reply::Throttled => Outcome::Throttled(None),
             };
             let core = self.replicas[usize::from(caller.replica)].breaker.raw();
             core.finish(ticket, &outcome.into());

@@ -19,11 +19,12 @@ use crate::text;
 
 /// A service at half its capacity. A later flag stands over an earlier one.
 const SERVICE: &str = "--arrivals 500 --random --workers 25 --latency 25ms --spread 0.3 \
-                       --timeout 1s --seconds 85";
+                       --timeout 1s --seconds 82";
 
-/// Each trouble lasts from second 10 to 70, unless it says otherwise.
+/// Each trouble lasts from second 10 to 67, unless it says otherwise. A round length would end
+/// just as a fixed cool-down does.
 const TROUBLES: [(&str, &[&str], &str); 18] = [
-    ("healthy", &[], "--score 10..85"),
+    ("healthy", &[], "--score 10..82"),
     ("10% errors", &["errors=0.1"], ""),
     ("30% errors", &["errors=0.3"], ""),
     ("60% errors", &["errors=0.6"], ""),
@@ -31,18 +32,18 @@ const TROUBLES: [(&str, &[&str], &str); 18] = [
     ("outage, refusing", &["refusals"], ""),
     ("outage, hanging", &["outage"], ""),
     ("down for 250 ms every 4 s", &["blips=250ms/4s"], ""),
-    ("cold restart", &["refusals@10..20", "cold@20..70"], ""),
+    ("cold restart", &["refusals@10..20", "cold@20..67"], ""),
     ("twice the capacity", &["surge=4"], ""),
     ("the same, from 20 clients", &["surge=4"], "--replicas 20"),
     ("the same, with a heavy tail", &["surge=4"], "--spread 1.5"),
     ("the same, and thrashing", &["surge=4", "thrashing=500"], ""),
     ("5 times slower", &["slowdown=5"], ""),
-    ("the same, with workers to spare", &["slowdown=5"], "--workers 250"),
+    ("the same, with spare workers", &["slowdown=5"], "--workers 250"),
     ("429 above a third of the calls", &["quota=167"], ""),
     ("5% stray 429s", &["stray-429s=0.05"], ""),
     (
-        "outage, then errors, then a surge",
-        &["outage@10..20", "errors=0.3@20..40", "surge=4@40..70"],
+        "outage, errors, surge in turn",
+        &["outage@10..20", "errors=0.3@20..40", "surge=4@40..67"],
         "",
     ),
 ];
@@ -105,7 +106,7 @@ pub fn run(args: &Args, out: &mut dyn Write) -> Result<()> {
 
 fn row((trouble, kinds, extra): (&'static str, &[&str], &str)) -> Result<Row> {
     let flag = |kind: &&str| {
-        format!(" --trouble {kind}{}", if kind.contains('@') { "" } else { "@10..70" })
+        format!(" --trouble {kind}{}", if kind.contains('@') { "" } else { "@10..67" })
     };
     let flags = format!("{SERVICE}{} {extra}", String::from_iter(kinds.iter().map(flag)));
     let scenario = Experiment::from_flags(&flags)?.scenario;
