@@ -5,10 +5,7 @@
 mod support;
 
 mod admin;
-mod conformance;
 mod contract;
-#[cfg(feature = "dynamodb")]
-mod dynamodb;
 mod faults;
 mod limits;
 mod pooling;
@@ -16,10 +13,5 @@ mod probes;
 #[cfg(unix)]
 mod processes;
 mod retraction;
-#[path = "../fuzz/seeds.rs"]
-mod seeds;
 #[cfg(target_os = "linux")]
 mod threadless;
-mod urls;
-#[cfg(feature = "valkey")]
-mod valkey;

@@ -20,6 +20,8 @@ pub enum StoreErrorKind {
     Unreachable,
     /// The store is over its capacity.
     Throttled,
+    /// The store refuses writes: it is full, cannot save, or is not the primary.
+    Unwritable,
     /// The credentials are missing, wrong, or do not allow the request.
     Credentials,
     /// The DynamoDB table does not exist.

@@ -22,6 +22,8 @@ mod admin;
 #[cfg(feature = "dynamodb")]
 mod dynamodb;
 mod error;
+#[cfg(any(feature = "valkey", feature = "dynamodb"))]
+mod executor;
 mod hub;
 mod ledger;
 mod link;

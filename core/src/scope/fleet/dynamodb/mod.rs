@@ -6,18 +6,19 @@ mod requests;
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use aws_config::{BehaviorVersion, ConfigLoader, SdkConfig};
+use aws_config::BehaviorVersion;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::config::retry::RetryConfig;
-use aws_sdk_dynamodb::config::{IdentityCache, ProvideCredentials, Region};
+use aws_sdk_dynamodb::config::{IdentityCache, ProvideCredentials, Region, SharedHttpClient};
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::AttributeValue;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
-use tokio::runtime::Runtime;
+use aws_smithy_http_client::{Builder, Connector, proxy::ProxyConfig};
 use url::Url;
 
 use self::renewal::{Fetched, Renewable};
-use super::address::{invalid, parameters};
+use super::address::{parameters, require};
+use super::executor::{Executor, Latency};
 use super::{Connection, Store, StoreError, StoreErrorKind};
 
 /// The region and credentials get longer than a request: a look-up that is always cut short would
@@ -37,20 +38,17 @@ pub(super) struct Table {
 impl Table {
     pub fn at(url: &Url) -> Result<Self, StoreError> {
         let has_secret = |url: &Url| !url.username().is_empty() || url.password().is_some();
-        if has_secret(url) {
-            return Err(invalid("DynamoDB takes its credentials from the AWS configuration"));
-        }
+        require(!has_secret(url), "DynamoDB takes its credentials from the AWS configuration")?;
         let name = url.host_str().unwrap_or_default();
         let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
         let bare = url.port().is_none() && matches!(url.path(), "" | "/");
-        if !(bare && (3..=255).contains(&name.len()) && name.chars().all(allowed)) {
-            return Err(invalid("expected dynamodb://TABLE: 3 to 255 letters, digits, _, - or ."));
-        }
-        let (prefix, [region, endpoint]) = parameters(url, ["region", "endpoint"])?;
+        let is_table = bare && (3..=255).contains(&name.len()) && name.chars().all(allowed);
+        require(is_table, "expected dynamodb://TABLE: 3 to 255 letters, digits, _, - or .")?;
+        let (prefix, mut query) = parameters(url, "region endpoint")?;
+        let (region, endpoint) = (query.remove("region"), query.remove("endpoint"));
         let is_http = |url: Url| matches!(url.scheme(), "http" | "https") && !has_secret(&url);
-        if endpoint.as_deref().is_some_and(|endpoint| !Url::parse(endpoint).is_ok_and(is_http)) {
-            return Err(invalid("endpoint must be an http:// or https:// URL, with no password"));
-        }
+        let is_good = endpoint.as_deref().is_none_or(|it| Url::parse(it).is_ok_and(is_http));
+        require(is_good, "endpoint must be an http:// or https:// URL, with no password")?;
         Ok(Self { name: name.to_owned(), prefix, region, endpoint })
     }
 
@@ -97,23 +95,31 @@ impl Table {
         self.error(kind, format_args!("{what}: {code}: {detail}"))
     }
 
-    /// A client with the credentials of this moment. All those of one `config` share connections.
-    fn client(&self, config: &SdkConfig) -> Fetched<Client> {
+    /// A client with the credentials of this moment. The configuration is loaded afresh, since a
+    /// provider reads the shared files only once.
+    fn client(&self) -> Fetched<Client> {
         let none = |why: &str| {
             self.error(StoreErrorKind::Credentials, format_args!("has no credentials: {why}"))
         };
-        // Loaded afresh, since a provider reads the shared files only once.
-        let look_up = async {
-            let fresh = loader(config.region().cloned()).load().await;
-            let provider = fresh.credentials_provider().ok_or_else(|| none("no provider"))?;
-            provider.provide_credentials().await.map_err(|error| none(&causes(&error)))
-        };
-        let credentials = Executor::new(self)?.run(LOOK_UP_TIMEOUT, look_up);
-        let credentials = credentials.ok_or_else(|| none("their provider did not answer"))??;
+        let mut loader = aws_config::defaults(BehaviorVersion::latest()).http_client(self.http()?);
+        if let Some(region) = &self.region {
+            loader = loader.region(Region::new(region.clone()));
+        }
+        let look_up = Executor::new()?.run(LOOK_UP_TIMEOUT, async {
+            let config = loader.load().await;
+            let no_region = "has no region: add ?region= to the URL, or set AWS_REGION";
+            config.region().ok_or_else(|| self.error(StoreErrorKind::Invalid, no_region))?;
+            let provider = config.credentials_provider().ok_or_else(|| none("no provider"))?;
+            let credentials = provider.provide_credentials().await;
+            Ok((credentials.map_err(|error| none(&causes(&error)))?, config))
+        });
+        let (credentials, config) =
+            look_up.ok_or_else(|| none("their provider did not answer"))??;
         let expiry = credentials.expiry();
         // One quick retry gets past a closed connection, and lets the SDK correct a skewed clock.
         let retry = RetryConfig::standard().with_max_attempts(2);
-        let mut config = aws_sdk_dynamodb::config::Builder::from(config)
+        let mut config = aws_sdk_dynamodb::config::Builder::from(&config)
+            .http_client(self.http()?)
             .credentials_provider(credentials)
             .identity_cache(IdentityCache::no_cache())
             .retry_config(retry.with_max_backoff(Duration::from_millis(20)));
@@ -122,15 +128,27 @@ impl Table {
         }
         Ok((Client::from_conf(config.build()), expiry))
     }
-}
 
-fn loader(region: Option<Region>) -> ConfigLoader {
-    let tls =
-        aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
-    let loader = aws_config::defaults(BehaviorVersion::latest()).http_client(tls.build_https());
-    match region {
-        Some(region) => loader.region(region),
-        None => loader,
+    /// A new pool of connections. Only HTTPS takes a proxy: the plain HTTP of an instance's or a
+    /// container's credentials must never reach one.
+    fn http(&self) -> Result<SharedHttpClient, StoreError> {
+        let variable = |names: [&str; 2]| {
+            names.into_iter().find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()))
+        };
+        let proxy = match variable(["HTTPS_PROXY", "https_proxy"]) {
+            Some(url) if url.contains("://") => ProxyConfig::https(url),
+            Some(host) => ProxyConfig::https(format!("http://{host}")),
+            None => Ok(ProxyConfig::disabled()),
+        };
+        let bad = |_| self.error(StoreErrorKind::Invalid, "needs an http(s) URL in HTTPS_PROXY");
+        let proxy =
+            proxy.map_err(bad)?.no_proxy(variable(["NO_PROXY", "no_proxy"]).unwrap_or_default());
+        Ok(Builder::new().build_with_connector_fn(move |settings, parts| {
+            let mut connector = Connector::builder().proxy_config(proxy.clone());
+            connector.set_connector_settings(settings.cloned());
+            connector.set_sleep_impl(parts.and_then(|parts| parts.sleep_impl()));
+            connector.tls_provider(Provider::Rustls(CryptoMode::Ring)).build()
+        }))
     }
 }
 
@@ -141,39 +159,9 @@ fn causes(error: &dyn std::error::Error) -> String {
 
 impl Store for Table {
     fn connect(&self) -> Result<Box<dyn Connection>, StoreError> {
-        let executor = Executor::new(self)?;
-        let loader = loader(self.region.clone().map(Region::new)).no_credentials();
-        let config = executor.run(LOOK_UP_TIMEOUT, loader.load());
-        let Some(config) = config.filter(|config| config.region().is_some()) else {
-            let what = "has no region: add ?region= to the URL, or set AWS_REGION";
-            return Err(self.error(StoreErrorKind::Invalid, what));
-        };
-        let table = self.clone();
-        let client = Renewable::new(move || table.client(&config), SystemTime::now())?;
-        Ok(Box::new(Session { table: self.clone(), executor, client }))
-    }
-}
-
-/// A runtime for one thread, which runs only while that thread waits for it.
-struct Executor(Option<Runtime>);
-
-impl Executor {
-    fn new(table: &Table) -> Result<Self, StoreError> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        Ok(Self(Some(runtime.map_err(|error| table.error(StoreErrorKind::Other, error))?)))
-    }
-
-    fn run<T>(&self, timeout: Duration, work: impl Future<Output = T>) -> Option<T> {
-        self.0.as_ref()?.block_on(async { tokio::time::timeout(timeout, work).await.ok() })
-    }
-}
-
-impl Drop for Executor {
-    fn drop(&mut self) {
-        // An ordinary drop would wait for a name lookup that hangs.
-        if let Some(runtime) = self.0.take() {
-            runtime.shutdown_background();
-        }
+        let (table, executor, latency) = (self.clone(), Executor::new()?, Latency::default());
+        let client = Renewable::new(move || table.client(), SystemTime::now());
+        Ok(Box::new(Session { table: self.clone(), executor, client, latency, is_warm: false }))
     }
 }
 
@@ -181,6 +169,9 @@ struct Session {
     table: Table,
     executor: Executor,
     client: Renewable<Client>,
+    latency: Latency,
+    /// A late read may be on a dead connection: it is not the first, and the last was not refused.
+    is_warm: bool,
 }
 
 impl Session {
@@ -199,14 +190,5 @@ impl Session {
     {
         let reply = self.executor.run(timeout, send).ok_or_else(|| self.table.late())?;
         reply.map_err(|error| self.table.explain(&error))
-    }
-
-    /// Forgets credentials that were refused, so that rotated ones are found.
-    fn checked<T>(&mut self, reply: Result<T, StoreError>) -> Result<T, StoreError> {
-        reply.inspect_err(|error| {
-            if error.kind() == StoreErrorKind::Credentials {
-                self.client.refuse(error.clone());
-            }
-        })
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use crate::scope::fleet::{StoreError, StoreErrorKind, process};
 
 const RENEW_AHEAD: Duration = Duration::from_secs(240);
+const LEAST_PAUSE: Duration = Duration::from_secs(1);
 const RENEW_PAUSE: Duration = Duration::from_secs(30);
 
 /// A value, and when it expires.
@@ -17,6 +18,10 @@ pub(super) struct Renewable<T> {
     current: Fetched<T>,
     renewal: Option<JoinHandle<Fetched<T>>>,
     asked_at: SystemTime,
+    /// Has [`get`](Self::get) look for another value.
+    pub is_refused: bool,
+    /// Between fetches that give nothing usable. It doubles, to spare the provider.
+    pause: Duration,
 }
 
 fn failed(why: impl std::fmt::Display) -> StoreError {
@@ -24,11 +29,10 @@ fn failed(why: impl std::fmt::Display) -> StoreError {
 }
 
 impl<T: Clone + Send + 'static> Renewable<T> {
-    pub fn new(
-        fetch: impl Fn() -> Fetched<T> + Send + Sync + 'static,
-        now: SystemTime,
-    ) -> Result<Self, StoreError> {
-        Ok(Self { current: Ok(fetch()?), fetch: Arc::new(fetch), renewal: None, asked_at: now })
+    pub fn new(fetch: impl Fn() -> Fetched<T> + Send + Sync + 'static, now: SystemTime) -> Self {
+        let (current, fetch) = (fetch(), Arc::new(fetch));
+        let pause = if current.is_ok() { Duration::ZERO } else { LEAST_PAUSE };
+        Self { fetch, current, renewal: None, asked_at: now, is_refused: false, pause }
     }
 
     /// It waits only if the value has expired or was refused.
@@ -36,20 +40,31 @@ impl<T: Clone + Send + 'static> Renewable<T> {
         if self.renewal.as_ref().is_some_and(JoinHandle::is_finished) {
             self.finish_renewal();
         }
-        let just_expired = self.ends_by(now) && !self.ends_by(self.asked_at);
-        let may_ask = self.current.is_err() || just_expired || self.asked_at + RENEW_PAUSE <= now;
-        if self.renewal.is_none() && may_ask && self.ends_by(now + RENEW_AHEAD) {
+        let is_spent = self.is_refused || self.ends_by(now);
+        let pause = if is_spent { self.pause } else { RENEW_PAUSE };
+        let is_due = now.duration_since(self.asked_at).map_or(true, |waited| waited >= pause);
+        if self.renewal.is_none() && is_due && (is_spent || self.ends_by(now + RENEW_AHEAD)) {
             self.begin_renewal(now);
+            if is_spent {
+                self.pause = (2 * pause).clamp(LEAST_PAUSE, RENEW_PAUSE);
+            }
         }
-        if self.ends_by(now) {
+        if is_spent {
             self.finish_renewal();
         }
         self.current.clone().map(|(value, _)| value)
     }
 
-    /// Has the next [`get`](Self::get) fetch another.
-    pub fn refuse(&mut self, why: StoreError) {
-        self.current = Err(why);
+    /// Notes that `value`, which was made from the current one, has worked.
+    pub fn accept(&mut self, value: T, now: SystemTime) {
+        self.is_refused = false;
+        // By a clock that is far ahead, even new keys have expired.
+        if !self.ends_by(now) {
+            self.pause = Duration::ZERO;
+        }
+        if let Ok((current, _)) = &mut self.current {
+            *current = value;
+        }
     }
 
     fn ends_by(&self, time: SystemTime) -> bool {
@@ -77,7 +92,7 @@ impl<T: Clone + Send + 'static> Renewable<T> {
 
     /// After a failure the old value stays, since it may have minutes left.
     fn adopt(&mut self, fetched: Fetched<T>) {
-        if fetched.is_ok() || self.current.is_err() {
+        if fetched.is_ok() || self.is_refused || self.current.is_err() {
             self.current = fetched;
         }
     }
@@ -99,7 +114,7 @@ mod tests {
         let answers = Mutex::new(answers);
         let fetch = move || answers.lock().unwrap().recv_timeout(Duration::from_secs(60)).unwrap();
         answer.send(Ok((1, Some(at(1000))))).unwrap();
-        (Renewable::new(fetch, at(0)).unwrap(), answer)
+        (Renewable::new(fetch, at(0)), answer)
     }
 
     fn await_renewal(keys: &Renewable<u32>) {
@@ -134,7 +149,7 @@ mod tests {
     }
 
     #[test]
-    fn an_expiry_cuts_the_pause_short_once() {
+    fn an_expiry_cuts_the_pause_short() {
         let (mut keys, answer) = scripted();
         // A provider that has a cache gives the same keys until they expire.
         answer.send(Ok((1, Some(at(1000))))).unwrap();
@@ -143,15 +158,21 @@ mod tests {
         // By a clock that is far ahead, new keys have expired already.
         answer.send(Ok((2, Some(at(999))))).unwrap();
         answer.send(Ok((3, None))).unwrap();
-        assert_eq!([1000, 1029, 1030].map(|second| keys.get(at(second))), [Ok(2), Ok(2), Ok(3)]);
+        assert_eq!(keys.get(at(1000)), Ok(2));
+        keys.accept(2, at(1000));
+        assert_eq!([1000, 1001].map(|second| keys.get(at(second))), [Ok(2), Ok(3)]);
     }
 
     #[test]
-    fn a_refused_value_is_never_given_again() {
+    fn values_that_stay_refused_are_fetched_ever_more_rarely() {
         let (mut keys, answer) = scripted();
-        keys.refuse(failed("refused"));
-        answer.send(Err(failed("down"))).unwrap();
-        answer.send(Ok((2, None))).unwrap();
-        assert_eq!([1, 2].map(|second| keys.get(at(second))), [Err(failed("down")), Ok(2)]);
+        (2..9).for_each(|value| answer.send(Ok((value, None))).unwrap());
+        keys.is_refused = true;
+        let given = [0, 0, 1, 2, 3, 6, 7].map(|second| keys.get(at(second)).unwrap());
+        assert_eq!(given, [2, 2, 3, 3, 4, 4, 5]);
+        keys.accept(5, at(7));
+        assert_eq!(keys.get(at(99)), Ok(5));
+        keys.is_refused = true;
+        assert_eq!([99, 99].map(|second| keys.get(at(second))), [Ok(6), Ok(6)]);
     }
 }

@@ -13,7 +13,8 @@ use aws_sdk_dynamodb::types::{
     AttributeDefinition, AttributeValue, BillingMode, KeySchemaElement, KeyType, KeysAndAttributes,
     ScalarAttributeType, TableStatus,
 };
-use tokio::task::JoinSet;
+use futures_util::future::try_join_all;
+use futures_util::{FutureExt, StreamExt, stream};
 
 use super::{Item, Session, Table};
 use crate::scope::fleet::{
@@ -53,10 +54,10 @@ impl Intercept for Date {
 
 /// What one `BatchGetItem` and its repeats say of each key that is not absent.
 async fn get_batch(
-    client: Client,
-    table: Table,
+    client: &Client,
+    table: &Table,
     mut keys: Vec<Item>,
-    date: Date,
+    date: &Date,
     repeat_until: Instant,
 ) -> Result<Vec<(Item, Found)>, StoreError> {
     let (mut found, mut pause) = (Vec::new(), Duration::from_millis(5));
@@ -101,7 +102,7 @@ fn number(value: u64) -> AttributeValue {
     AttributeValue::N(value.to_string())
 }
 
-fn put(client: &Client, table: &Table, write: &Write<'_>) -> impl Future<Output = Written> + use<> {
+async fn put(client: &Client, table: &Table, write: &Write<'_>) -> Written {
     let mut put = (client.put_item().table_name(&table.name))
         .item("name", table.key(write.name))
         .item("version", number(write.version))
@@ -127,44 +128,55 @@ fn put(client: &Client, table: &Table, write: &Write<'_>) -> impl Future<Output 
             .expression_attribute_names("#version", "version")
             .expression_attribute_values(":expected", number(version)),
     };
-    let table = table.clone();
-    async move {
-        match put.send().await {
-            Ok(_) => Ok(true),
-            Err(error) if error.code() == Some("ConditionalCheckFailedException") => Ok(false),
-            Err(error) => Err(table.explain(&error)),
-        }
+    match put.send().await {
+        Ok(_) => Ok(true),
+        Err(error) if error.code() == Some("ConditionalCheckFailedException") => Ok(false),
+        Err(error) => Err(table.explain(&error)),
     }
+}
+
+async fn get_all(
+    client: Client,
+    table: &Table,
+    names: &[&str],
+    repeat_until: Instant,
+) -> Result<(Reading, Client), StoreError> {
+    let date = Date::default();
+    let batches = try_join_all(names.chunks(MAX_KEYS).map(|names| {
+        let keys = names.iter().map(|name| Item::from([("name".into(), table.key(name))]));
+        get_batch(&client, table, keys.collect(), &date, repeat_until)
+    }));
+    let mut found: HashMap<String, Found> = (batches.await?.into_iter().flatten())
+        .filter_map(|(key, found)| Some((table.name_of(&key)?.to_owned(), found)))
+        .collect();
+    let records = names.iter().map(|name| found.remove(*name).unwrap_or(Ok(None)));
+    let no_date = || table.error(StoreErrorKind::Other, "sent no Date header");
+    let time = *date.0.get().ok_or_else(no_date)?;
+    Ok((Reading::new(records.collect(), time, Duration::from_secs(1)), client))
 }
 
 impl Connection for Session {
     fn read(&mut self, names: &[&str], timeout: Duration) -> Result<Reading, StoreError> {
-        let (client, table, date) = (self.client()?, &self.table, Date::default());
-        let repeat_until = Instant::now() + timeout / 2;
-        let batches = self.executor.run(timeout, async {
-            let mut requests = JoinSet::new();
-            for names in names.chunks(MAX_KEYS) {
-                let keys = names.iter().map(|name| Item::from([("name".into(), table.key(name))]));
-                let (client, table) = (client.clone(), table.clone());
-                requests.spawn(get_batch(
-                    client,
-                    table,
-                    keys.collect(),
-                    date.clone(),
-                    repeat_until,
-                ));
-            }
-            requests.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()
-        });
-        let batches = self.checked(batches.unwrap_or_else(|| Err(table.late())))?;
-        let table = &self.table;
-        let mut found: HashMap<String, Found> = (batches.into_iter().flatten())
-            .filter_map(|(key, found)| Some((table.name_of(&key)?.to_owned(), found)))
-            .collect();
-        let records = names.iter().map(|name| found.remove(*name).unwrap_or(Ok(None)));
-        let no_date = || table.error(StoreErrorKind::Other, "sent no Date header");
-        let time = *date.0.get().ok_or_else(no_date)?;
-        Ok(Reading::new(records.collect(), time, Duration::from_secs(1)))
+        let (client, table) = (self.client()?, &self.table);
+        // Throttled keys must not hold up the others for as long as a caller waits.
+        let repeat_until = Instant::now() + timeout / 8;
+        let kept = get_all(client.clone(), table, names, repeat_until);
+        let new = async {
+            let config = client.config().to_builder().http_client(table.http()?);
+            get_all(Client::from_conf(config.build()), table, names, repeat_until).await
+        };
+        let answer = match self.is_warm {
+            true => self.executor.run(timeout, self.latency.race(kept, new)),
+            false => self.executor.run(timeout, kept),
+        };
+        let (reading, client) =
+            answer.unwrap_or_else(|| Err(table.late())).inspect_err(|error| {
+                self.client.is_refused = error.kind() == StoreErrorKind::Credentials;
+                self.is_warm = error.kind() == StoreErrorKind::Unreachable;
+            })?;
+        self.client.accept(client, SystemTime::now());
+        self.is_warm = reading.records.iter().all(Result::is_ok);
+        Ok(reading)
     }
 
     fn write(&mut self, writes: &[Write<'_>], timeout: Duration) -> Vec<Written> {
@@ -173,14 +185,11 @@ impl Connection for Session {
             Err(error) => return vec![Err(error); writes.len()],
         };
         let mut replies = vec![Err(self.table.late()); writes.len()];
+        let send = |(index, write)| put(&client, &self.table, write).map(move |it| (index, it));
+        let requests = stream::iter(writes.iter().enumerate().map(send));
+        let mut requests = requests.buffer_unordered(MAX_WRITES_AT_ONCE);
         self.executor.run(timeout, async {
-            let (mut requests, mut waiting) = (JoinSet::new(), writes.iter().enumerate());
-            loop {
-                for (index, write) in waiting.by_ref().take(MAX_WRITES_AT_ONCE - requests.len()) {
-                    let request = put(&client, &self.table, write);
-                    requests.spawn(async move { (index, request.await) });
-                }
-                let Some(Ok((index, reply))) = requests.join_next().await else { break };
+            while let Some((index, reply)) = requests.next().await {
                 replies[index] = reply;
             }
         });

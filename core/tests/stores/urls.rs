@@ -22,16 +22,40 @@ fn a_bad_url_fails_the_build_and_says_what_is_expected() {
 #[cfg(feature = "valkey")]
 #[test]
 fn valkey_urls_are_checked() {
-    for url in
-        ["valkey://127.0.0.1", "redis://:p%40ss@[::1]:7/3?prefix=a", "valkeys://u:p@127.0.0.1/"]
-    {
-        assert!(fleet::open(url).is_ok(), "{url}");
+    for url in [
+        "valkey://127.0.0.1",
+        "redis://:p%40ss@[::1]:7/3?prefix=a",
+        "valkeys://u:p@127.0.0.1/",
+        "redis+cluster://127.0.0.1:1,[::1]:2",
+        "rediss+sentinel://:p@127.0.0.1:1,127.0.0.1:2/main/3?ssl_cert_reqs=none",
+        "unix:///absent/valkey@1.sock?db=1",
+    ] {
+        assert_eq!(fleet::open(url).err(), None, "{url}");
     }
-    assert!(refusal("redis://127.0.0.1/zero").contains("database"));
-    assert!(refusal("redis://127.0.0.1:99999").contains("port"));
-    assert!(refusal("redis://127.0.0.1?prefx=a").contains("only prefix"));
-    assert!(refusal("redis://127.0.0.1?prefix=a&prefix=b").contains("once"));
-    assert!(refusal("rediss://127.0.0.1#insecure").contains("%23"));
+    for (url, words) in [
+        ("redis://127.0.0.1/zero", "database"),
+        ("redis://127.0.0.1?db=-1", "database"),
+        ("redis://127.0.0.1:99999", "port"),
+        ("redis://127.0.0.1,", "host"),
+        ("redis://127.0.0.1?db=1&prefx=a", "parameter 2 is not one of db, "),
+        ("rediss://127.0.0.1?ssl_validate_ocsp=true", "parameter 1 is not one of"),
+        ("redis://127.0.0.1?prefix=a&prefix=b", "once"),
+        ("redis://127.0.0.1?protocol=4", "2 or 3"),
+        ("redis://127.0.0.1?socket_timeout=nan", "seconds"),
+        ("redis://:12/34@127.0.0.1", "%2F"),
+        ("rediss://127.0.0.1#insecure", "%23"),
+        ("redis://127.0.0.1?ssl_cert_reqs=required", "need rediss://"),
+        ("rediss://127.0.0.1?ssl_cert_reqs=maybe", "required, optional or none"),
+        ("rediss://127.0.0.1?ssl_ca_certs=/absent", "ssl_ca_certs cannot be read"),
+        ("rediss://127.0.0.1?ssl_keyfile=/absent", "needs ssl_certfile"),
+        ("rediss+unix:///absent", "without TLS"),
+        ("unix://relative/path", "unix:///PATH"),
+        ("redis+sentinel://127.0.0.1:1", "/NAME"),
+        ("rediss+sentinel://127.0.0.1:1/main?ssl_check_hostname=no", "Sentinel"),
+        ("redis://127.0.0.1?sentinel_password=p", "redis+sentinel://"),
+    ] {
+        assert!(refusal(url).contains(words), "{url}: {}", refusal(url));
+    }
 }
 
 #[cfg(feature = "dynamodb")]
@@ -51,7 +75,17 @@ fn no_url_causes_a_panic_or_shows_its_password() {
 }
 
 fn open_random_urls(mut random: fastrand::Rng) {
-    let schemes = ["redis://", "rediss://", "valkey://", "dynamodb://", "x://", "", "redis:"];
+    let schemes = [
+        "redis://",
+        "rediss://",
+        "valkey://",
+        "dynamodb://",
+        "x://",
+        "",
+        "redis:",
+        "unix://",
+        "redis+sentinel://",
+    ];
     let pieces = [
         "hunter2",
         "hunter2",
@@ -67,6 +101,10 @@ fn open_random_urls(mut random: fastrand::Rng) {
         "=",
         "prefix=",
         "endpoint=",
+        "password=",
+        "protocol=",
+        "ssl_ca_certs=",
+        ",",
         "http://",
         "127.0.0.1",
         "[::1]",

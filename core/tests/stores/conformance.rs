@@ -3,8 +3,8 @@
 use std::sync::Barrier;
 use std::time::{Duration, SystemTime};
 
-use tripword::MAX_NAME_BYTES;
-use tripword::fleet::{self, StoreErrorKind, Stored, Write};
+use tripword::fleet::StoreErrorKind;
+use tripword::{Breaker, MAX_NAME_BYTES, ManualClock};
 
 use crate::support::*;
 
@@ -17,19 +17,12 @@ on_each_store!(
     a_reading_carries_the_stores_clock,
     a_late_reply_never_answers_a_later_request,
     a_cut_connection_is_an_error_and_is_made_again,
+    a_silently_dropped_connection_is_replaced_and_refuses_no_call,
     tls_works_and_needs_a_trusted_certificate,
 );
 
-fn write(name: &str, expected: Option<u64>, version: u64) -> Write<'_> {
-    Write::new(name, expected, version, format!("{name} {version}"))
-}
-
-fn written(name: &str, version: u64) -> fleet::Found {
-    Ok(Some(Stored::new(version, format!("{name} {version}"))))
-}
-
-fn a_write_lands_only_on_the_version_it_expects(fleet: Fleet) {
-    let mut store = fleet.connection();
+fn a_write_lands_only_on_the_version_it_expects(url: &str) {
+    let mut store = connect(url);
     assert_eq!(store.read(&["a"], PATIENCE).unwrap().records, [Ok(None)]);
     let steps = [
         (Some(7), 8, false),
@@ -51,11 +44,11 @@ fn a_write_lands_only_on_the_version_it_expects(fleet: Fleet) {
     assert_eq!(store.read(&["a"], PATIENCE).unwrap().records, [written("a", 1)]);
 }
 
-fn of_racing_writes_exactly_one_lands(fleet: Fleet) {
+fn of_racing_writes_exactly_one_lands(url: &str) {
     let names: Vec<_> = (0..20).map(|round| round.to_string()).collect();
     let start = Barrier::new(4);
     let race = |version| {
-        let mut store = fleet.connection();
+        let mut store = connect(url);
         let wins = |name: &&String| {
             start.wait();
             store.write(&[write(name, None, version)], PATIENCE) == [Ok(true)]
@@ -69,13 +62,13 @@ fn of_racing_writes_exactly_one_lands(fleet: Fleet) {
     assert_eq!(wins, names.len());
 }
 
-fn a_batch_of_any_size_is_answered_in_order(fleet: Fleet) {
+fn a_batch_of_any_size_is_answered_in_order(url: &str) {
     let names: Vec<_> = (0..350).map(|number| format!("c{number}")).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
     let present = |index: usize| !index.is_multiple_of(3);
     let writes: Vec<_> =
         (0..350).map(|index| write(names[index], (!present(index)).then_some(1), 5)).collect();
-    let mut store = fleet.connection();
+    let mut store = connect(url);
     let landed: Vec<_> = (0..350).map(|index| Ok(present(index))).collect();
     assert_eq!(store.write(&writes, PATIENCE), landed);
 
@@ -87,10 +80,10 @@ fn a_batch_of_any_size_is_answered_in_order(fleet: Fleet) {
     assert_eq!(store.names(PATIENCE).unwrap().len(), 233);
 }
 
-fn names_stay_text(fleet: Fleet) {
+fn names_stay_text(url: &str) {
     let longest = "é".repeat(MAX_NAME_BYTES / 2);
     let mut names = vec!["", " ", "*", "a\r\nFLUSHALL", "a\0b", "{a}", "\"", "A", "a", &longest];
-    let mut store = fleet.connection();
+    let mut store = connect(url);
     let writes: Vec<_> = names.iter().map(|name| write(name, None, 1)).collect();
     assert_eq!(store.write(&writes, PATIENCE), vec![Ok(true); names.len()]);
     let expected: Vec<_> = names.iter().map(|name| written(name, 1)).collect();
@@ -101,8 +94,8 @@ fn names_stay_text(fleet: Fleet) {
     assert_eq!(listed, names);
 }
 
-fn prefixes_keep_fleets_apart(fleet: Fleet) {
-    let under = |more| fleet::open(&format!("{}{more}", fleet.url)).unwrap().connect().unwrap();
+fn prefixes_keep_fleets_apart(url: &str) {
+    let under = |more| connect(&format!("{url}{more}"));
     assert_eq!(under("x").write(&[write("a", None, 1)], PATIENCE), [Ok(true)]);
     for other in ["y", "*", "%3F", "[x]"] {
         assert_eq!(under(other).read(&["a"], PATIENCE).unwrap().records, [Ok(None)]);
@@ -110,9 +103,9 @@ fn prefixes_keep_fleets_apart(fleet: Fleet) {
     }
 }
 
-fn a_reading_carries_the_stores_clock(fleet: Fleet) {
+fn a_reading_carries_the_stores_clock(url: &str) {
     let before = SystemTime::now();
-    let reading = fleet.connection().read(&["a"], PATIENCE).unwrap();
+    let reading = connect(url).read(&["a"], PATIENCE).unwrap();
     // An overloaded HTTP server is slow to renew its Date.
     assert!(
         before < reading.time + reading.resolution + PATIENCE && reading.time <= SystemTime::now()
@@ -120,9 +113,9 @@ fn a_reading_carries_the_stores_clock(fleet: Fleet) {
     assert!(reading.resolution <= SECOND);
 }
 
-fn a_late_reply_never_answers_a_later_request(fleet: Fleet) {
-    let proxy = Proxy::before(&fleet.url);
-    let mut store = fleet::open(&proxy.url).unwrap().connect().unwrap();
+fn a_late_reply_never_answers_a_later_request(url: &str) {
+    let proxy = Middlebox::before(url);
+    let mut store = connect(&proxy.url);
     assert_eq!(
         store.write(&[write("a", None, 1), write("b", None, 2)], PATIENCE),
         [Ok(true), Ok(true)]
@@ -135,9 +128,9 @@ fn a_late_reply_never_answers_a_later_request(fleet: Fleet) {
     assert_eq!(store.read(&["b"], PATIENCE).unwrap().records, [written("b", 2)]);
 }
 
-fn a_cut_connection_is_an_error_and_is_made_again(fleet: Fleet) {
-    let proxy = Proxy::before(&fleet.url);
-    let mut store = fleet::open(&proxy.url).unwrap().connect().unwrap();
+fn a_cut_connection_is_an_error_and_is_made_again(url: &str) {
+    let proxy = Middlebox::before(url);
+    let mut store = connect(&proxy.url);
     store.read(&["a"], PATIENCE).unwrap();
     proxy.set(Traffic::Cut);
     assert_eq!(store.read(&["a"], PATIENCE).unwrap_err().kind(), StoreErrorKind::Unreachable);
@@ -146,27 +139,30 @@ fn a_cut_connection_is_an_error_and_is_made_again(fleet: Fleet) {
     assert_eq!(store.read(&["a"], PATIENCE).unwrap().records, [Ok(None)]);
 }
 
-fn tls_works_and_needs_a_trusted_certificate(fleet: Fleet) {
-    let store = if fleet.url.starts_with("dynamodb") { "DYNAMODB" } else { "VALKEY" };
-    let url = Fleet::at(&format!("TRIPWORD_TEST_{store}_TLS")).url;
+fn a_silently_dropped_connection_is_replaced_and_refuses_no_call(url: &str) {
+    let (proxy, clock) = (Middlebox::before(url), ManualClock::new());
+    let replica = Breaker::builder(NAME).fleet(&proxy.url).store_timeout(PATIENCE);
+    let replica = replica.clock(clock.clone()).build().unwrap();
+    replica.acquire().unwrap().success();
+    for _ in 0..3 {
+        let connections = proxy.connections();
+        proxy.forget_connections();
+        clock.advance(300 * SECOND);
+        replica.acquire().unwrap().success();
+        assert!(proxy.connections() > connections);
+    }
+    assert_eq!(replica.snapshot().store_errors, 0);
+}
+
+fn tls_works_and_needs_a_trusted_certificate(url: &str) {
+    let store = if url.starts_with("dynamodb") { "DYNAMODB" } else { "VALKEY" };
+    let url = shared(&format!("TRIPWORD_TEST_{store}_TLS"));
     let authority = variable("TRIPWORD_TEST_CA");
-    in_child("conformance::child_uses_tls", &[("STORE", &url), ("SSL_CERT_FILE", &authority)]);
+    in_child("support::child", &[("STORE", &url), ("SSL_CERT_FILE", &authority)]);
     // The server's own certificate is no authority.
     let stranger = authority.replace("ca.crt", "server.crt");
-    in_child("conformance::child_distrusts", &[("STORE", &url), ("SSL_CERT_FILE", &stranger)]);
-}
-
-#[test]
-#[ignore = "another test runs it, in a process of its own"]
-fn child_uses_tls() {
-    let mut store = fleet::open(&variable("STORE")).unwrap().connect().unwrap();
-    assert_eq!(store.write(&[write("a", None, 1)], PATIENCE), [Ok(true)]);
-    assert_eq!(store.read(&["a"], PATIENCE).unwrap().records, [written("a", 1)]);
-}
-
-#[test]
-#[ignore = "another test runs it, in a process of its own"]
-fn child_distrusts() {
-    let error = fleet::exists(&variable("STORE"), "a").unwrap_err();
-    assert!(error.to_string().contains("certificate"), "{error}");
+    in_child(
+        "support::child",
+        &[("STORE", &url), ("SSL_CERT_FILE", &stranger), ("SAYS", "certificate")],
+    );
 }

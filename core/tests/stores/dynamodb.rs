@@ -1,11 +1,10 @@
 //! What is particular to DynamoDB. Replies that the emulator never gives come from a script.
 
-use std::sync::{Arc, Mutex};
-
-use serde_json::{Value, json};
+use serde_json::json;
 use tripword::fleet::{self, StoreErrorKind, Stored};
 use tripword::{Breaker, Reason};
 
+use crate::support::mock::*;
 use crate::support::*;
 
 fn table(name: &str) -> String {
@@ -13,60 +12,11 @@ fn table(name: &str) -> String {
     variable("TRIPWORD_TEST_DYNAMODB").replacen("://tripword", &name, 1)
 }
 
-/// A loopback endpoint that answers as `script` says. Gives its store URL, and its requests, each
-/// with its `Authorization` header as one more field.
-fn scripted(
-    script: impl Fn(&Value) -> (u16, Value) + Send + 'static,
-) -> (String, Arc<Mutex<Vec<Value>>>) {
-    // The dummy keys must be in place.
-    variable("TRIPWORD_TEST_DYNAMODB");
-    let server = tiny_http::Server::http("127.0.0.1:0").unwrap();
-    let url = format!("dynamodb://table?region=us-east-1&endpoint=http://{}", server.server_addr());
-    let requests = Arc::new(Mutex::new(Vec::new()));
-    let log = requests.clone();
-    std::thread::spawn(move || {
-        for mut request in server.incoming_requests() {
-            let Ok(mut body @ Value::Object(_)) = serde_json::from_reader(request.as_reader())
-            else {
-                continue;
-            };
-            let signature = request.headers().iter().find(|it| it.field.equiv("Authorization"));
-            body["Authorization"] = signature.map(|header| header.value.as_str()).into();
-            let (status, reply) = script(&body);
-            log.lock().unwrap().push(body);
-            let reply = tiny_http::Response::from_string(reply.to_string());
-            let _ = request.respond(reply.with_status_code(status));
-        }
-    });
-    (url, requests)
-}
-
-fn exception(name: &str, message: &str) -> (u16, Value) {
-    (400, json!({"__type": format!("com.amazonaws.dynamodb.v20120810#{name}"), "message": message}))
-}
-
-fn keys(request: &Value) -> &[Value] {
-    request["RequestItems"]["table"]["Keys"].as_array().unwrap()
-}
-
-/// A reply with an item for each key that is `served`.
-fn partly_read(served: &[Value], left: &[Value]) -> (u16, Value) {
-    let item =
-        |key: &Value| json!({"name": key["name"], "version": {"N": "7"}, "record": {"S": "x"}});
-    let items: Vec<_> = served.iter().map(item).collect();
-    let left = if left.is_empty() { json!({}) } else { json!({"table": {"Keys": left}}) };
-    (200, json!({"Responses": {"table": items}, "UnprocessedKeys": left}))
-}
-
-fn connect(url: &str) -> Box<dyn fleet::Connection> {
-    fleet::open(url).unwrap().connect().unwrap()
-}
-
 #[test]
 fn a_missing_table_says_so_and_is_created_once() {
     let url = table("missing");
-    let replica = Breaker::builder(NAME).fleet(&url).store_timeout(PATIENCE).build().unwrap();
-    assert_eq!(refusal(&replica), Reason::Unavailable);
+    let replica = replica(&url, NAME);
+    assert_eq!(replica.acquire().unwrap_err().reason(), Reason::Unavailable);
     let error = replica.store_error().unwrap();
     assert_eq!(error.as_store_error().unwrap().kind(), StoreErrorKind::MissingTable);
     assert!(error.to_string().contains("does not exist"), "{error}");
@@ -77,9 +27,8 @@ fn a_missing_table_says_so_and_is_created_once() {
 
 #[test]
 fn an_item_without_a_version_is_damage_that_a_reset_replaces() {
-    let fleet = Fleet::at("TRIPWORD_TEST_DYNAMODB");
-    let (endpoint, prefix) =
-        fleet.url.split_once("endpoint=").unwrap().1.split_once("&prefix=").unwrap();
+    let url = shared("TRIPWORD_TEST_DYNAMODB");
+    let (endpoint, prefix) = url.split_once("endpoint=").unwrap().1.split_once("&prefix=").unwrap();
     let item = json!({"TableName": "tripword", "Item": {"name": {"S": format!("{prefix}{NAME}")}}});
     let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
     (agent.post(endpoint).header("Content-Type", "application/x-amz-json-1.0"))
@@ -91,8 +40,8 @@ fn an_item_without_a_version_is_damage_that_a_reset_replaces() {
         )
         .send(item.to_string())
         .unwrap();
-    assert_eq!(fleet::status(&fleet.url, NAME).unwrap_err().kind(), StoreErrorKind::Damaged);
-    assert!(fleet::reset(&fleet.url, NAME).unwrap().is_some());
+    assert_eq!(fleet::status(&url, NAME).unwrap_err().kind(), StoreErrorKind::Damaged);
+    assert!(fleet::reset(&url, NAME).unwrap().is_some());
 }
 
 #[test]
@@ -119,7 +68,7 @@ fn a_key_that_is_never_processed_does_not_read_as_absent() {
     });
     let replica = Breaker::builder(NAME).fleet(&url).store_timeout(SECOND).build().unwrap();
     eventually("it is known to be throttled", || {
-        assert_eq!(refusal(&replica), Reason::Unavailable);
+        assert_eq!(replica.acquire().unwrap_err().reason(), Reason::Unavailable);
         let error = replica.store_error();
         error.is_some_and(|error| {
             error.as_store_error().unwrap().kind() == StoreErrorKind::Throttled
@@ -192,55 +141,4 @@ fn a_failed_condition_that_returns_no_item_is_a_lost_race() {
         store.write(&[fleet::Write::new(NAME, Some(1), 2, "x".into())], PATIENCE),
         [Ok(false)]
     );
-}
-
-#[test]
-fn missing_credentials_or_region_say_so() {
-    let url = variable("TRIPWORD_TEST_DYNAMODB");
-    let none = [("AWS_ACCESS_KEY_ID", ""), ("STORE", &url), ("SAYS", "has no credentials")];
-    in_child("dynamodb::child_is_misconfigured", &none);
-    let url = url.replace("region=us-east-1&", "");
-    in_child("dynamodb::child_is_misconfigured", &[("STORE", &url), ("SAYS", "has no region")]);
-}
-
-#[test]
-#[ignore = "another test runs it, in a process of its own"]
-fn child_is_misconfigured() {
-    assert_eq!(variable("AWS_EC2_METADATA_DISABLED"), "true");
-    let error = fleet::exists(&variable("STORE"), NAME).unwrap_err().to_string();
-    assert!(error.contains(&variable("SAYS")) && !error.contains("hunter2"), "{error}");
-}
-
-#[test]
-fn a_session_token_that_cannot_be_sent_is_not_shown() {
-    let url = variable("TRIPWORD_TEST_DYNAMODB");
-    let token = [("AWS_SESSION_TOKEN", "hunter2\nhunter2"), ("STORE", &url), ("SAYS", "DynamoDB")];
-    in_child("dynamodb::child_is_misconfigured", &token);
-}
-
-#[test]
-fn keys_that_are_rotated_in_their_file_are_found() {
-    let directory = tempfile::tempdir().unwrap();
-    let file = directory.path().join("credentials");
-    let environment =
-        [("AWS_ACCESS_KEY_ID", ""), ("AWS_SHARED_CREDENTIALS_FILE", file.to_str().unwrap())];
-    in_child("dynamodb::child_rotates_keys", &environment);
-}
-
-#[test]
-#[ignore = "another test runs it, in a process of its own"]
-fn child_rotates_keys() {
-    let (url, _) = scripted(|request| match request["Authorization"].as_str().unwrap() {
-        signature if signature.contains("Credential=new/") => partly_read(keys(request), &[]),
-        _ => exception("ExpiredTokenException", "The token has expired"),
-    });
-    let save = |key| {
-        let profile = format!("[default]\naws_access_key_id={key}\naws_secret_access_key=test\n");
-        std::fs::write(variable("AWS_SHARED_CREDENTIALS_FILE"), profile).unwrap();
-    };
-    save("old");
-    let mut store = connect(&url);
-    assert_eq!(store.read(&[NAME], PATIENCE).unwrap_err().kind(), StoreErrorKind::Credentials);
-    save("new");
-    store.read(&[NAME], PATIENCE).unwrap();
 }

@@ -1,0 +1,24 @@
+//! The built-in stores, on real servers. Run it under `scripts/with-servers`.
+#![cfg(all(any(feature = "valkey", feature = "dynamodb"), unix, not(loom)))]
+
+#[macro_use]
+mod support;
+
+#[cfg(feature = "valkey")]
+mod cluster;
+mod conformance;
+#[cfg(feature = "dynamodb")]
+mod credentials;
+#[cfg(feature = "dynamodb")]
+mod dynamodb;
+#[cfg(feature = "valkey")]
+mod failover;
+#[cfg(feature = "dynamodb")]
+mod https_proxy;
+#[path = "../fuzz/seeds.rs"]
+mod seeds;
+#[cfg(feature = "valkey")]
+mod tls;
+mod urls;
+#[cfg(feature = "valkey")]
+mod valkey;
