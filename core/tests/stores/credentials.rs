@@ -18,6 +18,11 @@ fn strict_store() -> String {
     url
 }
 
+/// A proxy that leads nowhere: if a loopback endpoint were ignored, nothing would leave this machine.
+fn dead_end() -> String {
+    serve(|_, _| (502, String::new()))
+}
+
 /// Runs `test` with no keys in its environment, and `config` as its AWS configuration file.
 fn without_keys(test: &str, config: &str, environment: &[(&str, &str)]) {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -51,7 +56,7 @@ fn a_container_gives_keys_and_is_never_asked_through_a_proxy() {
         let keys = json!({"AccessKeyId": "right", "SecretAccessKey": "test", "Token": "test", "Expiration": FAR_OFF});
         (200, keys.to_string())
     });
-    let proxy = serve(|_, _| (502, String::new()));
+    let proxy = dead_end();
     let environment = [
         ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*agent),
         ("AWS_CONTAINER_AUTHORIZATION_TOKEN", "pod"),
@@ -78,8 +83,7 @@ fn a_web_identity_or_a_profile_assumes_a_role() {
         ("arn:aws:iam::000000000000:role/test", tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&token, "token").unwrap();
     let sts = ("AWS_ENDPOINT_URL_STS", &*sts);
-    // If that endpoint were ignored, still nothing would leave this machine.
-    let dead_end = serve(|_, _| (502, String::new()));
+    let dead_end = dead_end();
     let proxy = ("HTTPS_PROXY", &*dead_end);
     let identity = ("AWS_WEB_IDENTITY_TOKEN_FILE", token.path().to_str().unwrap());
     without_keys("child_reads", "", &[sts, proxy, identity, ("AWS_ROLE_ARN", role)]);
@@ -89,6 +93,29 @@ fn a_web_identity_or_a_profile_assumes_a_role() {
          [profile base]\naws_access_key_id=test\naws_secret_access_key=test\n"
     );
     without_keys("child_reads", &config, &[sts, proxy, ("AWS_PROFILE", "app")]);
+}
+
+#[test]
+fn a_single_sign_on_session_gives_keys() {
+    let portal = serve(|request, _| {
+        assert_eq!(header(request, "x-amz-sso_bearer_token"), "token");
+        let keys = json!({"accessKeyId": "right", "secretAccessKey": "test", "sessionToken": "test", "expiration": 4_000_000_000_000_u64});
+        (200, json!({"roleCredentials": keys}).to_string())
+    });
+    let (home, dead_end) = (tempfile::tempdir().unwrap(), dead_end());
+    let cache = home.path().join(".aws/sso/cache");
+    std::fs::create_dir_all(&cache).unwrap();
+    // The file is named by the SHA-1 of the start URL.
+    let session = json!({"accessToken": "token", "expiresAt": FAR_OFF}).to_string();
+    std::fs::write(cache.join("eb5e43e71ce87dd92ec58903d76debd8ee42aefd.json"), session).unwrap();
+    let config = "[default]\nsso_start_url=https://127.0.0.1/start\nsso_region=us-east-1\n\
+                  sso_account_id=000000000000\nsso_role_name=test\n";
+    let environment = [
+        ("HOME", home.path().to_str().unwrap()),
+        ("AWS_ENDPOINT_URL_SSO", &portal),
+        ("HTTPS_PROXY", &dead_end),
+    ];
+    without_keys("child_reads", config, &environment);
 }
 
 /// Runs `test` with a `credential_process` that gives `key` with no expiry after `seconds`. Gives

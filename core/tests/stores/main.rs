@@ -1,9 +1,6 @@
 //! The built-in stores, on real servers. Run it under `scripts/with-servers`.
 #![cfg(all(any(feature = "valkey", feature = "dynamodb"), unix, not(loom)))]
 
-#[macro_use]
-mod support;
-
 #[cfg(feature = "valkey")]
 mod cluster;
 mod conformance;
@@ -17,6 +14,7 @@ mod failover;
 mod https_proxy;
 #[path = "../fuzz/seeds.rs"]
 mod seeds;
+mod support;
 #[cfg(feature = "valkey")]
 mod tls;
 mod urls;

@@ -19,23 +19,6 @@ pub const SECOND: Duration = Duration::from_secs(1);
 /// Longer than anything should take, on any machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Runs each of these functions as a test against each store.
-macro_rules! on_each_store {
-    ($($test:ident),+ $(,)?) => {
-        on_each_store!(@ valkey "valkey" "TRIPWORD_TEST_VALKEY" $($test)+);
-        on_each_store!(@ dynamodb "dynamodb" "TRIPWORD_TEST_DYNAMODB" $($test)+);
-    };
-    (@ $module:ident $feature:literal $variable:literal $($test:ident)+) => {
-        #[cfg(feature = $feature)]
-        mod $module {
-            $(#[test]
-            fn $test() {
-                super::$test(&$crate::support::shared($variable));
-            })+
-        }
-    };
-}
-
 pub fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: use scripts/with-servers"))
 }
