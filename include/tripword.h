@@ -6,6 +6,7 @@
 // - Arguments come in the order receiver, inputs, outputs. A pointer may be NULL only where it is
 //   called optional; any other NULL is an error. A pointer that is not NULL must be valid.
 // - Strings are UTF-8 and end in NUL, but for tripword_text. Inputs are copied.
+// - A label that you are given is never NULL and never freed. It is empty if there is none.
 // - Each handle and each `char *` that you are given is yours, to free once with its own _free
 //   function, which takes NULL too. On an error such an output is set to NULL.
 // - Any number of threads may use a handle through its const pointer at once.
@@ -39,7 +40,7 @@
 #define TRIPWORD_STATE_COUNT 5
 
 // How many reasons there are.
-#define TRIPWORD_REASON_COUNT 6
+#define TRIPWORD_REASON_COUNT 7
 
 // The length of `rejected_for`, which leaves room for reasons that a later library may give.
 #define TRIPWORD_REASON_CAPACITY 16
@@ -81,7 +82,7 @@ typedef int32_t tripword_cause;
 // Why a call was rejected.
 typedef int32_t tripword_reason;
 
-// Something that limits bound.
+// Something that is bounded: by limits, or by what a breaker has learned.
 typedef int32_t tripword_resource;
 
 // Which of the two separate sets of limits a call draws on.
@@ -114,6 +115,8 @@ typedef struct {
     tripword_cause cause;
     // The rounds of probes that have failed in this outage: 0 on first opening, at most 15.
     uint32_t failed_rounds;
+    // On opening, the label of the failure that did it.
+    const char *label;
 } tripword_transition;
 
 // Called after each change of state, on the thread that made the change, and so perhaps on
@@ -145,6 +148,8 @@ typedef struct {
     tripword_reason reason;
     // The limit that was full, or `TRIPWORD_RESOURCE_NONE`.
     tripword_resource resource;
+    // The label of the failure that opened the circuit.
+    const char *label;
 } tripword_rejection;
 
 // How one call is to be admitted. All zeros is a first attempt at the default priority.
@@ -162,7 +167,8 @@ typedef struct {
 typedef int32_t tripword_outcome;
 
 // Makes a guarded call, and says how it ended. It may instead record `permit` itself, to give a
-// Retry-After; what it returns is then disregarded. It must not move the permit or acquire into it.
+// label or a Retry-After; what it returns is then disregarded. It must not move the permit or
+// acquire into it.
 typedef tripword_outcome (*tripword_work)(void *user_data, tripword_permit *permit);
 
 // A breaker's state and tallies. Tallies are this process's, are never cleared, and are exact once
@@ -201,6 +207,14 @@ typedef struct {
     uint64_t rejected_for[TRIPWORD_REASON_CAPACITY];
     // Events that this process has fired, by old state and then by new.
     uint64_t transitions[TRIPWORD_STATE_COUNT][TRIPWORD_STATE_COUNT];
+    // The streak that would open the breaker now, named or learned, or `TRIPWORD_NONE`.
+    int64_t streak_threshold;
+    // The learned limit on calls in flight, which can be under 1, or `TRIPWORD_NONE`.
+    double learned_limit;
+    // The learned pace in calls a second, or `TRIPWORD_NONE`.
+    double learned_rate;
+    // The label of the failure that last opened the circuit in this process.
+    const char *last_failure;
 } tripword_snapshot;
 
 // How much of one resource is used, at one priority.
@@ -318,6 +332,10 @@ typedef void (*tripword_sample_visitor)(void *user_data, const tripword_sample *
 // The call was cancelled without a verdict.
 #define TRIPWORD_ABANDONED 3
 
+// The dependency said "slower", as with HTTP 429. An adaptive policy follows the rate that is
+// accepted. To a fixed rule and to the tallies it is a failure.
+#define TRIPWORD_THROTTLED 4
+
 // Calls are admitted and counted.
 #define TRIPWORD_CLOSED 0
 
@@ -375,6 +393,9 @@ typedef void (*tripword_sample_visitor)(void *user_data, const tripword_sample *
 // Fleet scope: no fresh state can be had from the store.
 #define TRIPWORD_REASON_UNAVAILABLE 5
 
+// The learned limit or the pace has no room; the rejection's `resource` says which.
+#define TRIPWORD_REASON_SHED 6
+
 // In a rejection: no limit was full.
 #define TRIPWORD_RESOURCE_NONE -1
 
@@ -392,6 +413,9 @@ typedef void (*tripword_sample_visitor)(void *user_data, const tripword_sample *
 
 // Retries in flight.
 #define TRIPWORD_RESOURCE_RETRY 4
+
+// Calls a second. Only a breaker's learned pace bounds it, and limits have no slot of it.
+#define TRIPWORD_RESOURCE_RATE 5
 
 // Ordinary traffic.
 #define TRIPWORD_PRIORITY_DEFAULT 0
@@ -549,7 +573,8 @@ TRIPWORD_API tripword_status tripword_breaker_flush(const tripword_breaker *brea
 TRIPWORD_API tripword_status tripword_flush_all(void);
 
 // Admits a call (`TRIPWORD_OK`) or rejects it (`TRIPWORD_REJECTED`). It blocks only for a turn in
-// the limits' pending queue, or for fresh state from a fleet's store. `rejection` is optional.
+// the limits' pending queue or in an adaptive policy's pace or ramp, or for fresh state from a
+// fleet's store. `rejection` is optional.
 TRIPWORD_API
 tripword_status tripword_acquire_sized(const tripword_breaker *breaker,
                                        tripword_permit *permit,
@@ -588,13 +613,30 @@ tripword_status tripword_record(const tripword_breaker *breaker,
                                 tripword_permit *permit,
                                 tripword_outcome outcome);
 
-// `tripword_record` with the dependency's Retry-After, or `TRIPWORD_NONE`. If this is a failure
-// and opens the breaker, the cool-down is at least that long, up to `max_retry_after`.
+// `tripword_record` with the dependency's Retry-After, or `TRIPWORD_NONE`. If this call failed or
+// was throttled, and opens the breaker, the cool-down is at least that, up to `max_retry_after`.
 TRIPWORD_API
 tripword_status tripword_record_retry_after(const tripword_breaker *breaker,
                                             tripword_permit *permit,
                                             tripword_outcome outcome,
                                             int64_t retry_after_ms);
+
+// `tripword_record_retry_after` with an optional `label` for the kind of failure, such as
+// "refused". Never give an error's message, which may hold secrets. A label is
+// cut to 80 bytes, and what cannot be printed is replaced.
+TRIPWORD_API
+tripword_status tripword_record_labelled(const tripword_breaker *breaker,
+                                         tripword_permit *permit,
+                                         tripword_outcome outcome,
+                                         const char *label,
+                                         int64_t retry_after_ms);
+
+// `tripword_record_labelled` with `tripword_http_outcome(status)` and a label such as "HTTP 503".
+TRIPWORD_API
+tripword_status tripword_record_http(const tripword_breaker *breaker,
+                                     tripword_permit *permit,
+                                     int64_t status,
+                                     int64_t retry_after_ms);
 
 // What is left of `call_timeout`, rounded up, or `TRIPWORD_NONE` if none is set. Pass it to the
 // client that makes the call.
@@ -602,6 +644,17 @@ TRIPWORD_API
 tripword_status tripword_time_left(const tripword_breaker *breaker,
                                    const tripword_permit *permit,
                                    int64_t *time_left_ms);
+
+// For a call that is a stream: an item came. `slow_call` and `call_timeout` apply to the first
+// item and to each gap, and the time until `tripword_item_awaited` is the reader's own.
+TRIPWORD_API
+tripword_status tripword_item_arrived(const tripword_breaker *breaker,
+                                      tripword_permit *permit);
+
+// For a call that is a stream: its reader asks for the next item, and a gap starts.
+TRIPWORD_API
+tripword_status tripword_item_awaited(const tripword_breaker *breaker,
+                                      tripword_permit *permit);
 
 // Acquires a permit, runs `work` once and records its outcome. It returns `TRIPWORD_OK` whatever
 // that outcome is. If the call is a probe, calls that `work` makes to the same breaker ride on it.
@@ -639,8 +692,8 @@ tripword_status tripword_clock_read(const tripword_clock *clock,
                                     int64_t *elapsed_ms,
                                     int64_t *wall_time_ms);
 
-// Classifies an HTTP status: 408, 429 and 5xx fail; 404, 409, 410 and 100 to 399 succeed; other
-// 4xx are ignored. What is no status fails, like the 0 that libcurl gives when no answer came.
+// Classifies an HTTP status: 408 and 5xx fail; 429 is throttled; 404, 409, 410 and 100 to 399
+// succeed; other 4xx are ignored. What is no status fails, like libcurl's 0 for no answer.
 TRIPWORD_API tripword_outcome tripword_http_outcome(int64_t status);
 
 // The wait that a Retry-After header's value asks for, as seconds or as a date. It is

@@ -6,7 +6,9 @@
 #include <tripword.h>
 #include <unistd.h>
 
-static tripword_outcome outcome_of(char step) { return step == 's' ? TRIPWORD_SUCCESS : TRIPWORD_FAILURE; }
+static tripword_outcome outcome_of(char step) {
+    return step == 's' ? TRIPWORD_SUCCESS : TRIPWORD_FAILURE;
+}
 
 static tripword_outcome answer(void *step, tripword_permit *permit) {
     (void)permit;
@@ -40,7 +42,8 @@ int main(void) {
         tripword_policy *policy = tripword_policy_new();
         tripword_breaker *breaker;
         if (tripword_policy_set(policy, "cool_down", "3600s") ||
-            (strcmp(streak, "default") && tripword_policy_set(policy, "consecutive_failures", streak)) ||
+            (strcmp(streak, "default") &&
+             tripword_policy_set(policy, "consecutive_failures", streak)) ||
             tripword_breaker_new("counted", policy, &breaker)) {
             fprintf(stderr, "%s\n", tripword_last_error());
             return 1;

@@ -16,7 +16,6 @@ typedef struct {
 
 // The guarded call: one HTTP request, with a timeout.
 static tripword_outcome ask_supplier(void *user_data, tripword_permit *permit) {
-    (void)permit;
     lookup *asked = user_data;
     char response[512] = "";
     struct timeval timeout = {.tv_usec = 250 * 1000};
@@ -32,6 +31,10 @@ static tripword_outcome ask_supplier(void *user_data, tripword_permit *permit) {
         sscanf(response, "HTTP/1.0 %d", &asked->status);
         asked->stock = atoi(body);
     }
+    // Recording it here gives the failure a label, which rejections and the log then show.
+    if (!body)
+        tripword_record_labelled(permit->breaker, permit, TRIPWORD_FAILURE, "timeout",
+                                 TRIPWORD_NONE);
     return tripword_http_outcome(asked->status);
 }
 

@@ -57,9 +57,7 @@ public:
             [&](tripword::Permit& permit) {
                 return get(origin_ + "/stock/" + sku, *permit.time_left());
             },
-            [](const Response& got) {
-                return tripword::Verdict(tripword::http_outcome(got.status), got.retry_after);
-            },
+            [](const Response& got) { return tripword::HttpAnswer(got.status, got.retry_after); },
             [](const tripword::Rejection&) { return Response(); });
         if (response.status == 200) return std::stoi(response.body);
         if (response.status == 404) return 0;

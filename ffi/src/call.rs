@@ -15,7 +15,8 @@ use crate::sized::Output;
 use crate::status::{Result, tripword_status};
 
 /// Makes a guarded call, and says how it ended. It may instead record `permit` itself, to give a
-/// Retry-After; what it returns is then disregarded. It must not move the permit or acquire into it.
+/// label or a Retry-After; what it returns is then disregarded. It must not move the permit or
+/// acquire into it.
 pub type tripword_work = Option<
     unsafe extern "C" fn(user_data: *mut c_void, permit: *mut tripword_permit) -> tripword_outcome,
 >;
@@ -39,7 +40,7 @@ pub unsafe extern "C" fn tripword_call_sized(
             let mut permit = tripword_permit::new(breaker, ticket);
             // SAFETY: the contract of `tripword_work`; the permit outlives the call.
             let outcome = unsafe { work(user_data, &raw mut permit) };
-            (!permit.breaker.is_null()).then_some(outcome)
+            (Ticket::from_bits(permit.opaque), (!permit.breaker.is_null()).then_some(outcome))
         };
         let Some(fast) = core.admit_fast() else {
             // SAFETY: the handle is live, and the struct null or of that size.
@@ -47,7 +48,8 @@ pub unsafe extern "C" fn tripword_call_sized(
                 unsafe { (borrow(breaker)?, Output::new(rejection, rejection_size)) };
             return admit_and_call(&live, run, rejection);
         };
-        match run(fast.ticket()) {
+        // Its ticket is not timed, so the work cannot change it.
+        match run(fast.ticket()).1 {
             Some(TRIPWORD_SUCCESS) if fast.succeed() => Ok(()),
             outcome => finish(core, fast.ticket(), outcome),
         }
@@ -57,12 +59,12 @@ pub unsafe extern "C" fn tripword_call_sized(
 #[inline(never)]
 fn admit_and_call(
     breaker: &Breaker,
-    run: impl FnOnce(Ticket) -> Option<tripword_outcome>,
+    run: impl FnOnce(Ticket) -> (Ticket, Option<tripword_outcome>),
     rejection: Output<tripword_rejection>,
 ) -> Result {
     let ticket = enter(breaker, &Attempt::new(), true, rejection)?;
     let scope = ticket.is_probe().then(|| breaker.raw().enter_probe(native_task()));
-    let outcome = run(ticket);
+    let (ticket, outcome) = run(ticket);
     drop(scope);
     finish(breaker.raw(), ticket, outcome)
 }
@@ -79,7 +81,7 @@ fn finish(core: &Core, ticket: Ticket, outcome: Option<tripword_outcome>) -> Res
 /// Marks a probe's own code as running, as `tripword_call` does.
 pub struct tripword_probe {
     // Dropped in this order: the first borrows from the second.
-    _scope: ProbeScope<'static>,
+    _scope: ProbeScope<&'static Core>,
     _breaker: Breaker,
 }
 

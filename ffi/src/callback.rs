@@ -7,7 +7,7 @@ use tripword::Transition;
 use crate::boundary::{c_string, given};
 use crate::enums::{tripword_cause, tripword_state};
 use crate::status::Result;
-use crate::units::unix_millis;
+use crate::units::{label_text, unix_millis};
 
 /// Frees a callback's `user_data`. It is optional, and is called once, on any thread: when the
 /// callback is no longer needed, or at once if it could not be installed.
@@ -26,6 +26,8 @@ pub struct tripword_transition {
     pub cause: tripword_cause,
     /// The rounds of probes that have failed in this outage: 0 on first opening, at most 15.
     pub failed_rounds: u32,
+    /// On opening, the label of the failure that did it.
+    pub label: *const c_char,
 }
 
 /// Called after each change of state, on the thread that made the change, and so perhaps on
@@ -96,6 +98,7 @@ pub(crate) unsafe fn listener_from_c(
             new_state: transition.new as i32,
             cause: transition.cause as i32,
             failed_rounds: transition.failed_rounds.into(),
+            label: label_text(transition.label),
         };
         // SAFETY: this closure owns `user_data`, so its destructor has not run.
         uncancellable(|| unsafe { listener(user_data.get(), &transition) });

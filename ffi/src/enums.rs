@@ -17,6 +17,9 @@ pub const TRIPWORD_FAILURE: tripword_outcome = 1;
 pub const TRIPWORD_IGNORED: tripword_outcome = 2;
 /// The call was cancelled without a verdict.
 pub const TRIPWORD_ABANDONED: tripword_outcome = 3;
+/// The dependency said "slower", as with HTTP 429. An adaptive policy follows the rate that is
+/// accepted. To a fixed rule and to the tallies it is a failure.
+pub const TRIPWORD_THROTTLED: tripword_outcome = 4;
 
 /// What a breaker does with the next call.
 pub type tripword_state = i32;
@@ -66,10 +69,12 @@ pub const TRIPWORD_REASON_OVERLOADED: tripword_reason = 3;
 pub const TRIPWORD_REASON_NO_ENDPOINT: tripword_reason = 4;
 /// Fleet scope: no fresh state can be had from the store.
 pub const TRIPWORD_REASON_UNAVAILABLE: tripword_reason = 5;
+/// The learned limit or the pace has no room; the rejection's `resource` says which.
+pub const TRIPWORD_REASON_SHED: tripword_reason = 6;
 /// How many reasons there are.
-pub const TRIPWORD_REASON_COUNT: usize = 6;
+pub const TRIPWORD_REASON_COUNT: usize = 7;
 
-/// Something that limits bound.
+/// Something that is bounded: by limits, or by what a breaker has learned.
 pub type tripword_resource = i32;
 /// In a rejection: no limit was full.
 pub const TRIPWORD_RESOURCE_NONE: tripword_resource = -1;
@@ -83,6 +88,8 @@ pub const TRIPWORD_RESOURCE_CONNECTION: tripword_resource = 2;
 pub const TRIPWORD_RESOURCE_CONNECTION_POOL: tripword_resource = 3;
 /// Retries in flight.
 pub const TRIPWORD_RESOURCE_RETRY: tripword_resource = 4;
+/// Calls a second. Only a breaker's learned pace bounds it, and limits have no slot of it.
+pub const TRIPWORD_RESOURCE_RATE: tripword_resource = 5;
 
 /// Which of the two separate sets of limits a call draws on.
 pub type tripword_priority = i32;
@@ -158,12 +165,13 @@ numbered! { Cause:
 numbered! { Reason:
     TRIPWORD_REASON_OPEN = Open, TRIPWORD_REASON_PROBING = Probing,
     TRIPWORD_REASON_FORCED_OPEN = ForcedOpen, TRIPWORD_REASON_OVERLOADED = Overloaded,
-    TRIPWORD_REASON_NO_ENDPOINT = NoEndpoint, TRIPWORD_REASON_UNAVAILABLE = Unavailable
+    TRIPWORD_REASON_NO_ENDPOINT = NoEndpoint, TRIPWORD_REASON_UNAVAILABLE = Unavailable,
+    TRIPWORD_REASON_SHED = Shed
 }
 numbered! { Resource:
     TRIPWORD_RESOURCE_REQUEST = Request, TRIPWORD_RESOURCE_PENDING = Pending,
     TRIPWORD_RESOURCE_CONNECTION = Connection, TRIPWORD_RESOURCE_CONNECTION_POOL = ConnectionPool,
-    TRIPWORD_RESOURCE_RETRY = Retry
+    TRIPWORD_RESOURCE_RETRY = Retry, TRIPWORD_RESOURCE_RATE = Rate
 }
 numbered! { Priority:
     TRIPWORD_PRIORITY_DEFAULT = Default, TRIPWORD_PRIORITY_HIGH = High
@@ -183,6 +191,18 @@ pub(crate) fn no_constant(name: &str, number: i32) -> Failed {
     fail(TRIPWORD_ERROR_ARGUMENT, format_args!("{name} = {number} is none of its type's constants"))
 }
 
+/// The argument that names a resource of limits.
+#[inline(always)]
+pub(crate) fn limited_from_c(number: tripword_resource) -> Result<Resource> {
+    let resource = Resource::from_c(number, "resource")?;
+    if Resource::LIMITED.contains(&resource) { Ok(resource) } else { Err(not_limited(resource)) }
+}
+
+#[cold]
+fn not_limited(resource: Resource) -> Failed {
+    fail(TRIPWORD_ERROR_ARGUMENT, format_args!("limits have no slots of the resource {resource}"))
+}
+
 #[inline(always)]
 pub(crate) fn outcome_from_c(outcome: tripword_outcome) -> Result<Outcome> {
     match outcome {
@@ -190,6 +210,7 @@ pub(crate) fn outcome_from_c(outcome: tripword_outcome) -> Result<Outcome> {
         TRIPWORD_FAILURE => Ok(Outcome::Failure),
         TRIPWORD_IGNORED => Ok(Outcome::Ignored),
         TRIPWORD_ABANDONED => Ok(Outcome::Abandoned),
+        TRIPWORD_THROTTLED => Ok(Outcome::Throttled(None)),
         _ => Err(no_constant("outcome", outcome)),
     }
 }

@@ -3,19 +3,26 @@
 use std::ffi::c_char;
 use std::time::SystemTime;
 
-use tripword::{Outcome, parse_retry_after};
+use tripword::{Outcome, Sample, parse_retry_after};
 
 use crate::boundary::optional_c_str;
-use crate::enums::{TRIPWORD_FAILURE, TRIPWORD_IGNORED, TRIPWORD_SUCCESS, tripword_outcome};
+use crate::enums::{
+    TRIPWORD_FAILURE, TRIPWORD_IGNORED, TRIPWORD_SUCCESS, TRIPWORD_THROTTLED, tripword_outcome,
+};
 use crate::units::millis;
 
-/// Classifies an HTTP status: 408, 429 and 5xx fail; 404, 409, 410 and 100 to 399 succeed; other
-/// 4xx are ignored. What is no status fails, like the 0 that libcurl gives when no answer came.
+pub(crate) fn http_sample(status: i64) -> Sample<'static> {
+    Sample::of_http_status(status.try_into().unwrap_or(0))
+}
+
+/// Classifies an HTTP status: 408 and 5xx fail; 429 is throttled; 404, 409, 410 and 100 to 399
+/// succeed; other 4xx are ignored. What is no status fails, like libcurl's 0 for no answer.
 #[unsafe(no_mangle)]
 pub extern "C" fn tripword_http_outcome(status: i64) -> tripword_outcome {
-    match u16::try_from(status).ok().map(Outcome::of_http_status) {
-        Some(Outcome::Success) => TRIPWORD_SUCCESS,
-        Some(Outcome::Ignored) => TRIPWORD_IGNORED,
+    match http_sample(status).outcome {
+        Outcome::Success => TRIPWORD_SUCCESS,
+        Outcome::Ignored => TRIPWORD_IGNORED,
+        Outcome::Throttled(_) => TRIPWORD_THROTTLED,
         _ => TRIPWORD_FAILURE,
     }
 }

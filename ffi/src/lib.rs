@@ -19,6 +19,8 @@ mod policy;
 
 mod breaker;
 mod permit;
+mod record;
+mod timing;
 
 mod call;
 mod callback;

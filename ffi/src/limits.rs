@@ -3,11 +3,11 @@
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use tripword::{Limits, LimitsBuilder, Priority, Resource};
+use tripword::{Limits, LimitsBuilder, Priority};
 
 use crate::boundary::{boxed, cleared, free, given, guard, text};
 use crate::clock::tripword_clock;
-use crate::enums::{Numbered, tripword_priority, tripword_resource};
+use crate::enums::{Numbered, limited_from_c, tripword_priority, tripword_resource};
 use crate::policy::value_of;
 use crate::sized::Output;
 use crate::status::tripword_status;
@@ -140,7 +140,7 @@ pub unsafe extern "C" fn tripword_limits_usage_sized(
     usage_size: usize,
 ) -> tripword_status {
     guard(|| {
-        let resource = Resource::from_c(resource, "resource")?;
+        let resource = limited_from_c(resource)?;
         let read =
             given(limits, "limits")?.0.usage(resource, Priority::from_c(priority, "priority")?);
         // SAFETY: it is null or of that size.

@@ -1,21 +1,19 @@
-//! Admitting a call and recording its end.
+//! Admitting a call.
 //!
-//! The healthy paths cannot panic and stand outside the guard. Everything else is a tail call.
+//! The healthy path cannot panic and stands outside the guard. Everything else is a tail call.
 
 use std::hint::cold_path;
 use std::mem::MaybeUninit;
 use std::ptr::null;
 
 use tripword::raw::{Core, Patience, Ticket, native_task};
-use tripword::{Attempt, Breaker, Outcome};
+use tripword::{Attempt, Breaker};
 
 use crate::boundary::{given, guard};
 use crate::breaker::{borrow, tripword_breaker};
-use crate::enums::{TRIPWORD_SUCCESS, outcome_from_c, tripword_outcome};
 use crate::rejection::{attempt_from_c, reject, tripword_attempt, tripword_rejection};
 use crate::sized::{Input, Output};
 use crate::status::{Failed, Result, TRIPWORD_ERROR_NOT_HELD, TRIPWORD_OK, fail, tripword_status};
-use crate::units::{TRIPWORD_NONE, duration, millis};
 
 /// An admitted call, to be ended once by `tripword_record`, on any thread. It is yours, and owns
 /// no memory. Do not copy it, unless you forget the original, and do not write to it.
@@ -84,7 +82,7 @@ unsafe fn acquire<const WAITS: bool>(
                     TRIPWORD_OK
                 }
                 // SAFETY: the caller's promise.
-                None => unsafe { acquire_otherwise::<WAITS>(breaker, permit, rejection) },
+                None => unsafe { admit::<WAITS>(breaker, permit, rejection) },
             }
         }
         (_, permit) => {
@@ -98,7 +96,7 @@ unsafe fn acquire<const WAITS: bool>(
 /// Safety: the handle is live. Like each of the functions that the healthy paths end in, it is
 /// `extern "C"`, which cannot unwind, so that the call is a jump.
 #[inline(never)]
-unsafe extern "C" fn acquire_otherwise<const WAITS: bool>(
+unsafe extern "C" fn admit<const WAITS: bool>(
     breaker: *const tripword_breaker,
     permit: &mut MaybeUninit<tripword_permit>,
     rejection: Output<tripword_rejection>,
@@ -160,7 +158,8 @@ pub(crate) fn enter(
 }
 
 /// Admits a call (`TRIPWORD_OK`) or rejects it (`TRIPWORD_REJECTED`). It blocks only for a turn in
-/// the limits' pending queue, or for fresh state from a fleet's store. `rejection` is optional.
+/// the limits' pending queue or in an adaptive policy's pace or ramp, or for fresh state from a
+/// fleet's store. `rejection` is optional.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tripword_acquire_sized(
     breaker: *const tripword_breaker,
@@ -217,89 +216,4 @@ pub unsafe extern "C" fn tripword_try_acquire_with_sized(
         unsafe { (Input::new(attempt, attempt_size), Output::new(rejection, rejection_size)) };
     // SAFETY: the handle is null or live.
     unsafe { acquire_with::<false>(breaker, attempt, permit, rejection) }
-}
-
-/// Ends a call, and clears its permit. On an error nothing changes.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_record(
-    breaker: *const tripword_breaker,
-    permit: Option<&mut tripword_permit>,
-    outcome: tripword_outcome,
-) -> tripword_status {
-    // SAFETY: the handle is null or live.
-    match (unsafe { core(breaker) }, permit) {
-        (Some(core), Some(permit)) if permit.breaker == breaker && outcome == TRIPWORD_SUCCESS => {
-            if !core.succeed_fast(Ticket::from_bits(permit.opaque)) {
-                return finish_success(core, permit);
-            }
-            permit.breaker = null();
-            TRIPWORD_OK
-        }
-        (_, permit) => {
-            cold_path();
-            // SAFETY: the handle is null or live.
-            unsafe { record_any(breaker, permit, outcome, TRIPWORD_NONE) }
-        }
-    }
-}
-
-#[inline(never)]
-extern "C" fn finish_success(core: &Core, permit: &mut tripword_permit) -> tripword_status {
-    guard(move || {
-        permit.breaker = null();
-        core.finish(Ticket::from_bits(permit.opaque), &Outcome::Success.into());
-        Ok(())
-    })
-}
-
-/// Safety: the handle is null or live.
-#[inline(never)]
-unsafe extern "C" fn record_any(
-    breaker: *const tripword_breaker,
-    permit: Option<&mut tripword_permit>,
-    outcome: tripword_outcome,
-    retry_after_ms: i64,
-) -> tripword_status {
-    guard(|| {
-        // SAFETY: the caller's promise.
-        let core = given(unsafe { core(breaker) }, "breaker")?;
-        let permit = given(permit, "permit")?;
-        let outcome = outcome_from_c(outcome)?.with_retry_after(duration(retry_after_ms));
-        let ticket = permit.ticket(breaker)?;
-        permit.breaker = null();
-        core.finish(ticket, &outcome.into());
-        Ok(())
-    })
-}
-
-/// `tripword_record` with the dependency's Retry-After, or `TRIPWORD_NONE`. If this is a failure
-/// and opens the breaker, the cool-down is at least that long, up to `max_retry_after`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_record_retry_after(
-    breaker: *const tripword_breaker,
-    permit: Option<&mut tripword_permit>,
-    outcome: tripword_outcome,
-    retry_after_ms: i64,
-) -> tripword_status {
-    // SAFETY: the handle is null or live.
-    unsafe { record_any(breaker, permit, outcome, retry_after_ms) }
-}
-
-/// What is left of `call_timeout`, rounded up, or `TRIPWORD_NONE` if none is set. Pass it to the
-/// client that makes the call.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tripword_time_left(
-    breaker: *const tripword_breaker,
-    permit: Option<&tripword_permit>,
-    time_left_ms: Option<&mut MaybeUninit<i64>>,
-) -> tripword_status {
-    guard(|| {
-        // SAFETY: the handle is null or live.
-        let core = given(unsafe { core(breaker) }, "breaker")?;
-        let left = core.time_left(given(permit, "permit")?.ticket(breaker)?);
-        // Up, since many clients read a timeout of 0 as none.
-        let left = left.map(|left| left + std::time::Duration::from_nanos(999_999));
-        given(time_left_ms, "time_left_ms")?.write(millis(left));
-        Ok(())
-    })
 }

@@ -5,15 +5,15 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use tripword::raw::Refusal;
-use tripword::{Attempt, Priority, Reason, Rejection, Resource};
+use tripword::{Attempt, Label, Priority, Reason, Rejection, Resource};
 
-use crate::boundary::{c_string, cleared, given, guard};
+use crate::boundary::{c_string, cleared, given, guard, optional_c_str};
 use crate::enums::{
     Numbered, TRIPWORD_RESOURCE_NONE, tripword_priority, tripword_reason, tripword_resource,
 };
 use crate::sized::{Input, Output};
 use crate::status::{Failed, Result, TRIPWORD_REJECTED, tripword_status};
-use crate::units::{duration, or_none, time, tripword_text};
+use crate::units::{duration, label_text, or_none, time, tripword_text};
 
 /// How one call is to be admitted. All zeros is a first attempt at the default priority.
 #[repr(C)]
@@ -50,6 +50,8 @@ pub struct tripword_rejection {
     pub reason: tripword_reason,
     /// The limit that was full, or `TRIPWORD_RESOURCE_NONE`.
     pub resource: tripword_resource,
+    /// The label of the failure that opened the circuit.
+    pub label: *const c_char,
 }
 
 /// Safety: `rejection` is null, or has `size` bytes and strings that are still alive.
@@ -65,7 +67,9 @@ pub(crate) unsafe fn rejection_from_c(
         .transpose()?;
     let hint = duration(why.retry_after_ms).zip(time(why.not_before_ms));
     // SAFETY: the caller's promise.
-    Ok(Rejection::from_parts(unsafe { why.name.read("name") }?, reason, resource, hint))
+    let (name, label) = unsafe { (why.name.read("name")?, optional_c_str(why.label)) };
+    let label = label.and_then(|label| Label::new(&label.to_string_lossy()));
+    Ok(Rejection::from_parts(name, reason, resource, hint).refusal().with_label(label).named(name))
 }
 
 /// Fills in the caller's rejection, if it gave one. `name` must outlive the export.
@@ -79,6 +83,7 @@ pub(crate) fn reject(out: Output<tripword_rejection>, name: &str, refusal: Refus
             not_before_ms: or_none(not_before),
             reason: refusal.reason() as i32,
             resource: refusal.resource().map_or(TRIPWORD_RESOURCE_NONE, |full| full as i32),
+            label: label_text(refusal.label()),
         }
     });
     Failed(TRIPWORD_REJECTED)

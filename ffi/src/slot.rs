@@ -9,8 +9,8 @@ use tripword::{Attempt, Priority, Resource};
 
 use crate::boundary::{given, guard};
 use crate::enums::{
-    Numbered, TRIPWORD_PRIORITY_DEFAULT, TRIPWORD_RESOURCE_REQUEST, tripword_priority,
-    tripword_resource,
+    Numbered, TRIPWORD_PRIORITY_DEFAULT, TRIPWORD_RESOURCE_REQUEST, limited_from_c,
+    tripword_priority, tripword_resource,
 };
 use crate::limits::tripword_limits;
 use crate::rejection::{attempt_from_c, reject, tripword_attempt, tripword_rejection};
@@ -90,7 +90,7 @@ extern "C" fn take_any<const WAITS: bool>(
             process: this_process(),
         });
         let handle @ tripword_limits(limits) = given(limits, "limits")?;
-        let resource = Resource::from_c(resource, "resource")?;
+        let resource = limited_from_c(resource)?;
         let attempt = attempt_from_c(attempt)?;
         let taken = if WAITS {
             limits.begin(resource, attempt).and_then(|waiter| waiter.map_or(Ok(()), block))
@@ -169,7 +169,7 @@ extern "C" fn release_any(
             let why = "the slot is already released, never granted, or another handle's";
             return Err(fail(TRIPWORD_ERROR_NOT_HELD, why));
         }
-        let resource = Resource::from_c(slot.resource, "resource")?;
+        let resource = limited_from_c(slot.resource)?;
         let priority = Priority::from_c(slot.priority, "priority")?;
         slot.limits = null();
         let claim = Claim::new(resource, Attempt::new().priority(priority).retry(slot.retry));

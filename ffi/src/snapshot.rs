@@ -1,6 +1,7 @@
 //! A breaker's state and tallies as a C struct.
 
 use std::array::from_fn;
+use std::ffi::c_char;
 
 use tripword::{Reason, Snapshot, State};
 
@@ -12,7 +13,7 @@ use crate::enums::{
 };
 use crate::sized::Output;
 use crate::status::tripword_status;
-use crate::units::millis;
+use crate::units::{TRIPWORD_NONE, label_text, millis, or_none};
 
 /// The length of `rejected_for`, which leaves room for reasons that a later library may give.
 pub const TRIPWORD_REASON_CAPACITY: usize = 16;
@@ -58,6 +59,14 @@ pub struct tripword_snapshot {
     pub rejected_for: [u64; TRIPWORD_REASON_CAPACITY],
     /// Events that this process has fired, by old state and then by new.
     pub transitions: [[u64; TRIPWORD_STATE_COUNT]; TRIPWORD_STATE_COUNT],
+    /// The streak that would open the breaker now, named or learned, or `TRIPWORD_NONE`.
+    pub streak_threshold: i64,
+    /// The learned limit on calls in flight, which can be under 1, or `TRIPWORD_NONE`.
+    pub learned_limit: f64,
+    /// The learned pace in calls a second, or `TRIPWORD_NONE`.
+    pub learned_rate: f64,
+    /// The label of the failure that last opened the circuit in this process.
+    pub last_failure: *const c_char,
 }
 
 impl From<&Snapshot> for tripword_snapshot {
@@ -88,6 +97,10 @@ impl From<&Snapshot> for tripword_snapshot {
             transitions: from_fn(|old| {
                 from_fn(|new| snapshot.transitions(State::ALL[old], State::ALL[new]))
             }),
+            streak_threshold: or_none(snapshot.streak_threshold),
+            learned_limit: snapshot.learned_limit.unwrap_or(TRIPWORD_NONE as f64),
+            learned_rate: snapshot.learned_rate.unwrap_or(TRIPWORD_NONE as f64),
+            last_failure: label_text(snapshot.last_failure),
         }
     }
 }

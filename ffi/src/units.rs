@@ -3,6 +3,8 @@
 use std::ffi::c_char;
 use std::time::{Duration, SystemTime};
 
+use tripword::Label;
+
 use crate::status::{Result, TRIPWORD_ERROR_ARGUMENT, fail};
 
 /// In place of a duration, a time or a limit: there is none.
@@ -32,6 +34,12 @@ impl tripword_text {
         str::from_utf8(bytes)
             .map_err(|_| fail(TRIPWORD_ERROR_ARGUMENT, format_args!("{name} is not UTF-8")))
     }
+}
+
+/// A label as a string that is never freed, and is empty if there is none.
+#[inline(always)]
+pub(crate) fn label_text(label: Option<Label>) -> *const c_char {
+    label.map_or(c"", Label::as_c_str).as_ptr()
 }
 
 #[inline]

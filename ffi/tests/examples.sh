@@ -9,11 +9,11 @@ told() {
 }
 
 "$1" > "$story"
-told 'closed -> open' 'half_open -> open' 'half_open -> closed' 'confirmed: 3 in stock' \
+told 'closed -> open (.*: timeout)' 'half_open -> open' 'half_open -> closed' 'confirmed: 3 in stock' \
     'availability unknown: the supplier did not answer'
 # While the supplier hangs, nobody is told that anything is confirmed.
 [ "$(sed -n '/^The supplier hangs/,/^The supplier recovers/p' "$story" | grep -c confirmed)" = 0 ]
 
 "$2" > "$story" 2>&1
-told 'closed -> open' 'half_open -> closed' 'answers 503: 0 confirmed' 'recovers: [1-9]' \
+told 'closed -> open (.*: HTTP 503)' 'half_open -> closed' 'answers 503: 0 confirmed' 'recovers: [1-9]' \
     '^tripword_.*breaker="supplier"'

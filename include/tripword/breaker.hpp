@@ -2,6 +2,8 @@
 #ifndef TRIPWORD_BREAKER_HPP
 #define TRIPWORD_BREAKER_HPP
 
+#include <cxxabi.h>
+
 #include "permit.hpp"
 #include "policy.hpp"
 
@@ -31,7 +33,16 @@ Returned<Work> run_and_record(Permit& permit, Work&& work, Classify& classify) {
     }
 }
 
-// Any other exception fails the call, as it destroys the permit.
+// Fails the call, with the class of the exception that is being handled as its label.
+[[gnu::cold]] inline void fail_by_exception(Permit& permit) noexcept {
+    // What has no class is a thread's cancellation.
+    if (!std::current_exception()) return permit.abandon();
+    const char* const mangled = abi::__cxa_current_exception_type()->name();
+    char* const readable = abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr);
+    permit.failure(readable ? readable : mangled);
+    std::free(readable);
+}
+
 template <class Work, class Classify>
 Returned<Work> guarded(Permit& permit, Work&& work, Classify& classify) {
 #ifdef __cpp_exceptions
@@ -39,6 +50,9 @@ Returned<Work> guarded(Permit& permit, Work&& work, Classify& classify) {
         return run_and_record(permit, std::forward<Work>(work), classify);
     } catch (const Rejected&) {
         permit.ignore();
+        throw;
+    } catch (...) {
+        fail_by_exception(permit);
         throw;
     }
 #else
@@ -73,8 +87,9 @@ public:
     }
     const tripword_breaker* c_handle() const noexcept { return handle_.get(); }
 
-    // Admits a call or rejects it. It blocks only for a turn in the limits' pending queue, or for
-    // fresh state from a fleet's store. On a temporary, the permit keeps the breaker alive.
+    // Admits a call or rejects it. It blocks only for a turn in the limits' pending queue or in an
+    // adaptive policy's pace or ramp, or for fresh state from a fleet's store. On a temporary, the
+    // permit keeps the breaker alive.
     Permit acquire() const& { return admit(detail::Borrowed(), tripword_acquire); }
     OwnedPermit acquire() const&& { return admit(share(), tripword_acquire); }
     Permit acquire(const Attempt& how) const& {
@@ -108,7 +123,8 @@ public:
                          std::forward<Fallback>(fallback));
     }
 
-    // call(), where `classify` turns the returned value into an Outcome or a Verdict.
+    // call(), where `classify` turns the returned value into an Outcome, a Verdict or an
+    // HttpAnswer.
     template <class Work, class Classify>
     Result<detail::Returned<Work>, Rejection> call_with(Work&& work, Classify&& classify) const {
         Permit permit = acquire();

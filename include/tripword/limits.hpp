@@ -229,7 +229,7 @@ public:
         tripword_usage raw;
         detail::expect(
             tripword_limits_usage(c_handle(), detail::raw(resource), detail::raw(priority), &raw));
-        const auto count = detail::unless_none<std::uint64_t>;
+        const auto count = detail::unless_none<std::uint64_t, std::int64_t>;
         return {raw.in_use, count(raw.limit), count(raw.remaining), raw.peak, raw.overflows};
     }
 

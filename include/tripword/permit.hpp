@@ -48,6 +48,12 @@ public:
     void failure(std::optional<Duration> retry_after) noexcept {
         record({Outcome::failure, retry_after});
     }
+    // `label` is the kind of failure, such as "refused", and never an error's message.
+    void failure(const Text& label) noexcept { record(Outcome::failure, label.c_str(), {}); }
+    // The dependency said "slower".
+    void throttled(std::optional<Duration> retry_after = std::nullopt) noexcept {
+        record({Outcome::throttled, retry_after});
+    }
     void ignore() noexcept { record(Outcome::ignored); }
     void abandon() noexcept { record(Outcome::abandoned); }
 
@@ -56,9 +62,23 @@ public:
     }
 
     void record(const Verdict& verdict) noexcept {
-        if (!verdict.retry_after || !*this) return record(verdict.outcome);
-        tripword_record_retry_after(raw_.breaker, &raw_, detail::raw(verdict.outcome),
-                                    verdict.retry_after->count());
+        if (verdict.outcome == Outcome::success) return success();
+        record(verdict.outcome, verdict.label.c_str(), verdict.retry_after);
+    }
+
+    void record(const HttpAnswer& answer) noexcept {
+        if (!*this) return;
+        tripword_record_http(raw_.breaker, &raw_, answer.status,
+                             detail::or_none(answer.retry_after));
+    }
+
+    // For a stream: slow_call and call_timeout apply to the first item and to each gap, which runs
+    // from item_awaited() to item_arrived().
+    void item_arrived() noexcept {
+        if (*this) tripword_item_arrived(raw_.breaker, &raw_);
+    }
+    void item_awaited() noexcept {
+        if (*this) tripword_item_awaited(raw_.breaker, &raw_);
     }
 
     // Whether the call is a half-open probe.
@@ -97,8 +117,15 @@ private:
         ask([&](tripword_rejection* why) { return question(&raw_, why); });
     }
 
+    void record(Outcome outcome, const char* label, std::optional<Duration> wait) noexcept {
+        if (!*this) return;
+        tripword_record_labelled(raw_.breaker, &raw_, detail::raw(outcome), label,
+                                 detail::or_none(wait));
+    }
+
+    // An exception's class is known only where it is caught.
     [[gnu::cold]] void end_unreported() noexcept {
-        record(std::uncaught_exceptions() > 0 ? Outcome::failure : Outcome::abandoned);
+        std::uncaught_exceptions() > 0 ? failure("exception") : abandon();
     }
 
     [[gnu::cold]] detail::Owned<tripword_probe, tripword_probe_leave> enter_probe() const noexcept {

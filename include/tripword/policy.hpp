@@ -48,6 +48,8 @@ public:
     Policy& store_retry_delay(Span value) { return put("store_retry_delay", value); }
     // Fleet scope: the longest wait for the store.
     Policy& store_timeout(Span value) { return put("store_timeout", value); }
+    // Learns the streak, a ramp, a limit and a pace. It is on unless a trip rule is named.
+    Policy& adaptive(bool on = true) { return set("adaptive", on ? "true" : "false"); }
     // Lets through, and tallies as rejected, what an open or half-open breaker would reject.
     Policy& dry_run(bool on = true) { return set("dry_run", on ? "true" : "false"); }
 

@@ -27,6 +27,7 @@ enum class Outcome : tripword_outcome {
     failure = TRIPWORD_FAILURE,
     ignored = TRIPWORD_IGNORED,
     abandoned = TRIPWORD_ABANDONED,
+    throttled = TRIPWORD_THROTTLED,
 };
 
 enum class State : tripword_state {
@@ -55,6 +56,7 @@ enum class Reason : tripword_reason {
     overloaded = TRIPWORD_REASON_OVERLOADED,
     no_endpoint = TRIPWORD_REASON_NO_ENDPOINT,
     unavailable = TRIPWORD_REASON_UNAVAILABLE,
+    shed = TRIPWORD_REASON_SHED,
 };
 
 enum class Resource : tripword_resource {
@@ -63,6 +65,7 @@ enum class Resource : tripword_resource {
     connection = TRIPWORD_RESOURCE_CONNECTION,
     connection_pool = TRIPWORD_RESOURCE_CONNECTION_POOL,
     retry = TRIPWORD_RESOURCE_RETRY,
+    rate = TRIPWORD_RESOURCE_RATE,
 };
 
 enum class Priority : tripword_priority {
@@ -92,9 +95,13 @@ constexpr std::int32_t raw(Enum value) noexcept {
     return static_cast<std::int32_t>(value);
 }
 
-template <class T>
-std::optional<T> unless_none(std::int64_t number) noexcept {
+template <class T, class Raw>
+std::optional<T> unless_none(Raw number) noexcept {
     return number < 0 ? std::nullopt : std::optional<T>(T(number));
+}
+
+inline std::int64_t or_none(std::optional<Duration> duration) noexcept {
+    return duration ? duration->count() : TRIPWORD_NONE;
 }
 
 inline std::optional<Time> time_unless_none(std::int64_t unix_ms) noexcept {
@@ -135,17 +142,30 @@ inline const char* name(PolicySource of) noexcept {
     return tripword_policy_source_name(detail::raw(of));
 }
 
-// An outcome, perhaps with the dependency's Retry-After, which counts only with a failure.
+// An outcome, perhaps with the dependency's Retry-After and a label for the kind of failure. Both
+// count only if the call failed or was throttled.
 struct Verdict {
     Verdict(Outcome ended, std::optional<Duration> wait = std::nullopt) noexcept
         : outcome(ended), retry_after(wait) {}
+    Verdict(Outcome ended, std::optional<Duration> wait, std::string kind) noexcept
+        : outcome(ended), retry_after(wait), label(std::move(kind)) {}
 
     Outcome outcome;
     std::optional<Duration> retry_after;
+    std::string label;
 };
 
-// 408, 429 and 5xx fail; 404, 409, 410 and 100 to 399 succeed; other 4xx are ignored. What is no
-// status fails, like the 0 that libcurl gives when no answer came.
+// A verdict with the outcome that http_outcome gives, and a label such as "HTTP 503".
+struct HttpAnswer {
+    explicit HttpAnswer(std::int64_t code, std::optional<Duration> wait = std::nullopt) noexcept
+        : status(code), retry_after(wait) {}
+
+    std::int64_t status;
+    std::optional<Duration> retry_after;
+};
+
+// 408 and 5xx fail; 429 is throttled; 404, 409, 410 and 100 to 399 succeed; other 4xx are ignored.
+// What is no status fails, like libcurl's 0 for no answer.
 inline Outcome http_outcome(std::int64_t status) noexcept {
     return static_cast<Outcome>(tripword_http_outcome(status));
 }
@@ -184,7 +204,8 @@ struct Rejection {
           reason(static_cast<Reason>(raw.reason)),
           resource(detail::unless_none<Resource>(raw.resource)),
           retry_after(detail::unless_none<Duration>(raw.retry_after_ms)),
-          not_before(detail::time_unless_none(raw.not_before_ms)) {}
+          not_before(detail::time_unless_none(raw.not_before_ms)),
+          label_(raw.label ? raw.label : "") {}
 
     Name name;
     Reason reason;
@@ -193,6 +214,9 @@ struct Rejection {
     // How long to stay away, if that is known. A hint is not a reservation.
     std::optional<Duration> retry_after;
     std::optional<Time> not_before;
+
+    // The label of the failure that opened the circuit, or nothing. It is never freed.
+    std::string_view label() const noexcept { return label_; }
 
     std::string message() const {
         const tripword_rejection raw = c_rejection();
@@ -204,11 +228,15 @@ struct Rejection {
     // It borrows `name`.
     tripword_rejection c_rejection() const noexcept {
         return {{name.data(), name.size()},
-                retry_after ? retry_after->count() : TRIPWORD_NONE,
+                detail::or_none(retry_after),
                 not_before ? not_before->time_since_epoch().count() : TRIPWORD_NONE,
                 detail::raw(reason),
-                resource ? detail::raw(*resource) : TRIPWORD_RESOURCE_NONE};
+                resource ? detail::raw(*resource) : TRIPWORD_RESOURCE_NONE,
+                label_};
     }
+
+private:
+    const char* label_;
 };
 
 // One change of state.
@@ -220,7 +248,8 @@ struct Transition {
           old_state(static_cast<State>(raw.old_state)),
           new_state(static_cast<State>(raw.new_state)),
           cause(static_cast<Cause>(raw.cause)),
-          failed_rounds(raw.failed_rounds) {}
+          failed_rounds(raw.failed_rounds),
+          label(raw.label) {}
 
     std::string name;
     // The line that is logged.
@@ -230,6 +259,8 @@ struct Transition {
     Cause cause;
     // The rounds of probes that have failed in this outage: 0 on first opening, at most 15.
     std::uint32_t failed_rounds;
+    // On opening, the label of the failure that did it.
+    std::string label;
 };
 
 // A breaker's state and tallies: tripword_snapshot's counts, and typed forms of its other fields.
@@ -240,12 +271,19 @@ struct Snapshot : tripword_snapshot {
           scope(static_cast<Scope>(raw.scope)),
           policy_source(static_cast<PolicySource>(raw.policy_source)),
           time_left(detail::unless_none<Duration>(raw.time_left_ms)),
-          snapshot_age(detail::unless_none<Duration>(raw.snapshot_age_ms)) {}
+          snapshot_age(detail::unless_none<Duration>(raw.snapshot_age_ms)),
+          streak_threshold(detail::unless_none<std::uint32_t>(raw.streak_threshold)),
+          learned_limit(detail::unless_none<double>(raw.learned_limit)),
+          learned_rate(detail::unless_none<double>(raw.learned_rate)),
+          last_failure(raw.last_failure) {}
 
     State state;
     Scope scope;
     PolicySource policy_source;
     std::optional<Duration> time_left, snapshot_age;
+    std::optional<std::uint32_t> streak_threshold;
+    std::optional<double> learned_limit, learned_rate;
+    std::string_view last_failure;
 
     std::uint64_t rejected_for(Reason reason) const noexcept {
         return tripword_snapshot::rejected_for[detail::raw(reason)];

@@ -48,6 +48,10 @@ TEST(a_null_breaker_argument_is_an_error) {
     NO_NULL(tripword_breaker_force_open(NULL));
     NO_NULL(tripword_breaker_force_closed(NULL));
     NO_NULL(tripword_breaker_reset(NULL));
+    NO_NULL(tripword_record_labelled(NULL, &held, TRIPWORD_FAILURE, "refused", TRIPWORD_NONE));
+    NO_NULL(tripword_record_http(b, NULL, 503, TRIPWORD_NONE));
+    NO_NULL(tripword_item_arrived(NULL, &held));
+    NO_NULL(tripword_item_awaited(b, NULL));
     NO_NULL(tripword_breaker_flush(NULL));
     NO_NULL(tripword_acquire(NULL, &permit, NULL));
     NO_NULL(tripword_acquire(b, NULL, NULL));
@@ -146,13 +150,15 @@ TEST(a_number_that_is_no_constant_is_an_error_and_loses_no_permit) {
     tripword_limits *limits = limits_of(NULL, NO_PAIRS);
     tripword_permit permit = admit(f->breaker), other;
     tripword_slot slot;
-    CHECK_ERROR(tripword_record(f->breaker, &permit, 4), TRIPWORD_ERROR_ARGUMENT, "outcome = 4");
+    CHECK_ERROR(tripword_record(f->breaker, &permit, 5), TRIPWORD_ERROR_ARGUMENT, "outcome = 5");
     OK(tripword_record(f->breaker, &permit, TRIPWORD_SUCCESS));
     CHECK_ERROR(
         tripword_acquire_with(f->breaker, &(tripword_attempt){.priority = -1}, &other, NULL),
         TRIPWORD_ERROR_ARGUMENT, "priority = -1");
-    CHECK_ERROR(tripword_limits_acquire(limits, 5, NULL, &slot, NULL), TRIPWORD_ERROR_ARGUMENT,
-                "resource = 5");
+    CHECK_ERROR(tripword_limits_acquire(limits, 6, NULL, &slot, NULL), TRIPWORD_ERROR_ARGUMENT,
+                "resource = 6");
+    CHECK_ERROR(tripword_limits_acquire(limits, TRIPWORD_RESOURCE_RATE, NULL, &slot, NULL),
+                TRIPWORD_ERROR_ARGUMENT, "no slots of the resource rate");
     CHECK_ERROR(tripword_set_log(9, NULL, NULL, NULL), TRIPWORD_ERROR_ARGUMENT, "level = 9");
     CHECK_ERROR(tripword_call(f->breaker, give, &(tripword_outcome){77}, NULL),
                 TRIPWORD_ERROR_ARGUMENT, "outcome = 77");
@@ -286,16 +292,20 @@ TEST(each_thread_has_its_own_last_error) {
 TEST(http_answers_are_classified_and_retry_after_is_read) {
     static const int64_t STATUSES[][6] = {
         [TRIPWORD_SUCCESS] = {100, 200, 304, 404, 409, 410},
-        [TRIPWORD_FAILURE] = {408, 429, 503, 0, -1, 65536 + 200},
+        [TRIPWORD_FAILURE] = {408, 500, 503, 0, -1, 65536 + 200},
         [TRIPWORD_IGNORED] = {400, 401, 403, 405, 422, 499},
     };
     for (int outcome = 0; outcome < 3; outcome++) {
         for (int i = 0; i < 6; i++) CHECK_EQ(tripword_http_outcome(STATUSES[outcome][i]), outcome);
     }
+    CHECK_EQ(tripword_http_outcome(429), TRIPWORD_THROTTLED);
     CHECK_EQ(tripword_parse_retry_after(" 7\r\n"), 7000);
     CHECK_EQ(tripword_parse_retry_after("18446744073709551615"), INT64_MAX);
     CHECK_EQ(tripword_parse_retry_after("Thu, 01 Jan 1970 00:01:00 GMT"), 0);
     CHECK(tripword_parse_retry_after("Fri, 01 Jan 2100 00:00:00 GMT") > 3600 * SECOND);
+    CHECK(tripword_parse_retry_after("Friday, 05-Mar-60 08:02:00 GMT") > 3600 * SECOND);
+    CHECK(tripword_parse_retry_after("Fri Mar  5 08:02:00 2100") > 3600 * SECOND);
+    CHECK_EQ(tripword_parse_retry_after("Sunday, 06-Nov-94 08:49:37 GMT"), 0);
     CHECK_EQ(tripword_parse_retry_after("soon"), TRIPWORD_NONE);
     CHECK_EQ(tripword_parse_retry_after("\xff"), TRIPWORD_NONE);
     CHECK_EQ(tripword_parse_retry_after(NULL), TRIPWORD_NONE);

@@ -51,6 +51,7 @@ static const char *const KEYS[] = {"consecutive_failures",
                                    "probe_lease",
                                    "stall_after",
                                    "dry_run",
+                                   "adaptive",
                                    "max_staleness",
                                    "max_requests",
                                    "max_pending_requests",
@@ -116,13 +117,14 @@ static void note_granted(const tripword_breaker *breaker) {
 
 static void end_permit(player *p, int at) {
     if (p->permits[at].breaker)
-        OK(tripword_record(p->permit_breakers[at], &p->permits[at], below(p, 4)));
+        OK(tripword_record(p->permit_breakers[at], &p->permits[at], below(p, 5)));
     tripword_breaker_free(p->permit_breakers[at]);
     p->permit_breakers[at] = NULL;
 }
 
 static void read_rejection(player *p, tripword_rejection *why) {
-    if (!below(p, 8)) why->reason = constant(p, 6), why->not_before_ms = PICK(NUMBERS);
+    if (!below(p, 8))
+        why->reason = constant(p, TRIPWORD_REASON_COUNT), why->not_before_ms = PICK(NUMBERS);
     char *message;
     checked(tripword_rejection_message(why, &message));
     tripword_string_free(message);
@@ -154,8 +156,9 @@ static tripword_outcome work(void *user_data, tripword_permit *permit) {
     if (p->depth++ < 3) step(p);
     p->depth--;
     if (!below(p, 4))
-        OK(tripword_record_retry_after(permit->breaker, permit, below(p, 4), PICK(NUMBERS)));
-    return constant(p, 4);
+        OK(tripword_record_labelled(permit->breaker, permit, below(p, 5), TEXT(NAMES),
+                                    PICK(NUMBERS)));
+    return constant(p, 5);
 }
 
 static void use_permits(player *p, tripword_breaker *breaker) {
@@ -181,7 +184,7 @@ static void use_permits(player *p, tripword_breaker *breaker) {
     case 4: {
         tripword_outcome outcome = constant(p, 2);
         if (below(p, 2)) breaker = p->permit_breakers[at];
-        bool valid = breaker && permit->breaker == breaker && 0 <= outcome && outcome < 4;
+        bool valid = breaker && permit->breaker == breaker && 0 <= outcome && outcome < 5;
         CHECK_EQ(checked(tripword_record(breaker, permit, outcome)) == TRIPWORD_OK, valid);
         break;
     }
@@ -197,16 +200,22 @@ static void use_permits(player *p, tripword_breaker *breaker) {
         int64_t left;
         tripword_probe *probe;
         checked(tripword_time_left(p->permit_breakers[at], permit, &left));
+        checked((below(p, 2) ? tripword_item_arrived : tripword_item_awaited)(
+            p->permit_breakers[at], permit));
         checked(tripword_probe_enter(p->permit_breakers[at], permit, &probe));
         if (probe) step(p);
         tripword_probe_leave(probe);
         break;
     }
     default: {
-        // Only where it cannot queue.
+        // Only where it cannot wait.
         tripword_limits *limits;
+        char *adaptive;
+        checked(tripword_breaker_get(breaker, "adaptive", &adaptive));
+        const bool paced = adaptive && strcmp(adaptive, "true") == 0;
+        tripword_string_free(adaptive);
         checked(tripword_breaker_limits(breaker, &limits));
-        if (!limits) checked(tripword_call(breaker, OR_NULL(work), p, OR_NULL(&why)));
+        if (!limits && !paced) checked(tripword_call(breaker, OR_NULL(work), p, OR_NULL(&why)));
         tripword_limits_free(limits);
     }
     }
@@ -227,7 +236,7 @@ static void use_limits(player *p, const tripword_limits *limits) {
                                                                                  OR_NULL(p->keys)));
         break;
     case 2:
-        checked(tripword_limits_usage(limits, constant(p, 5), constant(p, 2), OR_NULL(&usage)));
+        checked(tripword_limits_usage(limits, constant(p, 6), constant(p, 2), OR_NULL(&usage)));
         checked(tripword_limits_get(limits, constant(p, 2), TEXT(KEYS), OR_NULL(&value)));
         tripword_string_free(value);
         break;
@@ -236,7 +245,7 @@ static void use_limits(player *p, const tripword_limits *limits) {
     default:
         if (slot->limits) OK(tripword_limits_release(slot->limits, slot));
         checked((below(p, 2) ? tripword_limits_acquire : tripword_limits_try_acquire)(
-            limits, constant(p, 5), &attempt, OR_NULL(slot), NULL));
+            limits, constant(p, 6), &attempt, OR_NULL(slot), NULL));
     }
 }
 

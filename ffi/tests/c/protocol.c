@@ -253,7 +253,7 @@ TEST(a_change_of_wall_clock_or_time_zone_moves_no_deadline) {
     setenv("TZ", "UTC-14", 1);
     tzset();
     wall_clock_shift = year;
-    CHECK(refuse(slow->breaker).retry_after_ms <= 3600 * SECOND);
+    CHECK(refuse(slow->breaker).retry_after_ms <= 3600 * SECOND + 1);
     wall_clock_shift = -year;
     EVENTUALLY(state_of(quick->breaker) == TRIPWORD_HALF_OPEN);
     CHECK(admit(quick->breaker).is_probe);

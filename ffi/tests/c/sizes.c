@@ -6,7 +6,9 @@
 // Room for `size` bytes, then bytes that the library must neither read nor write.
 enum { FENCE = 0xA5, FENCE_LENGTH = 1024 };
 
-static void *fenced(size_t size) { return memset(malloc(size + FENCE_LENGTH), FENCE, size + FENCE_LENGTH); }
+static void *fenced(size_t size) {
+    return memset(malloc(size + FENCE_LENGTH), FENCE, size + FENCE_LENGTH);
+}
 
 static void check_fence_and_free(void *room, size_t size) {
     for (size_t i = 0; i < FENCE_LENGTH; i++) CHECK_EQ(((unsigned char *)room)[size + i], FENCE);
@@ -24,7 +26,8 @@ TEST(a_shorter_snapshot_usage_or_deferral_is_filled_and_not_overrun) {
 
     tripword_limits *limits = limits_of(NULL, PAIRS("max_requests", "7"));
     tripword_usage *usage = fenced(size = offsetof(tripword_usage, remaining));
-    OK(tripword_limits_usage_sized(limits, TRIPWORD_RESOURCE_REQUEST, TRIPWORD_PRIORITY_DEFAULT, usage, size));
+    OK(tripword_limits_usage_sized(limits, TRIPWORD_RESOURCE_REQUEST, TRIPWORD_PRIORITY_DEFAULT,
+                                   usage, size));
     CHECK_EQ(usage->limit, 7);
     check_fence_and_free(usage, size);
     tripword_limits_free(limits);
@@ -66,9 +69,13 @@ TEST(a_shorter_rejection_is_not_overrun_by_any_way_to_be_rejected) {
     CHECK_REFUSED(tripword_acquire_with_sized(breaker, NULL, 0, &permit, why, size), "full");
     CHECK_REFUSED(tripword_try_acquire_with_sized(breaker, NULL, 0, &permit, why, size), "full");
     CHECK_REFUSED(tripword_call_sized(breaker, never_called, NULL, why, size), "full");
-    CHECK_REFUSED(tripword_acquire_any_sized(hosts, PAIRS("full"), 1, NULL, 0, &chosen, &permit, why, size), "full");
-    CHECK_REFUSED(tripword_limits_acquire_sized(limits, request, NULL, 0, &slot, why, size), "cluster");
-    CHECK_REFUSED(tripword_limits_try_acquire_sized(limits, request, NULL, 0, &slot, why, size), "cluster");
+    CHECK_REFUSED(
+        tripword_acquire_any_sized(hosts, PAIRS("full"), 1, NULL, 0, &chosen, &permit, why, size),
+        "full");
+    CHECK_REFUSED(tripword_limits_acquire_sized(limits, request, NULL, 0, &slot, why, size),
+                  "cluster");
+    CHECK_REFUSED(tripword_limits_try_acquire_sized(limits, request, NULL, 0, &slot, why, size),
+                  "cluster");
     check_fence_and_free(why, size);
 
     tripword_limits_free(limits);

@@ -63,6 +63,41 @@ TEST(an_outage_from_first_timeout_to_recovery) {
     CHECK_EQ(f.breaker.snapshot().transitions(State::half_open, State::closed), 1);
 }
 
+TEST(a_label_reaches_the_transition_the_rejection_and_the_snapshot) {
+    const auto check = [](const char* label, Duration cool_down, auto fail) {
+        Fixture f(usual().consecutive_failures(1));
+        std::string heard = "no event";
+        f.breaker.on_transition([&](const Transition& event) { heard = event.label; });
+        fail(f.breaker);
+        const Rejection why = f.breaker.acquire().rejection();
+        CHECK(heard == label && why.label() == label && f.breaker.snapshot().last_failure == label);
+        CHECK(contains(why.message().c_str(), label) && why.retry_after == cool_down);
+    };
+    check("refused", 10s, [](const Breaker& b) { b.acquire().failure(std::string("refused")); });
+    check("", 1min, [](const Breaker& b) { b.acquire().throttled(1min); });
+    check("quota", 2min,
+          [](const Breaker& b) { b.acquire().record({Outcome::throttled, 2min, "quota"}); });
+    check("HTTP 503", 1min, [](const Breaker& b) {
+        (void)b.call_with([] { return 503; }, [](int status) { return HttpAnswer(status, 1min); });
+    });
+}
+
+TEST(a_stream_is_timed_by_its_gaps) {
+    Fixture f(usual().slow_call(1s));
+    for (const Duration gap : {900ms, 1100ms}) {
+        (void)f.breaker.call([&](Permit& permit) {
+            for (int i = 0; i < 3; i++) {
+                permit.item_arrived();
+                f.clock.advance(1min);
+                permit.item_awaited();
+                f.clock.advance(gap);
+            }
+        });
+        CHECK_EQ(f.breaker.snapshot().successes, 1);
+    }
+    CHECK_EQ(f.breaker.snapshot().failures, 1);
+}
+
 TEST(a_permit_ends_once_wherever_it_is_moved) {
     Fixture f;
     {
@@ -329,6 +364,27 @@ TEST(an_exception_fails_the_call_and_reaches_its_caller_past_a_broken_listener) 
     f.clock.advance(10s);
     CHECK(throws<std::range_error>([&] { (void)f.breaker.call(time_out); }));
     CHECK(f.breaker.snapshot().failed_rounds == 1 && !f.breaker.acquire());
+}
+
+TEST(an_exceptions_label_is_its_class_and_never_its_message) {
+    const auto label_of = [](auto work) {
+        Fixture f(Policy().consecutive_failures(1));
+        try {
+            work(f.breaker);
+        } catch (...) {
+            return f.breaker.snapshot().last_failure;
+        }
+        return std::string_view("nothing was thrown");
+    };
+    CHECK(label_of([](const Breaker& b) { (void)b.call(time_out); }) == "std::range_error");
+    CHECK(label_of([](const Breaker& b) { (void)b.call([] { throw 7; }); }) == "int");
+    CHECK(label_of([](const Breaker& b) { b.acquire().run(time_out); }) == "exception");
+}
+
+TEST(a_call_whose_thread_ends_is_abandoned) {
+    Fixture f;
+    std::thread([&] { (void)f.breaker.call([] { pthread_exit(nullptr); }); }).join();
+    CHECK_EQ(f.breaker.snapshot().abandoned, 1);
 }
 
 TEST(an_inner_rejection_is_ignored_and_gets_no_fallback) {
