@@ -1,16 +1,16 @@
-//! The methods that `with` and `async with` call, and their quick forms.
+//! The methods that `with` and `async with` call.
 
 use pyo3::PyClass;
 use pyo3::prelude::*;
 use pyo3::pyclass::boolean_struct::True;
 
-use crate::cpython::{Flow, Object, none, quicken};
-use crate::limits::Slot;
-use crate::permit::Permit;
-use crate::waiting::{Acquiring, Done};
+use crate::cpython::{Flow, Object};
 
 /// A permit or a slot. It gets its methods from [`held_methods`].
 pub trait Held: PyClass<Frozen = True> + Sync {
+    /// Starts a block.
+    fn begin(&self, _py: Python<'_>) {}
+
     /// Ends a block, which raised `error` unless that is `None`.
     fn leave<'py>(&self, error: &Object<'py>) -> Flow<'py, ()>;
 }
@@ -21,6 +21,7 @@ macro_rules! held_methods {
         #[pymethods]
         impl $class {
             fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+                this.get().begin(this.py());
                 this
             }
 
@@ -35,6 +36,7 @@ macro_rules! held_methods {
             }
 
             fn __aenter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, $crate::waiting::Acquiring>> {
+                this.get().begin(this.py());
                 $crate::waiting::Acquiring::ready(this.into_any())
             }
 
@@ -55,29 +57,3 @@ macro_rules! held_methods {
 }
 
 pub(crate) use held_methods;
-
-#[inline(always)]
-fn instance<'a, 'py, T: PyClass>(this: &'a Object<'py>) -> Flow<'py, &'a Bound<'py, T>> {
-    Ok(this.cast_exact().map_err(PyErr::from)?)
-}
-
-fn quicken_with<T: Held>(py: Python<'_>) -> PyResult<()> {
-    quicken(py.get_type::<T>(), "__enter__", |this, _| Ok(this.clone()))?;
-    quicken(py.get_type::<T>(), "__exit__", |this, error| {
-        instance::<T>(this)?.get().leave(error)?;
-        Ok(none(this.py()))
-    })
-}
-
-pub fn install(py: Python<'_>) -> PyResult<()> {
-    quicken_with::<Permit>(py)?;
-    quicken_with::<Slot>(py)?;
-    quicken(py.get_type::<Acquiring>(), "__aenter__", |this, _| {
-        instance::<Acquiring>(this)?.get().enter(this.py())?;
-        Ok(this.clone())
-    })?;
-    quicken(py.get_type::<Acquiring>(), "__aexit__", |this, error| {
-        instance::<Acquiring>(this)?.get().leave(error)?;
-        Ok(Done::get(this.py())?)
-    })
-}

@@ -6,18 +6,16 @@ use pyo3::types::{PyFloat, PyString};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use tripword::Outcome;
 
-use crate::convert::Named;
 use crate::cpython::{
-    AsyncIterator, Exclusive, Flow, Input, Lean, Object, Raised, Resumable, Step, advance,
-    async_iterator, awaiting, call, call_method, iterator, next_item, none, pool, release,
-    resumable_methods,
+    Exclusive, Flow, Input, Lean, Object, Raised, Resumable, Step, advance, awaiting, call,
+    next_item, none, pool, resumable_methods,
 };
 use crate::permit::Permit;
+use crate::verdict::Verdict;
 
 pub fn install(py: Python<'_>) {
     <Chunks as Lean>::install(py);
     <Chunks as Resumable>::install(py);
-    <Chunks as AsyncIterator>::install(py);
     <Reading as Lean>::install(py);
     <Reading as Resumable>::install(py);
 }
@@ -27,7 +25,7 @@ pub fn install(py: Python<'_>) {
 pub struct Body {
     stream: Py<PyAny>,
     /// What the status said, which holds unless reading fails.
-    outcome: Outcome,
+    verdict: Verdict,
     /// Let go at the end: a response may be kept for long, and would keep its breaker from eviction.
     permit: Exclusive<Option<Py<Permit>>>,
 }
@@ -39,14 +37,14 @@ impl Body {
     }
 
     #[inline]
-    fn end<'py>(&self, py: Python<'py>, outcome: Outcome) -> Flow<'py, ()> {
-        self.take_permit(py).map_or(Ok(()), |permit| permit.get().end(py, |_| outcome))
+    fn end<'py>(&self, py: Python<'py>, verdict: Verdict) -> Flow<'py, ()> {
+        self.take_permit(py).map_or(Ok(()), |permit| permit.get().report(py, verdict, None))
     }
 
     #[inline]
     fn close_by<'py>(&self, method: &Bound<'py, PyString>) -> PyResult<Object<'py>> {
-        self.end(method.py(), self.outcome)?;
-        Ok(call_method(self.stream.bind(method.py()), method, &[])?)
+        self.end(method.py(), self.verdict)?;
+        self.stream.bind(method.py()).call_method0(method)
     }
 
     /// Ends the call by `error`, and gives what is to be raised.
@@ -61,29 +59,24 @@ impl Body {
     }
 }
 
-impl Drop for Body {
-    fn drop(&mut self) {
-        Python::attach(|py| release(std::mem::replace(&mut self.stream, py.None()).into_bound(py)));
-    }
-}
-
 #[pymethods]
 impl Body {
     #[new]
     #[pyo3(signature = (stream, permit, outcome, /))]
     fn new(stream: Py<PyAny>, permit: Py<Permit>, outcome: &Object<'_>) -> PyResult<Self> {
-        let outcome = Outcome::parse("outcome", outcome)?;
-        Ok(Self { stream, outcome, permit: Exclusive::new(Some(permit)) })
+        let verdict = Verdict::parse("outcome", outcome)?;
+        Ok(Self { stream, verdict, permit: Exclusive::new(Some(permit)) })
     }
 
     fn chunks<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Chunks>> {
-        Ok(Chunks(Part::of(this, iterator(this.get().stream.bind(this.py())))?)
-            .create(this.py())?)
+        let source = this.get().stream.bind(this.py()).try_iter().map(Bound::into_any);
+        Ok(Chunks(Part::of(this, source.map_err(Raised::from))?).create(this.py())?)
     }
 
     fn async_chunks<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Chunks>> {
-        let source = async_iterator(this.get().stream.bind(this.py()));
-        Ok(Chunks(Part::of(this, source)?).create(this.py())?)
+        let source =
+            this.get().stream.bind(this.py()).call_method0(intern!(this.py(), "__aiter__"));
+        Ok(Chunks(Part::of(this, source.map_err(Raised::from))?).create(this.py())?)
     }
 
     fn close<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
@@ -128,8 +121,8 @@ impl Part {
 
     #[inline(always)]
     fn dispose(self, py: Python<'_>) {
-        release(self.source.into_bound(py));
-        release(self.body.into_bound(py));
+        self.source.drop_ref(py);
+        self.body.drop_ref(py);
     }
 }
 
@@ -144,11 +137,11 @@ impl Resumable for Chunks {
     }
 }
 
-impl AsyncIterator for Chunks {
+impl Chunks {
     fn next<'py>(this: &Bound<'py, Self>) -> Flow<'py> {
         let (py, Self(part)) = (this.py(), this.get());
         let (body, mut step) = (part.body.bind(py), next_item(part.source.bind(py))?);
-        if let Some(left) = body.get().permit.briefly(py, |it| it.as_ref()?.get().time_left()) {
+        if let Some(left) = body.get().permit.briefly(py, |it| it.as_ref()?.get().time_left(py)) {
             step = call(&body.getattr(intern!(py, "within"))?, [&PyFloat::new(py, left), &step])?;
         }
         Ok(Reading(Part::of(body, awaiting(step))?).create(py)?.into_any())
@@ -195,7 +188,7 @@ impl Resumable for Reading {
     fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
         let step = self.0.advance(py, input)?;
         if let Input::Close = input {
-            self.0.body.get().end(py, Outcome::Ignored)?;
+            self.0.body.get().end(py, Outcome::Ignored.into())?;
         }
         Ok(step)
     }

@@ -1,27 +1,31 @@
 //! `Breaker`.
 
+mod calls;
+
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use pyo3::exceptions::PyTypeError;
+pub use calls::{in_context, retrying};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
-use tripword::raw::{Core, Decision, Patience, Refusal, Ticket};
-use tripword::{Attempt, Outcome, Priority, Scope};
+use tripword::raw::{Core, Decision, Patience};
+use tripword::{Label, Scope};
 
 use crate::convert::{self, Named, wrong_type};
-use crate::cpython::{Arguments, Flow, Lean, Object, Raised, Shortcuts, none, pool};
-use crate::errors::{OrRaise, rejected};
+use crate::cpython::{Arguments, CallMethod, Exclusive, Flow, Lean, Object, give_up, none, pool};
+use crate::errors::OrRaise;
 use crate::guard::{Guard, Kind};
-use crate::hooks::{Hooks, Listener};
+use crate::hooks::Hooks;
 use crate::limits::Limits;
-use crate::options::Options;
-use crate::package::DECORATE;
+use crate::listeners::Listener;
+use crate::options::{self, Options};
+use crate::package::{CALL_AND_AWAIT, DECORATE, GET_ITEM, REDUCE};
 use crate::permit::Permit;
+use crate::registry::Registry;
 use crate::reports::Snapshot;
-use crate::waiting::{Acquiring, Begun, Request, Wait, current_task};
-use crate::{events, interruption, package, waiting};
+use crate::waiting::{Acquiring, Request};
+use crate::{environment, events, interruption};
 
 /// A circuit breaker for one dependency, and a decorator for the functions that call it.
 #[pyclass(frozen, weakref, module = "tripword")]
@@ -32,7 +36,14 @@ pub struct Breaker {
     pub name: Py<PyString>,
     /// `hooks.classifies()`, where a healthy call finds it without another load.
     pub classifies: bool,
-    in_registry: bool,
+    origin: Origin,
+    latest_label: Exclusive<Option<(Label, Py<PyString>)>>,
+}
+
+/// What another process would make it from.
+enum Origin {
+    Keywords(Py<PyDict>),
+    Registry(Py<Registry>),
 }
 
 impl Lean for Breaker {
@@ -40,57 +51,35 @@ impl Lean for Breaker {
 
     #[inline]
     fn dispose(self, py: Python<'_>) {
-        if !self.in_registry && self.core.scope() == Scope::Fleet {
-            // It waits for the store to take its last outcomes.
-            py.detach(|| drop(self.core));
+        match self.origin {
+            Origin::Keywords(keywords) => {
+                if self.core.scope() == Scope::Fleet {
+                    // It waits for the store to take its last outcomes.
+                    py.detach(|| drop(self.core));
+                }
+                keywords.drop_ref(py);
+            }
+            Origin::Registry(registry) => {
+                drop(self.core);
+                registry.drop_ref(py);
+            }
         }
         self.hooks.drop_ref(py);
         self.name.drop_ref(py);
+        give_up(py, self.latest_label.into_inner().map(|it| it.1));
     }
 }
 
 impl Breaker {
-    fn build<'py>(
-        py: Python<'py>,
-        args: &[Object<'py>],
-        keywords: impl Iterator<Item = (Object<'py>, Object<'py>)>,
-    ) -> PyResult<Bound<'py, Self>> {
-        let (mut options, mut by_keyword) = (Options::default(), None);
-        package::load(py)?;
-        options.read(keywords, |key, given| {
-            Ok((key == "name").then(|| by_keyword = Some(given.clone())).is_some())
-        })?;
-        let (([name], None) | ([], Some(name))) = (args, &by_keyword) else {
-            return Err(PyTypeError::new_err("Breaker takes one name, and then only keywords"));
-        };
-        let name = name.cast::<PyString>().map_err(|_| wrong_type("name", name, "a string"))?;
-        let is_local = options.settings.scope() == Scope::Process;
-        let mut builder = tripword::Breaker::builder(name.to_str()?).settings(options.settings);
-        if let Some(clock) = options.clock {
-            builder = builder.clock(clock);
-        }
-        if let Some(limits) = options.limits {
-            builder = builder.limits(limits);
-        }
-        let built = if is_local {
-            builder.build()
-        } else {
-            events::after(py, || py.detach(|| builder.build()))
-        };
-        interruption::check(py)?;
-        let hooks = options.hooks.create(py)?;
-        Ok(Self::wrap(built.or_raise(py)?, name.clone(), hooks, false)?)
-    }
-
     /// One of a registry's breakers.
     #[inline(always)]
     pub fn of_registry<'py>(
         core: tripword::Breaker,
         name: Bound<'py, PyString>,
-        hooks: &Py<Hooks>,
+        registry: &Bound<'py, Registry>,
     ) -> Flow<'py, Bound<'py, Self>> {
-        let py = name.py();
-        Self::wrap(core, name, hooks.bind(py).clone(), true)
+        let hooks = registry.get().hooks.bind(name.py()).clone();
+        Self::wrap(core, name, hooks, || Origin::Registry(registry.clone().unbind()))
     }
 
     #[inline(always)]
@@ -98,7 +87,7 @@ impl Breaker {
         core: tripword::Breaker,
         name: Bound<'py, PyString>,
         hooks: Bound<'py, Hooks>,
-        in_registry: bool,
+        origin: impl FnOnce() -> Origin,
     ) -> Flow<'py, Bound<'py, Self>> {
         let py = name.py();
         if core.scope() == Scope::Fleet {
@@ -107,92 +96,14 @@ impl Breaker {
         // An instance of a subclass could refer back to the breaker.
         let is_plain = name.is_exact_instance_of::<PyString>();
         let name = if is_plain { name } else { PyString::new(py, core.name()) }.unbind();
-        let classifies = hooks.get().classifies();
-        Self { core, hooks: hooks.unbind(), name, classifies, in_registry }.create(py)
+        let (classifies, latest_label) = (hooks.get().classifies(), Exclusive::new(None));
+        Self { core, hooks: hooks.unbind(), name, classifies, origin: origin(), latest_label }
+            .create(py)
     }
 
     #[inline(always)]
     pub fn raw(&self) -> &Arc<Core> {
         self.core.raw()
-    }
-
-    #[inline(always)]
-    pub fn enter(&self, py: Python<'_>, attempt: Attempt, patience: Patience) -> Decision {
-        match self.raw().admit_fast() {
-            Some(fast) => Decision::Admitted(fast.ticket()),
-            None => self.raw().admit(&attempt, patience, &|| current_task(py)),
-        }
-    }
-
-    /// Admits a call, for which the thread may have to wait.
-    #[inline(always)]
-    pub fn admit<'py>(this: &Bound<'py, Self>, attempt: Attempt) -> Flow<'py, Ticket> {
-        Self::wait_out(this, this.get().enter(this.py(), attempt, Patience::Full))
-    }
-
-    #[inline(always)]
-    pub fn wait_out<'py>(this: &Bound<'py, Self>, entry: Decision) -> Flow<'py, Ticket> {
-        match entry {
-            Decision::Admitted(ticket) => this.get().admitted(this.py(), ticket),
-            Decision::Refused(refusal) => Err(this.get().rejected(this.py(), refusal)),
-            Decision::Waiting(waiting) => {
-                Permit::redeem(&waiting::block(Wait::for_permit(this, waiting)?)?)
-            }
-        }
-    }
-
-    /// Starts to acquire a permit.
-    #[inline(always)]
-    pub fn begin<'py>(this: &Bound<'py, Self>, attempt: Attempt) -> Flow<'py, Begun<'py>> {
-        match this.get().enter(this.py(), attempt, Patience::Full) {
-            Decision::Admitted(ticket) => Ok(Begun::Done(Permit::new(this, ticket)?.into_any())),
-            Decision::Refused(refusal) => Err(this.get().rejected(this.py(), refusal)),
-            Decision::Waiting(waiting) => Ok(Begun::Waiting(Wait::for_permit(this, waiting)?)),
-        }
-    }
-
-    #[inline]
-    pub fn rejected<'py>(&self, py: Python<'py>, refusal: Refusal) -> Raised<'py> {
-        interruption::check(py).err().unwrap_or_else(|| rejected(self.name.bind(py), refusal))
-    }
-
-    /// Gives the call up if a listener was interrupted while it was admitted.
-    #[inline(always)]
-    pub fn admitted<'py>(&self, py: Python<'py>, ticket: Ticket) -> Flow<'py, Ticket> {
-        interruption::check(py).map(|()| ticket).inspect_err(|_| {
-            self.raw().finish(ticket, &Outcome::Abandoned.into());
-            interruption::dismiss();
-        })
-    }
-
-    /// Records a call's outcome, and then raises what interrupted a hook.
-    #[inline(always)]
-    pub fn finish<'py>(&self, py: Python<'py>, ticket: Ticket, outcome: Outcome) -> Flow<'py, ()> {
-        if !(outcome == Outcome::Success && self.raw().succeed_fast(ticket)) {
-            self.raw().finish(ticket, &outcome.into());
-        }
-        interruption::check(py)
-    }
-
-    /// Runs a call's own code. If the call is a probe, the calls that it makes ride on it.
-    #[inline(always)]
-    pub fn run<R>(&self, py: Python<'_>, ticket: Ticket, work: impl FnOnce() -> R) -> R {
-        let _scope = ticket.is_probe().then(|| self.raw().enter_probe(current_task(py)));
-        work()
-    }
-
-    #[inline(always)]
-    pub fn outcome_of_value(&self, value: &Object<'_>) -> Outcome {
-        if self.classifies { self.classify(value) } else { Outcome::Success }
-    }
-
-    #[inline(never)]
-    fn classify(&self, value: &Object<'_>) -> Outcome {
-        self.hooks.get().of_value(self.core.name(), value)
-    }
-
-    pub fn outcome_of_error(&self, error: &Object<'_>) -> Outcome {
-        self.hooks.get().of_error(self.core.name(), error)
     }
 
     /// Runs `work`, which in fleet scope waits for the store.
@@ -203,43 +114,74 @@ impl Breaker {
     }
 }
 
-impl Shortcuts for Breaker {
-    const METHOD: &CStr = c"call";
-    const METHOD_DOC: &CStr =
+impl CallMethod for Breaker {
+    const CALL_DOC: &CStr =
         c"call($self, function, /, *args, **kwargs)\n--\n\nGuards one call of `function`.";
-    const GETTER: &CStr = c"state";
 
     #[inline(always)]
-    fn method<'py>(
+    fn call<'py>(
         this: &Bound<'py, Self>,
         function: &Object<'py>,
         args: Arguments<'_>,
     ) -> Flow<'py> {
-        let guard =
-            Guard { breaker: this, priority: Priority::Default, fallback: None, awaited: None };
-        guard.call(Kind::of(function)?, function, args)
-    }
-
-    #[inline(always)]
-    fn getter<'py>(this: &Bound<'py, Self>) -> Flow<'py> {
-        let state = this.get().core.state();
-        interruption::check(this.py())?;
-        Ok(state.member(this.py())?)
-    }
-
-    fn construct<'py>(py: Python<'py>, args: Arguments<'_>) -> Flow<'py> {
-        let [positional, names, named] = args.parts(py);
-        let keywords = names.iter().cloned().zip(named.iter().cloned());
-        Ok(Self::build(py, positional, keywords)?.into_any())
+        Guard::plain(this).call(Kind::of(function)?, function, args)
     }
 }
 
 #[pymethods]
 impl Breaker {
     #[new]
-    #[pyo3(signature = (*args, **keywords), text_signature = "(name, **options)")]
-    fn new(args: &Bound<'_, PyTuple>, keywords: Option<&Bound<'_, PyDict>>) -> PyResult<Py<Self>> {
-        Ok(Self::build(args.py(), args.as_slice(), keywords.into_iter().flatten())?.unbind())
+    #[pyo3(signature = (name, **options))]
+    fn new<'py>(name: Object<'py>, options: Option<Bound<'py, PyDict>>) -> PyResult<Py<Self>> {
+        let py = name.py();
+        let keywords = options.unwrap_or_else(|| PyDict::new(py));
+        let given = Options::read(&keywords, |_, _| Ok(false))?;
+        let name = name.cast::<PyString>().map_err(|_| wrong_type("name", &name, "a string"))?;
+        let is_local = given.settings.scope() == Scope::Process;
+        let mut builder = tripword::Breaker::builder(name.to_str()?).settings(given.settings);
+        if let Some(clock) = given.clock {
+            builder = builder.clock(clock);
+        }
+        if let Some(limits) = given.limits {
+            builder = builder.limits(limits);
+        }
+        let built = if is_local {
+            builder.build()
+        } else {
+            events::after(py, || py.detach(|| builder.build()))
+        };
+        interruption::check(py)?;
+        let (hooks, origin) =
+            (Bound::new(py, given.hooks)?, || Origin::Keywords(keywords.unbind()));
+        options::created(Self::wrap(built.or_raise(py)?, name.clone(), hooks, origin)?)
+    }
+
+    /// A breaker whose settings come from environment variables, over any that are given here.
+    #[staticmethod]
+    #[pyo3(signature = (name, **options))]
+    fn from_env<'py>(
+        name: Bound<'py, PyString>,
+        options: Option<Bound<'py, PyDict>>,
+    ) -> PyResult<Py<Self>> {
+        let options = environment::over(name.py(), options, Some(name.to_str()?), &[])?;
+        Self::new(name.into_any(), Some(options))
+    }
+
+    /// Waits its turn, calls `function` and awaits what it returns.
+    #[pyo3(signature = (function, /, *args, **kwargs))]
+    fn call_async<'py>(
+        this: &Bound<'py, Self>,
+        function: Object<'py>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Object<'py>> {
+        let py = this.py();
+        let body = if Kind::of(&function)? == Kind::Coroutine {
+            function.call(args, kwargs)?
+        } else {
+            CALL_AND_AWAIT.get(py)?.call1((function, args, kwargs))?
+        };
+        Ok(Guard::plain(this).coroutine(body)?)
     }
 
     #[pyo3(signature = (function=None, /, *, fallback=None, fallback_on_failure=false, priority=None))]
@@ -295,6 +237,13 @@ impl Breaker {
     }
 
     #[getter]
+    fn state<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        let state = self.core.state();
+        interruption::check(py)?;
+        state.member(py)
+    }
+
+    #[getter]
     fn scope<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         self.core.scope().member(py)
     }
@@ -334,6 +283,10 @@ impl Breaker {
     fn update(&self, py: Python<'_>, policy: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         let changes = convert::settings(policy)?.to_update();
         let updated = changes.and_then(|changes| self.core.update(changes));
+        if let (Ok(()), Origin::Keywords(keywords), Some(policy)) = (&updated, &self.origin, policy)
+        {
+            keywords.bind(py).update(policy.as_mapping())?;
+        }
         interruption::check(py)?;
         updated.or_raise(py)
     }
@@ -363,6 +316,20 @@ impl Breaker {
         self.core.store_error().map(|error| error.to_string())
     }
 
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        let (py, name) = (this.py(), &this.get().name);
+        match &this.get().origin {
+            Origin::Keywords(keywords) => REDUCE.get(py)?.call1((this, (name,), keywords)),
+            Origin::Registry(registry) => {
+                Ok((GET_ITEM.get(py)?, (registry, name)).into_pyobject(py)?.into_any())
+            }
+        }
+    }
+
+    fn __deepcopy__<'py>(this: Bound<'py, Self>, _memo: &Object<'py>) -> Bound<'py, Self> {
+        this
+    }
+
     fn __eq__(&self, other: &Self) -> bool {
         self.core.ptr_eq(&other.core)
     }
@@ -381,6 +348,10 @@ impl Breaker {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.hooks)
+        visit.call(&self.hooks)?;
+        match &self.origin {
+            Origin::Keywords(keywords) => visit.call(keywords),
+            Origin::Registry(registry) => visit.call(registry),
+        }
     }
 }

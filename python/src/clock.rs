@@ -3,12 +3,14 @@
 use std::time::SystemTime;
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use crate::convert::span;
 use crate::cpython::Object;
+use crate::package::REDUCE;
 
 /// A clock for tests, which moves only when told to.
-#[pyclass(frozen, module = "tripword")]
+#[pyclass(frozen, weakref, module = "tripword")]
 pub struct ManualClock(pub tripword::ManualClock);
 
 #[pymethods]
@@ -33,6 +35,10 @@ impl ManualClock {
     #[getter]
     fn wall_time(&self) -> SystemTime {
         self.0.wall_time()
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        REDUCE.get(this.py())?.call1((this, (), PyDict::new(this.py())))
     }
 
     fn __repr__(&self) -> String {

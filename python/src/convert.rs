@@ -1,6 +1,5 @@
 //! Values on their way in and out.
 
-use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -13,8 +12,9 @@ use tripword::{
     Settings, State, Value,
 };
 
-use crate::cpython::{Object, call, call_method, import, none};
+use crate::cpython::{Object, call, none};
 use crate::errors::OrRaise;
+use crate::package::{ENUMS, UNTYPED};
 
 /// An enum of the core that is a `str` enum in Python.
 pub trait Named: Copy + PartialEq + 'static {
@@ -34,7 +34,7 @@ pub trait Named: Copy + PartialEq + 'static {
 
     #[cold]
     fn import_members(py: Python<'_>) -> PyResult<&'static Vec<Py<PyAny>>> {
-        let class = import(py, "tripword._enums", Self::CLASS)?;
+        let class = ENUMS.get(py)?.getattr(Self::CLASS)?;
         let find = |each: &Self| call(&class, [&PyString::new(py, each.name())]).map(Py::from);
         let _ = Self::members().set(py, Self::ALL.iter().map(find).collect::<Result<_, _>>()?);
         Ok(Self::members().get(py).expect("they have just been set"))
@@ -88,12 +88,17 @@ macro_rules! named {
 }
 
 named!(Cause, PolicySource, Priority, Reason, Resource, Scope, State);
-named!(Outcome, &[Self::Success, Self::Failure, Self::Ignored, Self::Abandoned], |of| match of {
-    Outcome::Success => "success",
-    Outcome::Ignored => "ignored",
-    Outcome::Abandoned => "abandoned",
-    _ => "failure",
-});
+named!(
+    Outcome,
+    &[Self::Success, Self::Failure, Self::Throttled(None), Self::Ignored, Self::Abandoned],
+    |of| match of {
+        Outcome::Success => "success",
+        Outcome::Throttled(_) => "throttled",
+        Outcome::Ignored => "ignored",
+        Outcome::Abandoned => "abandoned",
+        _ => "failure",
+    }
+);
 
 pub fn wrong_type(key: &str, given: &Object<'_>, expected: &str) -> PyErr {
     let class = given.get_type().name().map_or_else(|_| "?".into(), |name| name.to_string());
@@ -109,7 +114,8 @@ pub fn value(key: &str, given: &Object<'_>) -> PyResult<Value> {
     } else if let Ok(number) = given.cast::<PyFloat>() {
         Value::Float(number.value())
     } else if let Ok(text) = given.cast::<PyString>() {
-        Value::Text(text.to_str()?.to_owned())
+        let is_untyped = given.get_type().is(UNTYPED.get(py)?);
+        (if is_untyped { Value::Untyped } else { Value::Text })(text.to_str()?.to_owned())
     } else if given.is_instance_of::<PyInt>() || given.hasattr(intern!(py, "__index__"))? {
         given.extract().map_or_else(|_| Value::Untyped(given.to_string()), Value::Integer)
     } else if given.is_instance_of::<PyDelta>() {
@@ -118,15 +124,10 @@ pub fn value(key: &str, given: &Object<'_>) -> PyResult<Value> {
             Err(_) => Value::Float(given.call_method0("total_seconds")?.extract()?),
         }
     } else if given.hasattr(intern!(py, "__fspath__"))? {
-        Value::Text(call_method(given, intern!(py, "__fspath__"), &[])?.extract()?)
+        Value::Text(given.call_method0(intern!(py, "__fspath__"))?.extract()?)
     } else {
         return Err(wrong_type(key, given, "a number, a string, a timedelta or None"));
     })
-}
-
-/// A file's path. Unlike `extract`, it runs a `__fspath__` so as to outlive the interpreter's exit.
-pub fn path(given: &Object<'_>) -> PyResult<PathBuf> {
-    call(&import(given.py(), "os", "fspath")?, [given])?.extract()
 }
 
 /// Hands a setting to `set`. An unknown key is reported before a strange value.

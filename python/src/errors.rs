@@ -7,17 +7,21 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use tripword::raw::Refusal;
 use tripword::{
-    BuildError, Reason, RegistryError, Rejection, Resource, ScopeError, SettingError,
+    BuildError, Label, Reason, RegistryError, Rejection, Resource, ScopeError, SettingError,
     SettingErrorKind,
 };
 
 use crate::convert::Named;
-use crate::cpython::{Flow, Object, Raised, outliving_exit};
+use crate::cpython::{Flow, Object, Raised, thread};
 use crate::package::{CONFIG_ERROR, Import, REGISTRY_FULL, REJECTED, SCOPE_ERROR};
 
 /// A new `Rejected`. Its fields stay in `args` until they are read.
 #[inline(never)]
-pub fn rejected<'py>(name: &Bound<'py, PyString>, refusal: Refusal) -> Raised<'py> {
+pub fn rejected<'py>(
+    name: &Bound<'py, PyString>,
+    refusal: Refusal,
+    label: Option<Bound<'py, PyString>>,
+) -> Raised<'py> {
     let py = name.py();
     let make = || -> Flow<'py, Raised<'py>> {
         let since_epoch =
@@ -28,19 +32,30 @@ pub fn rejected<'py>(name: &Bound<'py, PyString>, refusal: Refusal) -> Raised<'p
             refusal.retry_after().as_ref().map(Duration::as_secs_f64),
             since_epoch.as_ref().map(Duration::as_secs_f64),
             refusal.resource().map(|resource| resource.member(py)).transpose()?,
+            label,
         );
         Ok(Raised::blank(REJECTED.get(py)?, &fields.into_pyobject(py)?))
     };
     make().unwrap_or_else(|error| error)
 }
 
-/// The core's form of a `Rejected`.
-pub fn rejection(error: &Object<'_>) -> PyResult<Rejection> {
-    outliving_exit(|| read_fields(error))
+/// Whether a call that never started was rejected, and not interrupted while it waited.
+pub fn is_rejection(error: &Raised<'_>) -> bool {
+    REJECTED.get(error.value().py()).is_ok_and(|class| Raised::matches(error.value(), class))
 }
 
-#[inline(never)]
-fn read_fields(error: &Object<'_>) -> PyResult<Rejection> {
+/// Has a rejection's message say why its caller did not wait.
+#[cold]
+pub fn on_a_loop(error: Raised<'_>) -> Raised<'_> {
+    match is_rejection(&error).then(|| error.value().setattr("_on_a_loop", true)) {
+        Some(Err(other)) => other.into(),
+        _ => error,
+    }
+}
+
+/// The core's form of a `Rejected`.
+pub fn rejection(error: &Object<'_>) -> PyResult<Rejection> {
+    thread::adopt(error.py());
     if !error.is_instance(REJECTED.get(error.py())?)? {
         return Err(crate::convert::wrong_type("rejection", error, "a Rejected"));
     }
@@ -54,12 +69,15 @@ fn read_fields(error: &Object<'_>) -> PyResult<Rejection> {
         (None, Some(at)) => Some((at.duration_since(SystemTime::now()).unwrap_or_default(), at)),
         (wait, at) => wait.zip(at),
     };
-    Ok(Rejection::from_parts(
+    let label = error.getattr("label")?.extract::<Option<String>>()?;
+    let unlabelled = Rejection::from_parts(
         error.getattr("name")?.extract()?,
         Reason::parse("reason", &error.getattr("reason")?)?,
         resource.map(|resource| Resource::parse("resource", &resource)).transpose()?,
         hint,
-    ))
+    );
+    let refusal = unlabelled.refusal().with_label(label.as_deref().and_then(Label::new));
+    Ok(refusal.named(unlabelled.name()))
 }
 
 /// The message of a `Rejected`.
@@ -74,8 +92,7 @@ pub fn instance<'py>(
     class: &Import,
     args: impl pyo3::call::PyCallArgs<'py>,
 ) -> PyErr {
-    let made =
-        class.get(py).map_err(PyErr::from).and_then(|class| outliving_exit(|| class.call1(args)));
+    let made = class.get(py).map_err(PyErr::from).and_then(|class| class.call1(args));
     made.map_or_else(|error| error, PyErr::from_value)
 }
 
@@ -116,7 +133,10 @@ impl ToException for RegistryError {
                     (error.to_string(), error.file().as_os_str(), error.line(), error.key());
                 instance(py, &CONFIG_ERROR, place)
             }
-            Self::Rejected(why) => rejected(&PyString::new(py, why.name()), why.refusal()).into(),
+            Self::Rejected(why) => {
+                let label = why.label().map(|label| PyString::new(py, label.as_str()));
+                rejected(&PyString::new(py, why.name()), why.refusal(), label).into()
+            }
             Self::Full { .. } => instance(py, &REGISTRY_FULL, (self.to_string(),)),
             other => PyRuntimeError::new_err(other.to_string()),
         }

@@ -7,18 +7,22 @@ mod clock;
 mod convert;
 mod cpython;
 mod deferral;
+mod environment;
 mod errors;
 mod events;
 mod guard;
 mod hooks;
 mod interruption;
 mod limits;
+mod listeners;
 mod metrics;
+mod nesting;
 mod options;
 mod package;
 mod permit;
 mod registry;
 mod reports;
+mod verdict;
 mod waiting;
 
 use pyo3::prelude::*;
@@ -35,7 +39,7 @@ mod _native {
     use crate::clock::ManualClock;
     #[pymodule_export]
     use crate::convert::{outcome_of_http_status, parse_retry_after};
-    use crate::cpython::{Lean, Resumable, Shortcuts};
+    use crate::cpython::{CallMethod, Lean, Resumable};
     #[pymodule_export]
     use crate::deferral::Deferral;
     #[pymodule_export]
@@ -43,13 +47,15 @@ mod _native {
     #[pymodule_export]
     use crate::events::{open_mailbox, replace_mailbox, run_mail};
     #[pymodule_export]
-    use crate::guard::{guard, kind_of};
+    use crate::guard::{Rest, guard, kind_of};
     #[pymodule_export]
     use crate::limits::{Limits, Slot};
     #[pymodule_export]
     use crate::metrics::{MetricFamily, collect_metrics, prometheus_text};
     #[pymodule_export]
-    use crate::permit::{Permit, settle};
+    use crate::options::on_creation;
+    #[pymodule_export]
+    use crate::permit::{Permit, settle, settle_error};
     #[pymodule_export]
     use crate::registry::Registry;
     #[pymodule_export]
@@ -64,19 +70,16 @@ mod _native {
         let py = module.py();
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
         module.add("PROMETHEUS_CONTENT_TYPE", tripword::metrics::PROMETHEUS_CONTENT_TYPE)?;
+        module.add("retrying", crate::breaker::retrying(py)?)?;
         crate::events::bridge_logging();
-        crate::hooks::Hooks::install(py);
-        <Breaker as Shortcuts>::install(py)?;
+        <Breaker as CallMethod>::install(py)?;
         <Breaker as Lean>::install(py);
-        Registry::install(py);
-        Limits::install(py);
         Permit::install(py);
         Slot::install(py);
         <Acquiring as Lean>::install(py);
         <Acquiring as Resumable>::install(py);
         crate::waiting::Done::install(py);
         crate::body::install(py);
-        crate::blocks::install(py)?;
         crate::guard::install(py)?;
         crate::package::load_on_first_use();
         Ok(())

@@ -9,10 +9,11 @@ use tripword::{Attempt, LimitsBuilder, Priority, Resource};
 use crate::blocks::{Held, held_methods};
 use crate::clock::ManualClock;
 use crate::convert::{self, Named, wrong_type};
-use crate::cpython::{Flow, Latch, Lean, Object, Raised, pool};
-use crate::errors::{OrRaise, rejected};
+use crate::cpython::{Flow, Latch, Lean, Object, Raised, pool, thread};
+use crate::errors::{OrRaise, on_a_loop, rejected};
+use crate::package::REDUCE;
 use crate::reports::Usage;
-use crate::waiting::{Acquiring, Begun, Request, Wait};
+use crate::waiting::{Acquiring, Begun, Request, Wait, block, runs_a_loop};
 
 /// Hard ceilings on requests, waiting callers, connections, pools and retries.
 #[pyclass(frozen, weakref, module = "tripword")]
@@ -22,11 +23,10 @@ pub struct Limits {
     name: Py<PyString>,
 }
 
-impl Lean for Limits {
-    pool!();
-
-    fn dispose(self, py: Python<'_>) {
-        self.name.drop_ref(py);
+impl Drop for Limits {
+    /// The callbacks of weak references come next.
+    fn drop(&mut self) {
+        Python::try_attach(thread::adopt);
     }
 }
 
@@ -82,7 +82,7 @@ impl Limits {
     }
 
     fn overloaded<'py>(&self, py: Python<'py>, full: Resource) -> Raised<'py> {
-        rejected(self.name.bind(py), Refusal::overloaded(full))
+        rejected(self.name.bind(py), Refusal::overloaded(full), None)
     }
 
     /// Starts to acquire a slot.
@@ -138,7 +138,15 @@ impl Limits {
         retry: bool,
         timeout: Option<&Object<'py>>,
     ) -> PyResult<Object<'py>> {
-        Ok(Self::begin(this, Ask::parse(resource, priority, retry, timeout)?)?.block()?)
+        let ask = Ask::parse(resource, priority, retry, timeout)?;
+        Ok(match Self::begin(this, ask)? {
+            Begun::Done(slot) => slot,
+            Begun::Waiting(wait) if runs_a_loop(this.py())? => {
+                drop(wait);
+                Self::answer(this, ask, this.get().core.take(ask.claim())).map_err(on_a_loop)?
+            }
+            Begun::Waiting(wait) => block(wait)?,
+        })
     }
 
     /// A slot, or None. It never waits.
@@ -199,6 +207,14 @@ impl Limits {
         limits: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<()> {
         self.core.update(keys(high, limits)?).or_raise(py)
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        let (py, limits) = (this.py(), this.get());
+        let keywords = convert::entries(py, limits.core.entries(Priority::Default))?;
+        keywords.set_item("high", convert::entries(py, limits.core.entries(Priority::High))?)?;
+        keywords.set_item("name", &limits.name)?;
+        REDUCE.get(py)?.call1((this, (), keywords))
     }
 
     fn __eq__(&self, other: &Self) -> bool {

@@ -1,13 +1,16 @@
-//! The keyword arguments that `Breaker` and `Registry` share.
+//! What the constructors of `Breaker` and `Registry` share.
 
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyDict;
 use tripword::Settings;
 
 use crate::clock::ManualClock;
 use crate::convert::{set_key, wrong_type};
-use crate::cpython::Object;
+use crate::cpython::{Object, call};
 use crate::hooks::Hooks;
 use crate::limits::Limits;
+use crate::package;
 
 #[derive(Default)]
 pub struct Options {
@@ -20,27 +23,48 @@ pub struct Options {
 impl Options {
     /// Reads `keywords`, but for those that `own` says it has taken.
     pub fn read<'py>(
-        &mut self,
-        keywords: impl Iterator<Item = (Object<'py>, Object<'py>)>,
+        keywords: &Bound<'py, PyDict>,
         mut own: impl FnMut(&str, &Object<'py>) -> PyResult<bool>,
-    ) -> PyResult<()> {
+    ) -> PyResult<Self> {
+        package::load(keywords.py())?;
+        let (mut options, mut may_time_calls) = (Self::default(), false);
         for (key, given) in keywords {
-            match key.extract()? {
+            let key = key.extract()?;
+            may_time_calls |=
+                matches!(key, "slow_call" | "call_timeout" | "file") && !given.is_none();
+            match key {
                 "clock" | "limits" if given.is_none() => {}
                 "clock" => {
                     let clock = given.cast::<ManualClock>();
                     let clock = clock.map_err(|_| wrong_type("clock", &given, "a ManualClock"))?;
-                    self.clock = Some(clock.get().0.clone());
+                    options.clock = Some(clock.get().0.clone());
                 }
                 "limits" => {
                     let limits = given.cast::<Limits>();
                     let limits = limits.map_err(|_| wrong_type("limits", &given, "Limits"))?;
-                    self.limits = Some(limits.get().core.clone());
+                    options.limits = Some(limits.get().core.clone());
                 }
-                key if own(key, &given)? || self.hooks.set(key, &given)? => {}
-                key => set_key(key, &given, |key, value| self.settings.set(key, value))?,
+                key if own(key, &given)? || options.hooks.set(key, &given)? => {}
+                key => set_key(key, &given, |key, value| options.settings.set(key, value))?,
             }
         }
-        Ok(())
+        options.hooks.clock = options.clock.clone();
+        options.hooks.check(keywords.py(), may_time_calls)?;
+        Ok(options)
     }
+}
+
+static ON_CREATION: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+
+/// Has `track` called with each new breaker and registry. Only the first such function counts.
+#[pyfunction]
+pub fn on_creation(track: Object<'_>) {
+    let _ = ON_CREATION.set(track.py(), track.unbind());
+}
+
+pub fn created<T>(made: Bound<'_, T>) -> PyResult<Py<T>> {
+    if let Some(track) = ON_CREATION.get(made.py()) {
+        call(track.bind(made.py()), [made.as_any()])?;
+    }
+    Ok(made.unbind())
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::cpython::{Flow, Object, call, import};
+use crate::cpython::{Flow, Object, call, thread};
 
 pub struct Import {
     module: &'static str,
@@ -18,7 +18,8 @@ impl Import {
     pub fn get<'py>(&self, py: Python<'py>) -> Flow<'py, &Object<'py>> {
         if self.found.get(py).is_none() {
             // Outside the cell's lock, which a greenlet or a forked child could wait on for good.
-            let found = import(py, self.module, self.name)?;
+            thread::adopt(py);
+            let found = py.import(self.module)?.getattr(self.name)?;
             let _ = self.found.set(py, found.unbind());
         }
         Ok(self.found.get(py).expect("it has just been set").bind(py))
@@ -47,15 +48,19 @@ pub fn load_on_first_use() {
 /// Imports everything now, since in an outage the process may have no file descriptor to spare.
 #[inline]
 pub fn load(py: Python<'_>) -> Flow<'_, ()> {
+    thread::adopt(py);
     if UNLOADED.load(Ordering::Relaxed) {
         ALL.iter().try_for_each(|import| import.get(py).map(drop))?;
-        import(py, "datetime", "datetime")?;
+        py.import("datetime")?;
         UNLOADED.store(false, Ordering::Relaxed);
     }
     Ok(())
 }
 
 imports! {
+    CLASS_METHOD = "builtins" "classmethod";
+    GET_ITEM = "operator" "getitem";
+    ENUMS = "tripword" "_enums";
     PARTIAL = "functools" "partial";
     METHOD = "types" "MethodType";
     FUNCTION = "types" "FunctionType";
@@ -67,12 +72,13 @@ imports! {
     DECORATE = "tripword._guard" "decorate";
     AS_GENERATOR = "tripword._guard" "as_generator";
     AS_ASYNC_GENERATOR = "tripword._guard" "as_async_generator";
-    PENDING = "tripword._awaitables" "Pending";
-    AS_AWAITABLE = "tripword._awaitables" "as_awaitable";
-    SHAPE_OF = "tripword._awaitables" "shape_of";
-    FOLLOW = "tripword._awaitables" "follow";
-    ONLY_MAKES_COROUTINE = "tripword._lambdas" "only_makes_coroutine";
-    IN_TASK = "tripword._waiting" "in_task";
+    CHECK_HOOK = "tripword._guard" "check_hook";
+    HOW_TO_FOLLOW = "tripword._results" "how_to_follow";
+    CALL_AND_AWAIT = "tripword._results" "call_and_await";
+    LISTENING = "tripword._listeners" "Listening";
+    REDUCE = "tripword._copies" "reduce";
+    UNTYPED = "tripword._copies" "Untyped";
+    RUNS_A_LOOP = "tripword._waiting" "runs_a_loop";
     STEP_WITHIN = "tripword._waiting" "step_within";
     LOG = "tripword._events" "log";
     START_RELAY = "tripword._events" "start_relay";

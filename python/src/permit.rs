@@ -1,30 +1,44 @@
 //! `Permit`.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
 use tripword::Outcome;
-use tripword::raw::Ticket;
+use tripword::raw::{Core, ProbeScope, Ticket};
 
 use crate::blocks::{Held, held_methods};
 use crate::breaker::Breaker;
-use crate::convert::{self, Named};
-use crate::cpython::{Flow, Latch, Lean, Object, pool};
-use crate::interruption;
+use crate::cpython::{Exclusive, Flow, Lean, Object, pool};
+use crate::nesting::{Caller, Moment};
+use crate::verdict::Verdict;
+use crate::waiting::current_task;
+use crate::{events, interruption};
 
 /// An admitted call. The first report ends it; dropping it without one abandons it.
 #[pyclass(frozen, module = "tripword")]
 pub struct Permit {
     #[pyo3(get)]
-    breaker: Py<Breaker>,
+    pub breaker: Py<Breaker>,
+    #[pyo3(get)]
+    is_probe: bool,
+    call: Exclusive<Option<InFlight>>,
+}
+
+struct InFlight {
     ticket: Ticket,
-    ended: Latch,
+    /// When its block began.
+    began: Option<Moment>,
+    /// While it lives, the calls in a probe's block ride on it.
+    riders: Option<Box<ProbeScope<Arc<Core>>>>,
 }
 
 impl Permit {
     #[inline(always)]
     pub fn new<'py>(breaker: &Bound<'py, Breaker>, ticket: Ticket) -> Flow<'py, Bound<'py, Self>> {
-        let permit = Self { breaker: breaker.clone().unbind(), ticket, ended: Latch::default() };
+        let call = Exclusive::new(Some(InFlight { ticket, began: None, riders: None }));
+        let permit = Self { breaker: breaker.clone().unbind(), is_probe: ticket.is_probe(), call };
         let permit = permit.create(breaker.py())?;
         interruption::check(breaker.py()).map(|()| permit)
     }
@@ -32,78 +46,185 @@ impl Permit {
     /// Takes over the call of a permit that nobody else has seen.
     pub fn redeem<'py>(permit: &Object<'py>) -> Flow<'py, Ticket> {
         let this = permit.cast::<Self>().map_err(PyErr::from)?.get();
-        assert!(this.ended.close(permit.py()));
-        Ok(this.ticket)
+        Ok(this.take(permit.py()).expect("it has not ended").0)
     }
 
     #[inline(always)]
-    pub fn end<'py>(
-        &self,
-        py: Python<'py>,
-        outcome: impl FnOnce(&Breaker) -> Outcome,
-    ) -> Flow<'py, ()> {
-        let breaker = self.breaker.get();
-        if self.ended.close(py) {
-            breaker.finish(py, self.ticket, outcome(breaker))
-        } else {
-            Ok(())
-        }
+    fn take(&self, py: Python<'_>) -> Option<(Ticket, Option<Moment>)> {
+        self.call.briefly(py, Option::take).map(|call| (call.ticket, call.began))
     }
 
-    fn report(
+    #[inline(always)]
+    fn ticket(&self, py: Python<'_>) -> Option<Ticket> {
+        self.call.briefly(py, |call| call.as_ref().map(|call| call.ticket))
+    }
+
+    /// Ends the call, whatever the breaker's classifiers would say.
+    #[inline(always)]
+    pub fn report<'py>(
         &self,
-        py: Python<'_>,
-        outcome: Outcome,
-        retry_after: Option<&Object<'_>>,
-    ) -> PyResult<()> {
-        let wait = retry_after.map(convert::retry_after).transpose()?.flatten();
-        Ok(self.end(py, |_| outcome.with_retry_after(wait))?)
+        py: Python<'py>,
+        verdict: Verdict,
+        label: Option<&str>,
+    ) -> Flow<'py, ()> {
+        let Some((ticket, _)) = self.take(py) else { return Ok(()) };
+        self.breaker.get().finish(py, ticket, verdict, label)
+    }
+
+    /// Ends a call that returned `value`. `usual` holds unless the breaker's classifiers object.
+    #[inline]
+    pub fn returned<'py>(
+        &self,
+        value: &Object<'py>,
+        usual: Verdict,
+        label: Option<&str>,
+    ) -> Flow<'py, ()> {
+        let Some((ticket, _)) = self.take(value.py()) else { return Ok(()) };
+        let breaker = self.breaker.get();
+        breaker.finish(value.py(), ticket, breaker.judge_value(value, usual), label)
+    }
+
+    /// The same for a call that raised `error`.
+    pub fn raised<'py>(
+        &self,
+        error: &Object<'py>,
+        usual: Verdict,
+        label: Option<&str>,
+    ) -> Flow<'py, ()> {
+        let Some((ticket, began)) = self.take(error.py()) else { return Ok(()) };
+        let breaker = self.breaker.get();
+        let caller = Caller { began, task: Some(current_task(error.py())) };
+        breaker.finish_raised(ticket, error, breaker.judge_error(error, usual), label, caller)
+    }
+
+    /// Has `change` tell the core of a timed call's or a probe's progress.
+    #[inline]
+    pub fn progress(&self, py: Python<'_>, change: fn(&Core, &mut Ticket)) -> PyResult<()> {
+        if self.ticket(py).is_some_and(|ticket| ticket.is_timed() || ticket.is_probe()) {
+            let core = self.breaker.get().raw();
+            let change =
+                |call: &mut Option<InFlight>| call.as_mut().map(|it| change(core, &mut it.ticket));
+            events::after(py, || self.call.briefly(py, change));
+            interruption::check(py)?;
+        }
+        Ok(())
     }
 }
 
 impl Held for Permit {
     #[inline(always)]
+    fn begin(&self, py: Python<'_>) {
+        let enter =
+            || Box::new(ProbeScope::enter(self.breaker.get().raw().clone(), current_task(py)));
+        let riders = self.is_probe.then(enter);
+        self.call.briefly(py, |call| {
+            if let Some(call) = call {
+                (call.began, call.riders) = (Some(Moment::now()), riders);
+            }
+        });
+    }
+
+    #[inline(always)]
     fn leave<'py>(&self, error: &Object<'py>) -> Flow<'py, ()> {
-        self.end(error.py(), |breaker| match error.is_none() {
-            true => Outcome::Success,
-            false => breaker.outcome_of_error(error),
-        })
+        match error.is_none() {
+            true => self.report(error.py(), Outcome::Success.into(), None),
+            false => self.raised(error, Outcome::Failure.into(), None),
+        }
     }
 }
 
-/// Ends the call of `permit`, which returned `value`.
+/// Ends the call of `permit`, which returned `value`, with `outcome` unless `classify` is named.
 #[pyfunction]
-pub fn settle(permit: &Permit, value: &Object<'_>) -> PyResult<()> {
-    Ok(permit.end(value.py(), |breaker| breaker.outcome_of_value(value))?)
+#[pyo3(signature = (permit, value, outcome=None, retry_after=None, label=None))]
+pub fn settle(
+    permit: &Permit,
+    value: &Object<'_>,
+    outcome: Option<&Object<'_>>,
+    retry_after: Option<&Object<'_>>,
+    label: Option<&str>,
+) -> PyResult<()> {
+    let usual = outcome.map_or(Ok(Outcome::Success.into()), |it| Verdict::parse("outcome", it))?;
+    Ok(permit.returned(value, usual.hinted(retry_after)?, label)?)
+}
+
+/// Ends the call of `permit`, which raised `error`, with `outcome` unless a named setting objects.
+#[pyfunction]
+#[pyo3(signature = (permit, error, outcome, retry_after=None, label=None))]
+pub fn settle_error(
+    permit: &Permit,
+    error: &Object<'_>,
+    outcome: &Object<'_>,
+    retry_after: Option<&Object<'_>>,
+    label: Option<&str>,
+) -> PyResult<()> {
+    Ok(permit.raised(error, Verdict::parse("outcome", outcome)?.hinted(retry_after)?, label)?)
 }
 
 held_methods! {
     impl Permit {
         /// The dependency answered.
         fn success(&self, py: Python<'_>) -> PyResult<()> {
-            Ok(self.end(py, |_| Outcome::Success)?)
+            Ok(self.report(py, Outcome::Success.into(), None)?)
         }
 
         /// The dependency timed out, could not be reached, or failed.
-        #[pyo3(signature = (retry_after=None))]
-        fn failure(&self, py: Python<'_>, retry_after: Option<&Object<'_>>) -> PyResult<()> {
-            self.report(py, Outcome::Failure, retry_after)
+        #[pyo3(signature = (retry_after=None, *, label=None))]
+        fn failure(
+            &self,
+            py: Python<'_>,
+            retry_after: Option<&Object<'_>>,
+            label: Option<&str>,
+        ) -> PyResult<()> {
+            Ok(self.report(py, Verdict::from(Outcome::Failure).hinted(retry_after)?, label)?)
+        }
+
+        /// The dependency asked for fewer calls.
+        #[pyo3(signature = (retry_after=None, *, label=None))]
+        fn throttled(
+            &self,
+            py: Python<'_>,
+            retry_after: Option<&Object<'_>>,
+            label: Option<&str>,
+        ) -> PyResult<()> {
+            let verdict = Verdict::from(Outcome::Throttled(None)).hinted(retry_after)?;
+            Ok(self.report(py, verdict, label)?)
         }
 
         /// The call says nothing about the dependency.
         fn ignore(&self, py: Python<'_>) -> PyResult<()> {
-            Ok(self.end(py, |_| Outcome::Ignored)?)
+            Ok(self.report(py, Outcome::Ignored.into(), None)?)
         }
 
         /// The call was given up without a verdict.
         fn abandon(&self, py: Python<'_>) -> PyResult<()> {
-            Ok(self.end(py, |_| Outcome::Abandoned)?)
+            Ok(self.report(py, Outcome::Abandoned.into(), None)?)
         }
 
-        /// Ends the call with `outcome`.
-        #[pyo3(signature = (outcome, retry_after=None))]
-        fn record(&self, outcome: &Object<'_>, retry_after: Option<&Object<'_>>) -> PyResult<()> {
-            self.report(outcome.py(), Outcome::parse("outcome", outcome)?, retry_after)
+        /// Ends the call with `outcome`, or with that of an HTTP status.
+        #[pyo3(signature = (outcome, retry_after=None, *, label=None))]
+        fn record(
+            &self,
+            outcome: &Object<'_>,
+            retry_after: Option<&Object<'_>>,
+            label: Option<&str>,
+        ) -> PyResult<()> {
+            let verdict = Verdict::parse("outcome", outcome)?.hinted(retry_after)?;
+            Ok(self.report(outcome.py(), verdict, label)?)
+        }
+
+        /// The call is a stream, which has given an item.
+        pub fn item_arrived(&self, py: Python<'_>) -> PyResult<()> {
+            self.progress(py, Core::item_arrived)
+        }
+
+        /// The stream's reader asks for the next item.
+        pub fn item_awaited(&self, py: Python<'_>) -> PyResult<()> {
+            self.progress(py, Core::item_awaited)
+        }
+
+        /// The call waits by design, so its duration says nothing.
+        fn untimed(&self, py: Python<'_>) -> PyResult<()> {
+            self.progress(py, Core::untime)
         }
 
         #[getter]
@@ -112,18 +233,13 @@ held_methods! {
         }
 
         #[getter]
-        fn is_probe(&self) -> bool {
-            self.ticket.is_probe()
-        }
-
-        #[getter]
-        pub fn time_left(&self) -> Option<f64> {
-            self.breaker.get().raw().time_left(self.ticket).map(|left| left.as_secs_f64())
+        pub fn time_left(&self, py: Python<'_>) -> Option<f64> {
+            self.breaker.get().raw().time_left(self.ticket(py)?).map(|left| left.as_secs_f64())
         }
 
         fn __repr__(&self, py: Python<'_>) -> String {
-            let role = if self.ticket.is_probe() { "probe" } else { "call" };
-            let stage = if self.ended.is_closed() { "ended" } else { "in flight" };
+            let role = if self.is_probe { "probe" } else { "call" };
+            let stage = if self.ticket(py).is_some() { "in flight" } else { "ended" };
             format!("<Permit of {:?}: {role} {stage}>", self.name().bind(py))
         }
 
@@ -138,9 +254,8 @@ impl Lean for Permit {
 
     #[inline]
     fn dispose(self, py: Python<'_>) {
-        if self.ended.close(py) {
-            self.breaker.get().raw().finish(self.ticket, &Outcome::Abandoned.into());
-            interruption::dismiss();
+        if let Some((ticket, _)) = self.take(py) {
+            self.breaker.get().drop_call(ticket, Outcome::Abandoned);
         }
         self.breaker.drop_ref(py);
     }

@@ -1,6 +1,6 @@
 //! `Registry`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::task::Waker;
 
 use pyo3::prelude::*;
@@ -9,31 +9,33 @@ use pyo3::{PyTraverseError, PyVisit};
 use tripword::raw::{Progress, Ticket};
 use tripword::{Attempt, RegistryError, Value};
 
-use crate::breaker::Breaker;
+use crate::breaker::{Breaker, in_context};
 use crate::convert::{self, wrong_type};
-use crate::cpython::{Flow, Lean, Object, attached, outliving_exit, pool};
+use crate::cpython::{Flow, Object, attached, thread};
 use crate::errors::OrRaise;
-use crate::hooks::{Hooks, Listener};
+use crate::hooks::Hooks;
 use crate::limits::Limits;
-use crate::options::Options;
+use crate::listeners::Listener;
+use crate::options::{self, Options};
+use crate::package::REDUCE;
 use crate::permit::Permit;
 use crate::reports::Snapshot;
 use crate::waiting::{Acquiring, Begun, Request, Wait, current_task};
-use crate::{events, interruption, package};
+use crate::{environment, events, interruption};
 
 /// One breaker per key, made on first use, in bounded memory.
 #[pyclass(frozen, weakref, mapping, module = "tripword")]
 pub struct Registry {
     pub core: tripword::Registry,
-    hooks: Py<Hooks>,
+    pub hooks: Py<Hooks>,
+    /// What another process would make it from.
+    keywords: Py<PyDict>,
 }
 
-impl Lean for Registry {
-    pool!();
-
-    fn dispose(self, py: Python<'_>) {
-        drop(self.core);
-        self.hooks.drop_ref(py);
+impl Drop for Registry {
+    /// The user's finalizers come next.
+    fn drop(&mut self) {
+        Python::try_attach(thread::adopt);
     }
 }
 
@@ -42,49 +44,50 @@ type Chosen = Result<(tripword::Breaker, Ticket), RegistryError>;
 impl Registry {
     /// Starts to acquire a permit from the first of `keys` that gives one.
     pub fn begin<'py>(
-        &self,
-        py: Python<'py>,
+        this: &Bound<'py, Self>,
         keys: Vec<String>,
         attempt: Attempt,
     ) -> Flow<'py, Begun<'py>> {
-        let mut choosing = self.core.begin_any(keys, attempt);
+        let py = this.py();
+        let mut choosing = this.get().core.begin_any(keys, in_context(py, attempt));
         let mut poll = move |py: Python<'_>, waker: &Waker| {
             events::after(py, || choosing.poll_as(waker, &|| current_task(py)))
         };
         if let Progress::Done(chosen) = poll(py, Waker::noop()) {
-            return Ok(Begun::Done(Self::permit(py, chosen, &self.hooks)?));
+            return Ok(Begun::Done(Self::permit(this, chosen)?));
         }
         events::need_relay(py)?;
-        let hooks = self.hooks.clone_ref(py);
-        let wait = Wait::polling(py, poll, move |py, chosen| Self::permit(py, chosen, &hooks));
+        let this = this.clone().unbind();
+        let wait = Wait::polling(py, poll, move |py, chosen| Self::permit(this.bind(py), chosen));
         Ok(Begun::Waiting(wait?))
     }
 
     #[inline]
     fn look_up<'py>(
-        &self,
+        this: &Bound<'py, Self>,
         key: Bound<'py, PyString>,
         make: fn(&tripword::Registry, &str) -> Result<tripword::Breaker, tripword::RegistryError>,
     ) -> PyResult<Bound<'py, Breaker>> {
         let (py, text) = (key.py(), key.to_str()?);
-        let core = match self.core.find(text) {
+        let core = match this.get().core.find(text) {
             Some(core) => core,
             None => {
-                let made = events::after(py, || make(&self.core, text));
+                let made = events::after(py, || make(&this.get().core, text));
                 interruption::check(py)?;
                 made.or_raise(py)?
             }
         };
-        Ok(Breaker::of_registry(core, key, &self.hooks)?)
+        Ok(Breaker::of_registry(core, key, this)?)
     }
 
-    fn permit<'py>(py: Python<'py>, chosen: Chosen, hooks: &Py<Hooks>) -> Flow<'py> {
+    fn permit<'py>(this: &Bound<'py, Self>, chosen: Chosen) -> Flow<'py> {
+        let py = this.py();
         if chosen.is_err() {
             interruption::check(py)?;
         }
         let (core, ticket) = attached(py, |py| chosen.or_raise(py))?;
         let name = PyString::new(py, core.name());
-        let breaker = Breaker::of_registry(core.clone(), name, hooks)
+        let breaker = Breaker::of_registry(core.clone(), name, this)
             .inspect_err(|_| core.raw().finish(ticket, &tripword::Outcome::Ignored.into()))?;
         Ok(Permit::new(&breaker, ticket)?.into_any())
     }
@@ -94,20 +97,21 @@ fn key_list(keys: &Object<'_>) -> PyResult<Vec<String>> {
     if keys.is_instance_of::<PyString>() {
         return Err(wrong_type("keys", keys, "several keys"));
     }
-    outliving_exit(|| keys.try_iter()?.map(|key| key?.extract()).collect())
+    thread::adopt(keys.py());
+    keys.try_iter()?.map(|key| key?.extract()).collect()
 }
 
 #[pymethods]
 impl Registry {
     #[new]
     #[pyo3(signature = (**options))]
-    fn new(py: Python<'_>, options: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
-        package::load(py)?;
-        let (mut given, mut file, mut most) = (Options::default(), None, Value::Off);
-        given.read(options.into_iter().flatten(), |key, value| {
+    fn new(py: Python<'_>, options: Option<Bound<'_, PyDict>>) -> PyResult<Py<Self>> {
+        let keywords = options.unwrap_or_else(|| PyDict::new(py));
+        let (mut file, mut most) = (None, Value::Off);
+        let given = Options::read(&keywords, |key, value| {
             match key {
                 "file" if value.is_none() => {}
-                "file" => file = Some(convert::path(value)?),
+                "file" => file = Some(value.extract::<PathBuf>()?),
                 "max_breakers" => most = convert::value(key, value)?,
                 _ => return Ok(false),
             }
@@ -123,8 +127,9 @@ impl Registry {
         if let Some(limits) = given.limits {
             builder = builder.limits(limits);
         }
-        let hooks = given.hooks.create(py)?.unbind();
-        Ok(Self { core: py.detach(|| builder.build()).or_raise(py)?, hooks })
+        let (hooks, keywords) = (Py::new(py, given.hooks)?, keywords.unbind());
+        let core = py.detach(|| builder.build()).or_raise(py)?;
+        options::created(Bound::new(py, Self { core, hooks, keywords })?)
     }
 
     /// A registry whose policies come from a TOML file.
@@ -133,20 +138,34 @@ impl Registry {
     fn from_file<'py>(
         file: Object<'py>,
         options: Option<Bound<'py, PyDict>>,
-    ) -> PyResult<Object<'py>> {
+    ) -> PyResult<Py<Self>> {
         let py = file.py();
+        thread::adopt(py);
         let options = options.unwrap_or_else(|| PyDict::new(py));
-        options.set_item("file", convert::path(&file)?.as_os_str())?;
-        py.get_type::<Self>().call((), Some(&options))
+        options.set_item("file", file.extract::<PathBuf>()?.as_os_str())?;
+        Self::new(py, Some(options))
     }
 
-    fn __getitem__<'py>(&self, key: Bound<'py, PyString>) -> PyResult<Bound<'py, Breaker>> {
-        self.look_up(key, tripword::Registry::get)
+    /// A registry whose settings come from environment variables, over any that are given here.
+    #[staticmethod]
+    #[pyo3(signature = (**options))]
+    fn from_env(py: Python<'_>, options: Option<Bound<'_, PyDict>>) -> PyResult<Py<Self>> {
+        Self::new(py, Some(environment::over(py, options, None, &["file", "max_breakers"])?))
+    }
+
+    fn __getitem__<'py>(
+        this: &Bound<'py, Self>,
+        key: Bound<'py, PyString>,
+    ) -> PyResult<Bound<'py, Breaker>> {
+        Self::look_up(this, key, tripword::Registry::get)
     }
 
     /// The breaker for a client that is about to call `key`. A full registry raises `Rejected`.
-    fn _for_call<'py>(&self, key: Bound<'py, PyString>) -> PyResult<Bound<'py, Breaker>> {
-        self.look_up(key, tripword::Registry::get_for_call)
+    fn _for_call<'py>(
+        this: &Bound<'py, Self>,
+        key: Bound<'py, PyString>,
+    ) -> PyResult<Bound<'py, Breaker>> {
+        Self::look_up(this, key, tripword::Registry::get_for_call)
     }
 
     fn __contains__(&self, key: &Object<'_>) -> bool {
@@ -169,14 +188,14 @@ impl Registry {
     /// A permit from the first of `keys` that admits the call. Raises `Rejected`.
     #[pyo3(signature = (keys, *, priority=None, retry=false, timeout=None))]
     fn acquire_any<'py>(
-        &self,
+        this: &Bound<'py, Self>,
         keys: &Object<'py>,
         priority: Option<&Object<'py>>,
         retry: bool,
         timeout: Option<&Object<'py>>,
     ) -> PyResult<Object<'py>> {
         let attempt = convert::attempt(priority, retry, timeout)?;
-        Ok(self.begin(keys.py(), key_list(keys)?, attempt)?.block()?)
+        Ok(Self::begin(this, key_list(keys)?, attempt)?.block()?)
     }
 
     /// `acquire_any` for `await` and `async with`.
@@ -226,12 +245,27 @@ impl Registry {
         reloaded.or_raise(py)
     }
 
+    /// The limits that its breakers may draw on.
+    #[getter]
+    fn _breaker_limits(&self, py: Python<'_>) -> Vec<Limits> {
+        self.core.breaker_limits().into_iter().map(|limits| Limits::wrap(py, limits)).collect()
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        REDUCE.get(this.py())?.call1((this, (), &this.get().keywords))
+    }
+
+    fn __deepcopy__<'py>(this: Bound<'py, Self>, _memo: &Object<'py>) -> Bound<'py, Self> {
+        this
+    }
+
     fn __repr__(&self) -> String {
         let file = self.core.file().map(|file| format!(" from {}", file.display()));
         format!("<Registry{}: {} breakers>", file.unwrap_or_default(), self.core.len())
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.hooks)
+        visit.call(&self.hooks)?;
+        visit.call(&self.keywords)
     }
 }

@@ -22,7 +22,7 @@ use crate::cpython::{
 };
 use crate::events;
 use crate::limits::{Ask, Limits, Slot};
-use crate::package::{AWAIT_TURN, BLOCK, CURRENT_TASK};
+use crate::package::{AWAIT_TURN, BLOCK, CURRENT_TASK, RUNS_A_LOOP};
 use crate::permit::Permit;
 use crate::registry::Registry;
 
@@ -31,6 +31,12 @@ use crate::registry::Registry;
 pub fn current_task(py: Python<'_>) -> u64 {
     let task = CURRENT_TASK.call(py, []).and_then(|task| Ok(task.extract::<i64>()?));
     task.map_err(Raised::set_aside).unwrap_or_default().cast_unsigned()
+}
+
+/// Whether this thread must not wait for a slot or the pace, since its own tasks may hold the slots.
+#[cold]
+pub fn runs_a_loop(py: Python<'_>) -> Flow<'_, bool> {
+    Ok(RUNS_A_LOOP.call(py, [])?.is_truthy()?)
 }
 
 struct Wakeup(Py<PyAny>);
@@ -186,14 +192,14 @@ impl Acquiring {
 
     /// Starts an `async with` block.
     #[inline]
-    pub fn enter(&self, py: Python<'_>) -> PyResult<()> {
+    fn enter(&self, py: Python<'_>) -> PyResult<()> {
         self.progress.enter(py).ok_or_else(awaited_twice)?.in_block = true;
         Ok(())
     }
 
     /// Ends the block, which raised `error` unless that is `None`.
     #[inline]
-    pub fn leave<'py>(&self, error: &Object<'py>) -> Flow<'py, ()> {
+    fn leave<'py>(&self, error: &Object<'py>) -> Flow<'py, ()> {
         let py = error.py();
         let Some(granted) = self.progress.enter(py).and_then(|mut now| now.granted.take()) else {
             return Ok(());
@@ -213,7 +219,7 @@ impl Acquiring {
             Request::Permit(breaker, attempt) => Breaker::begin(breaker.bind(py), *attempt),
             Request::Slot(limits, ask) => Limits::begin(limits.bind(py), *ask),
             Request::Any(registry, keys, attempt) => {
-                registry.get().begin(py, keys.clone(), *attempt)
+                Registry::begin(registry.bind(py), keys.clone(), *attempt)
             }
             Request::Granted(granted) => Ok(Begun::Done(granted.bind(py).clone())),
         }
@@ -252,6 +258,9 @@ impl Resumable for Acquiring {
             }
         };
         if let (Step::Return(granted), true) = (&step, progress.in_block) {
+            if let Ok(permit) = granted.cast_exact::<Permit>() {
+                permit.get().begin(py);
+            }
             progress.granted.get_or_insert_with(|| granted.clone().unbind());
         }
         Ok(step)

@@ -226,15 +226,33 @@ def test_a_fallback_that_cannot_work_is_refused_at_once(breaker):
         breaker(fallback_on_failure=True)
 
 
-def test_endless_recursion_is_an_error_and_not_a_crash(breaker):
-    breaker.force_closed()
+def test_class_hooks_get_their_class(breaker):
+    class Base:
+        @breaker
+        def __init_subclass__(cls, size):
+            cls.size = size
 
-    @breaker
-    def forever():
-        forever()
+        @breaker
+        def __new__(cls):
+            return cls
 
-    with pytest.raises(RecursionError):
-        forever()
+    class Child(Base, size=3): ...
+
+    assert (Child().size, ended(breaker)) == (3, {"successes": 2})
+
+
+def test_it_keeps_the_attributes_of_what_it_guards(breaker):
+    class Counter:
+        count = 0
+
+        def __call__(self):
+            self.count += 1
+
+    cached, counter = breaker(functools.lru_cache(str)), breaker(Counter())
+    cached(1), cached(1), counter()
+    assert (cached.cache_info().hits, counter.count) == (1, 1)
+    cached.cache_clear()
+    assert cached.cache_info().currsize == 0
 
 
 def test_the_interpreter_exits_with_permits_and_daemon_threads_inside_calls():

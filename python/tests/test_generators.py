@@ -80,10 +80,35 @@ def test_a_generator_can_fail_part_way_and_fall_back(breaker):
     assert [list(guarded(1, Down)) for _ in range(3)] == [[1, "stale"], [1, "stale"], ["stale"]]
 
 
-def test_a_function_that_only_returns_a_generator_is_over_when_it_returns(breaker):
-    made = breaker(lambda: rows(Down))()
-    assert ended(breaker) == {"successes": 1}
-    made.close()
+@pytest.mark.parametrize("returned", [False, True])
+@pytest.mark.parametrize(
+    ("delays", "tally"), [((1, 1, 1), "successes"), ((3, 1), "failures"), ((1, 3, 1), "failures")]
+)
+async def test_slow_call_applies_to_each_item_and_not_to_the_readers_time(
+    make, clock, returned, delays, tally
+):
+    breaker = make(slow_call=2)
+
+    def paced():
+        yield from map(clock.advance, delays)
+
+    async def async_paced():
+        for item in paced():
+            yield item
+
+    def guard(function):
+        return breaker((lambda: function()) if returned else function)
+
+    for _ in guard(paced)():
+        clock.advance(60)
+    async for _ in guard(async_paced)():
+        clock.advance(60)
+    with breaker.acquire() as permit:
+        for _ in paced():
+            permit.item_arrived()
+            clock.advance(60)
+            permit.item_awaited()
+    assert ended(breaker) == {tally: 3}
 
 
 def test_a_generator_makes_a_context_manager(breaker):

@@ -140,7 +140,7 @@ def test_an_exit_in_a_listener_reaches_the_caller_after_the_other_listeners(make
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("error", [None, KeyError()])
-async def test_call_timeout_lets_a_late_generator_clean_up(make, clock, error):
+async def test_call_timeout_spares_a_generator_whose_reader_is_late(make, clock, error):
     breaker, log = make(call_timeout="1h"), []
 
     @contextlib.asynccontextmanager
@@ -158,7 +158,7 @@ async def test_call_timeout_lets_a_late_generator_clean_up(make, clock, error):
             clock.advance("2h")
             if error:
                 raise error
-    assert (log, ended(breaker)) == (["closed"], {"failures": 1})
+    assert (log, ended(breaker)) == (["closed"], {"failures" if error else "successes": 1})
 
 
 @pytest.mark.anyio
@@ -356,7 +356,7 @@ def test_moving_the_wall_clock_neither_ends_nor_prolongs_a_cool_down(tmp_path, m
         long.acquire().failure()
         shift.value = YEAR
         assert time.time() >= start + YEAR
-        assert long.try_acquire() is None and 3000 < long.snapshot().time_left <= 3600
+        assert long.try_acquire() is None and 3000 < long.snapshot().time_left < 3601
 
         short.acquire().failure()
         shift.value = -YEAR

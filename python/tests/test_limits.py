@@ -7,6 +7,7 @@ import pytest
 from support import PATIENCE, ended, run_python, trip, until, until_async
 
 from tripword import Limits, Rejected
+from tripword._native import retrying
 
 
 @pytest.fixture
@@ -202,3 +203,36 @@ def test_the_ceiling_holds_under_threads():
         list(pool.map(work, range(8)))
     assert limits.usage().peak <= 3
     assert limits.usage().in_use == pending(limits) == 0
+
+
+def test_a_call_is_a_retry_while_the_context_says_so(make):
+    breaker = make(limits=Limits(max_retries=0))
+    token = retrying.set([True])
+    try:
+        for call in breaker(int), breaker.acquire:
+            with pytest.raises(Rejected, match="no retry slot"):
+                call()
+        retrying.get().clear()
+        assert breaker.call(int) == 0
+    finally:
+        retrying.reset(token)
+
+
+def test_a_forked_child_starts_with_no_slot_and_no_waiter():
+    source = """
+        import os, threading, time, tripword, warnings
+        warnings.simplefilter("ignore")
+        limits = tripword.Limits(max_requests=1, max_pending_requests=1, pending_timeout="1h")
+        with limits.acquire():
+            threading.Thread(target=limits.acquire).start()
+            while not limits.usage("pending").in_use:
+                time.sleep(0.001)
+            child = os.fork()
+        if child:
+            os.waitpid(child, 0)
+        else:
+            limits.acquire().release()
+            print(limits.usage().in_use, limits.usage("pending").in_use, flush=True)
+            os._exit(0)
+    """
+    assert run_python(source).stdout == "0 0\n"

@@ -14,6 +14,7 @@ import pytest
 from support import Down, down, ended, trip
 
 from tripword import Outcome, Reason, Rejected, parse_retry_after
+from tripword._native import settle, settle_error
 
 
 def throw(error):
@@ -41,8 +42,8 @@ class Halt(BaseException):
         ({"fail_on": (OSError, Down)}, TimeoutError(), "failures"),
         ({"fail_on": lambda error: error.args}, Down(503), "failures"),
         ({"fail_on": lambda error: error.args}, Down(), "ignored"),
-        ({"fail_on": Down, "succeed_on": Down}, Down(), "successes"),
-        ({"fail_on": Down, "succeed_on": Down, "ignore": Down}, Down(), "ignored"),
+        ({"fail_on": (Down, OSError), "succeed_on": Down}, Down(), "successes"),
+        ({"fail_on": (Down, OSError), "succeed_on": Down, "ignore": Down}, Down(), "ignored"),
     ],
 )
 def test_an_exception_is_classified_and_reaches_the_caller(make, options, error, tally):
@@ -55,14 +56,122 @@ def test_an_exception_is_classified_and_reaches_the_caller(make, options, error,
     assert ended(breaker) == {tally: 2}
 
 
-def test_a_broken_classifier_is_logged_and_loses_neither_result_nor_error(make, caplog):
-    breaker = make(classify=lambda value: value, fail_on=lambda error: 1 / 0)
-    assert breaker.call(lambda: True) is True
-    with pytest.raises(Down):
-        breaker.call(down)
-    assert ended(breaker) == {"ignored": 2}
+@pytest.mark.parametrize("key", ["fail_on", "succeed_on", "ignore", "classify_error"])
+def test_a_broken_classifier_is_logged_once_a_minute_and_the_default_decides(
+    make, clock, caplog, key
+):
+    breaker = make(classify=lambda value: value, **{key: lambda error: error.response.status})
+    for pause in (0, 59, 1):
+        clock.advance(pause)
+        assert breaker.call(lambda: True) is True
+        with pytest.raises(Down):
+            breaker.call(down)
+    assert ended(breaker) == {"successes": 3, "failures": 3}
+    assert [record.exc_info[0] for record in caplog.records] == [TypeError, AttributeError] * 2
     assert "the result of classify = True is not allowed" in caplog.text
-    assert "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "key", ["fail_on", "succeed_on", "ignore", "classify", "classify_error", "retry_after"]
+)
+def test_a_classifier_with_the_wrong_parameters_is_refused(make, key):
+    for wrong in (lambda kind, error: True), (lambda: True), (lambda error, *, other: True):
+        with pytest.raises(TypeError, match=f"{key} must take one argument"):
+            make(**{key: wrong})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"fail_on": OSError, "succeed_on": Exception},
+        {"fail_on": (TimeoutError, KeyError), "succeed_on": OSError, "ignore": LookupError},
+        {"fail_on": OSError, "ignore": Exception, "classify": str},
+        {"fail_on": callable, "ignore": BaseException},
+        {"ignore": Exception},
+        {"fail_on": ()},
+    ],
+)
+def test_settings_that_can_never_count_a_failure_are_refused(make, options):
+    with pytest.raises(ValueError, match="could ever count"):
+        make(**options)
+
+
+def test_exceptions_may_all_be_excused_if_something_else_can_fail(make, clock):
+    slow, judged = make(ignore=Exception, slow_call=1), make(ignore=Exception, classify=str)
+    slow.call(clock.advance, 1), judged.call(str, "failure")
+    assert ended(slow) == ended(judged) == {"failures": 1}
+
+
+def test_the_recipe_for_record_exceptions_counts_the_others_as_successes(make):
+    breaker = make(succeed_on=lambda error: not isinstance(error, OSError))
+    for error in (OSError, OSError, KeyError, OSError, OSError, OSError):
+        assert breaker.state == "closed"
+        with pytest.raises(error):
+            breaker.call(throw, error)
+    assert breaker.state == "open"
+
+
+@pytest.mark.parametrize(
+    ("end", "label", "cool_down"),
+    [
+        (lambda permit: permit.failure(), None, 10),
+        (lambda permit: permit.failure(label="refused"), "refused", 10),
+        (lambda permit: permit.throttled(30, label="quota"), "quota", 30),
+        (lambda permit: permit.record(Outcome.THROTTLED, "30"), "throttled", 30),
+        (lambda permit: permit.record(429, 30), "HTTP 429", 30),
+        (lambda permit: permit.record(503, label="draining"), "draining", 10),
+        (lambda permit: permit.__exit__(Down, Down("password=1"), None), "Down", 10),
+    ],
+)
+def test_the_label_that_opened_the_circuit_is_shown_everywhere(make, caplog, end, label, cool_down):
+    breaker, events = make(consecutive_failures=1), []
+    breaker.on_transition(events.append)
+    end(breaker.acquire())
+    with pytest.raises(Rejected) as caught:
+        breaker.acquire()
+    twin, snapshot = pickle.loads(pickle.dumps(caught.value)), breaker.snapshot()
+    assert twin.label == events[0].label == snapshot.last_failure == label
+    assert (twin.retry_after, snapshot.failures) == (cool_down, 1)
+    for text in str(twin), caplog.text:
+        assert (label or "") in text and "password" not in text
+
+
+def test_classifiers_may_answer_with_a_status_or_say_throttled(make):
+    options = {"consecutive_failures": 1, "retry_after": lambda result: 30}
+    by_value = make(classify=lambda status: status, **options)
+    by_error = make(classify_error=lambda error: Outcome.THROTTLED, **options)
+    by_value.call(int, 404), by_value.call(int, 503)
+    with pytest.raises(Down):
+        by_error.call(down)
+    seen = [(it.last_failure, it.time_left) for it in (by_value.snapshot(), by_error.snapshot())]
+    assert seen == [("HTTP 503", 30), ("Down", 30)]
+
+
+@pytest.mark.parametrize(
+    ("options", "usual", "tally"),
+    [
+        ({}, "success", "successes"),
+        ({}, "throttled", "failures"),
+        ({"ignore": Down}, "failure", "ignored"),
+        ({"succeed_on": Down}, "failure", "successes"),
+        ({"fail_on": Down}, "success", "failures"),
+        ({"fail_on": OSError}, "failure", "ignored"),
+        ({"fail_on": OSError}, "success", "successes"),
+    ],
+)
+def test_named_settings_win_over_a_clients_classification(make, options, usual, tally):
+    by_module, by_hook = make(**options), make(**options, classify_error=lambda error: usual)
+    settle_error(by_module.acquire(), Down(), usual)
+    with pytest.raises(Down):
+        by_hook.call(down)
+    assert ended(by_module) == ended(by_hook) == {tally: 1}
+
+
+def test_a_named_classify_wins_over_a_clients_status(make):
+    usual, named = make(), make(classify=lambda response: "success")
+    for breaker in usual, named:
+        settle(breaker.acquire(), "response", 503)
+    assert (ended(usual), ended(named)) == ({"failures": 1}, {"successes": 1})
 
 
 @pytest.mark.parametrize(
@@ -141,9 +250,11 @@ def test_a_permit_that_is_dropped_while_an_error_passes_leaves_the_error_alone(m
 
 def test_http_statuses_and_retry_after_headers_are_read_by_the_core():
     outcomes = [Outcome.of_http_status(status) for status in (200, 404, 400, 429, 503)]
-    assert outcomes == ["success", "success", "ignored", "failure", "failure"]
+    assert outcomes == ["success", "success", "ignored", "throttled", "failure"]
     now = datetime(2030, 1, 1, tzinfo=timezone.utc)
     assert parse_retry_after("Tue, 01 Jan 2030 00:01:00 GMT", now) == 60
+    for date in "Tuesday, 01-Jan-30 00:01:00 GMT", "Tue Jan  1 00:01:00 2030":
+        assert parse_retry_after(date, now) == 60
     assert [parse_retry_after(header) for header in ("7", "soon", None)] == [7, None, None]
 
 

@@ -112,10 +112,9 @@ def test_a_late_success_changes_no_state_and_frees_no_slot(breaker, clock):
     first.success()
     assert breaker.state == "open"
     clock.advance(10)
-    with breaker.acquire():
-        second.success()
-        assert breaker.state == "half_open"
-        assert breaker.try_acquire() is None
+    probe = breaker.acquire()
+    second.success()
+    assert (breaker.state, breaker.try_acquire(), probe.is_probe) == ("half_open", None, True)
 
 
 @pytest.mark.anyio

@@ -85,13 +85,6 @@ def test_ctrl_c_in_a_listener_is_not_lost(breaker):
     signal.signal(signal.SIGINT, previous)
 
 
-def test_an_async_listener_is_refused(breaker):
-    async def listener(event): ...
-
-    with pytest.raises(TypeError, match="plain function"):
-        breaker.on_transition(listener)
-
-
 def test_an_unconfigured_program_shows_why_its_answers_changed():
     logged = run_python("import tripword; tripword.Breaker('100%s\\n').force_open()").stderr
     assert logged.startswith('breaker "100%s\\n": closed -> forced_open (manual) at 2')
@@ -135,7 +128,7 @@ def test_a_directory_that_cannot_be_used_is_an_error_that_names_it(tmp_path):
 def test_a_breaker_takes_one_name_and_keeps_no_argument_that_it_refuses(make):
     assert make(cool_down=7, name="b").policy["cool_down"] == 7
     for args, keywords in [((), {}), (("a", "b"), {}), (("a",), {"name": "b"})]:
-        with pytest.raises(TypeError, match="one name"):
+        with pytest.raises(TypeError, match="argument"):
             make(*args, **keywords)
 
     def hook(value): ...

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import subprocess
 import sys
 from datetime import timedelta
@@ -133,7 +134,7 @@ def test_the_supplier_example_recovers_and_its_fallback_confirms_nothing():
     run = subprocess.run([sys.executable, example], capture_output=True, timeout=PATIENCE)
     assert run.returncode == 0, run.stderr
     lines = run.stdout.decode().splitlines()
-    changes = [line.split(": ")[-1].split(" (")[0] for line in lines if " -> " in line]
+    changes = re.findall(r"\w+ -> \w+", run.stdout.decode())
     assert changes == ["closed -> open", "open -> half_open", "half_open -> closed"]
     fallbacks = [line for line in lines if "fallback" in line]
     assert fallbacks

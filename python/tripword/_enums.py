@@ -27,6 +27,8 @@ class Outcome(_Named):
     """The dependency answered, even if the answer was "no"."""
     FAILURE = "failure"
     """The dependency timed out, could not be reached, or failed."""
+    THROTTLED = "throttled"
+    """The dependency asked for fewer calls. The tallies count it as a failure."""
     IGNORED = "ignored"
     """The call says nothing about the dependency."""
     ABANDONED = "abandoned"
@@ -34,7 +36,10 @@ class Outcome(_Named):
 
     @staticmethod
     def of_http_status(status: int) -> "Outcome":
-        """408, 429 and 5xx fail; 404, 409, 410 and all under 400 succeed; the rest are ignored."""
+        """408 and 5xx fail, 429 is throttled, and 404, 409, 410 and all under 400 succeed.
+
+        The rest are ignored.
+        """
         return outcome_of_http_status(status)
 
 
@@ -49,6 +54,8 @@ class Reason(_Named):
     """An operator opened the breaker."""
     OVERLOADED = "overloaded"
     """A limit is full, and ``resource`` names it."""
+    SHED = "shed"
+    """The limit or the pace that the breaker has learned, and ``resource`` says which."""
     NO_ENDPOINT = "no_endpoint"
     """Every candidate of ``acquire_any`` refused."""
     UNAVAILABLE = "unavailable"
@@ -69,13 +76,14 @@ class Cause(_Named):
 
 
 class Resource(_Named):
-    """Something that ``Limits`` bounds."""
+    """Something that ``Limits`` bounds, or the rate that a breaker learns."""
 
     REQUEST = "request"
     PENDING = "pending"
     CONNECTION = "connection"
     CONNECTION_POOL = "connection_pool"
     RETRY = "retry"
+    RATE = "rate"
 
 
 class Priority(_Named):

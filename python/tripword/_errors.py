@@ -23,6 +23,7 @@ class Rejected(Exception):
 
     # A breaker sets `args` alone, which is quicker. But a subclass's other base may replace that.
     _fields: tuple[Any, ...] = ()
+    _on_a_loop = False
 
     def __init__(
         self,
@@ -31,11 +32,12 @@ class Rejected(Exception):
         retry_after: float | None = None,
         not_before: datetime | float | None = None,
         resource: Resource | str | None = None,
+        label: str | None = None,
     ) -> None:
         if not (not_before is None or isinstance(not_before, int | float)):
             not_before = not_before.timestamp()
         resource = None if resource is None else Resource(resource)
-        self._fields = (name, Reason(reason), retry_after, not_before, resource)
+        self._fields = (name, Reason(reason), retry_after, not_before, resource, label)
         super().__init__(str(self))
         self.args = self._fields
 
@@ -67,9 +69,15 @@ class Rejected(Exception):
 
     @property
     def resource(self) -> Resource | None:
-        """The limit that was full, if the reason is ``overloaded``."""
+        """The limit that was full, if the reason is ``overloaded`` or ``shed``."""
         resource: Resource | None = (self._fields or self.args)[4]
         return resource
+
+    @property
+    def label(self) -> str | None:
+        """The kind of failure that opened the circuit, such as ``HTTP 503``."""
+        label: str | None = (self._fields or self.args)[5]
+        return label
 
     def __setattr__(self, name: str, value: object) -> None:
         # Code that adds context to an exception by editing `args` must not lose the fields.
@@ -78,7 +86,10 @@ class Rejected(Exception):
         super().__setattr__(name, value)
 
     def __str__(self) -> str:
-        return describe_rejection(self)
+        text = describe_rejection(self)
+        if self._on_a_loop and self.reason in (Reason.OVERLOADED, Reason.SHED):
+            text += "; an event loop's thread cannot wait: await call_async or acquire_async"
+        return text
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self}>"

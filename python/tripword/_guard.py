@@ -8,30 +8,10 @@ from types import FunctionType
 from typing import Any
 
 from ._enums import Priority
+from ._face import Face
 from ._native import Breaker, guard, kind_of
-
-
-def _plain(*args: object, **kwargs: object) -> None: ...
-
-
-async def _coroutine(*args: object, **kwargs: object) -> None: ...
-
-
-def _generator(*args: object, **kwargs: object) -> Generator[None]:
-    yield
-
-
-async def _async_generator(*args: object, **kwargs: object) -> AsyncGenerator[None]:
-    yield
-
-
-# They lend their code's flags to callables that have no code of their own.
-_FACES = {
-    "plain": _plain,
-    "coroutine": _coroutine,
-    "generator": _generator,
-    "async_generator": _async_generator,
-}
+from ._results import is_awaitable
+from ._waiting import runs_a_loop
 
 # For each kind of function, the kinds of fallback whose answer its caller can use.
 _FALLBACKS = {
@@ -62,11 +42,11 @@ def decorate(
 
     kind = kind_of(function)
     if fallback is not None:
-        _check_fallback(function, fallback)
-    is_function = isinstance(function, FunctionType)
-    face = function if is_function else _FACES[kind]
-    guarded = guard(breaker, function, face, fallback, fallback_on_failure, priority)
-    if is_function:
+        fallback = _fitted(fallback, function)
+    settings = (fallback, fallback_on_failure, priority)
+    face = Face(function, kind, functools.partial(_call_guarded, breaker, function, settings))
+    guarded = guard(breaker, function, face, *settings)
+    if isinstance(function, FunctionType):
         return functools.update_wrapper(guarded, function)
 
     named = function
@@ -78,13 +58,48 @@ def decorate(
     return guarded
 
 
-def _check_fallback(function: Callable[..., object], fallback: Callable[..., object]) -> None:
-    kind = kind_of(fallback)
+def _call_guarded(
+    breaker: Breaker, function: Any, settings: Any, /, *args: object, **kwargs: object
+) -> object:
+    """What a copy of a guarded function runs."""
+    return guard(breaker, function, None, *settings)(*args, **kwargs)
+
+
+def _fitted(fallback: Callable[..., object], function: Any) -> Callable[..., object]:
     # Another decorator may hide an `async def`, and return its coroutine.
-    while kind not in _FALLBACKS[kind_of(function)]:
-        if not hasattr(function, "__wrapped__"):
-            raise TypeError("an async fallback needs an async function to guard")
-        function = function.__wrapped__
+    kinds, seen = [], set()
+    while callable(function) and id(function) not in seen:
+        seen.add(id(function))
+        kinds.append(kind_of(function))
+        function = getattr(function, "__wrapped__", None)
+    if not any(kind_of(fallback) in _FALLBACKS[kind] for kind in kinds):
+        raise TypeError("an async fallback needs an async function to guard")
+    hides_coroutine = kinds[0] == "plain" and "coroutine" in kinds
+    return functools.partial(_awaitable_on_a_loop, fallback) if hides_coroutine else fallback
+
+
+def _awaitable_on_a_loop(fallback: Any, /, *args: object, **kwargs: object) -> object:
+    """Elsewhere, a function that wraps an `async def` may well run it to its end."""
+    answer = fallback(*args, **kwargs)
+    return _ready(answer) if runs_a_loop() and not is_awaitable(answer) else answer
+
+
+async def _ready(answer: object) -> object:
+    return answer
+
+
+def check_hook(key: str, hook: Callable[..., object], kinds: tuple[str, ...] = ("plain",)) -> None:
+    """Refuses a classifier or a listener that could never run."""
+    from inspect import signature
+
+    if (kind := kind_of(hook)) not in kinds:
+        raise TypeError(f"{key} must be a plain function, not one of the kind {kind!r}")
+    try:
+        signature(hook, follow_wrapped=False).bind(None)
+    except ValueError:
+        pass  # Some built-in functions have no signature.
+    except TypeError as error:
+        raise TypeError(f"{key} must take one argument: {error}") from None
 
 
 def as_generator(items: Iterable[object]) -> Generator[object, None, object]:

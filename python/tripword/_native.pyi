@@ -1,11 +1,14 @@
 from collections.abc import (
+    AsyncGenerator,
     AsyncIterator,
+    Awaitable,
     Callable,
     Coroutine,
     Generator,
     Iterable,
     Iterator,
 )
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from os import PathLike
 from pathlib import Path
@@ -13,6 +16,7 @@ from socket import socket
 from types import GenericAlias, TracebackType
 from typing import (
     Any,
+    Concatenate,
     Final,
     Literal,
     ParamSpec,
@@ -28,6 +32,7 @@ from typing_extensions import Self, Unpack, disjoint_base
 
 from ._enums import Cause, Outcome, PolicySource, Priority, Reason, Resource, Scope, State
 from ._errors import Rejected
+from ._fallbacks import Checked
 
 __all__ = [
     "PROMETHEUS_CONTENT_TYPE",
@@ -40,6 +45,7 @@ __all__ = [
     "MetricFamily",
     "Permit",
     "Registry",
+    "Rest",
     "Slot",
     "Snapshot",
     "Transition",
@@ -51,25 +57,32 @@ __all__ = [
     "flush_all",
     "guard",
     "kind_of",
+    "on_creation",
     "open_mailbox",
     "outcome_of_http_status",
     "parse_retry_after",
     "prometheus_text",
     "replace_mailbox",
+    "retrying",
     "run_command",
     "run_mail",
     "settle",
+    "settle_error",
 ]
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_Fallback = TypeVar("_Fallback", bound=Callable[..., object])
 _Granted = TypeVar("_Granted", covariant=True)
 _Listener = TypeVar("_Listener", bound=Callable[[Transition], object])
 
 # Seconds, a timedelta, or text such as "250ms" and "PT5S".
 _Duration: TypeAlias = float | timedelta | str
 _Errors: TypeAlias = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object]
-_Outcome: TypeAlias = Outcome | Literal["success", "failure", "ignored", "abandoned"]
+# An int is an HTTP status.
+_Outcome: TypeAlias = (
+    Outcome | Literal["success", "failure", "throttled", "ignored", "abandoned"] | int
+)
 _Priority: TypeAlias = Priority | Literal["default", "high"]
 _Resource: TypeAlias = (
     Resource | Literal["request", "pending", "connection", "connection_pool", "retry"]
@@ -81,14 +94,16 @@ PROMETHEUS_CONTENT_TYPE: Final[str]
 
 @type_check_only
 class _Policy(TypedDict, total=False):
+    adaptive: bool | None
+    """Learns the streak, a ramp, a limit and a pace. Default: on, unless a trip rule is named."""
     consecutive_failures: int | None
-    """Opens on this many failures in a row. Default: 5, if no other rule is named."""
+    """Opens on this many failures in a row."""
     failure_count: int | None
     """Opens on this many failures in the window, whatever succeeded."""
     failure_rate: float | None
     """Opens when this fraction of the window's calls failed, and it holds ``min_calls``."""
     min_calls: int | None
-    """The calls that ``failure_rate`` needs. Default: 20."""
+    """The calls that ``failure_rate`` needs. Default: 20, or ``window_calls`` if less."""
     window: _Duration | None
     """A sliding time window. Default: 60 s."""
     window_calls: int | None
@@ -98,7 +113,7 @@ class _Policy(TypedDict, total=False):
     call_timeout: _Duration | None
     """A call that takes this long counts as a failure, and a guarded async one is cancelled."""
     cool_down: _Duration | None
-    """How long the breaker stays open. Default: 5 s."""
+    """How long the breaker stays open. Default: 5 s, or if adaptive 50 ms, growing to 2 s."""
     max_cool_down: _Duration | None
     """If larger than ``cool_down``, each failed round doubles the cool-down up to this."""
     jitter: float | None
@@ -106,7 +121,7 @@ class _Policy(TypedDict, total=False):
     max_retry_after: _Duration | None
     """The longest Retry-After that is honoured. Default: 10 min."""
     probes: int | None
-    """Probes in flight at once. Default: 2."""
+    """Probes in flight at once. Default: 2, or if adaptive 1."""
     close_after: int | None
     """Successful probes that close the breaker. Default: ``probes``."""
     probe_lease: _Duration | None
@@ -130,15 +145,19 @@ class _Settings(_Policy, total=False):
     """Fleet scope: the longest wait for the store. Default: 500 ms."""
 
 @type_check_only
-class _RegistryOptions(_Settings, total=False):
-    max_breakers: int | None
+class _Options(_Settings, total=False):
     fail_on: _Errors | None
     succeed_on: _Errors | None
     ignore: _Errors | None
     classify: Callable[[Any], _Outcome] | None
+    classify_error: Callable[[Any], _Outcome] | None
     retry_after: Callable[[Any], _Duration | None] | None
     clock: ManualClock | None
     limits: Limits | None
+
+@type_check_only
+class _RegistryOptions(_Options, total=False):
+    max_breakers: int | None
 
 @type_check_only
 class _Limits(TypedDict, total=False):
@@ -165,8 +184,11 @@ class Breaker:
 
     ``fail_on``, ``succeed_on`` and ``ignore`` each take an exception class, a tuple of them or a
     predicate. ``ignore`` wins over ``succeed_on``, and that over ``fail_on``, whose default is
-    ``Exception``. ``classify`` turns a return value into an outcome. ``retry_after`` reads the
-    dependency's Retry-After from a failing exception or return value.
+    ``Exception``. ``classify`` turns a return value into an outcome or an HTTP status, and
+    ``classify_error`` does so for an exception that those three leave open. ``retry_after`` reads
+    the dependency's Retry-After from a failing exception or return value.
+
+    Unpickled in its own process it is the same breaker, and in another, one with its settings.
     """
 
     def __new__(
@@ -177,21 +199,30 @@ class Breaker:
         succeed_on: _Errors | None = None,
         ignore: _Errors | None = None,
         classify: Callable[[Any], _Outcome] | None = None,
+        classify_error: Callable[[Any], _Outcome] | None = None,
         retry_after: Callable[[Any], _Duration | None] | None = None,
         clock: ManualClock | None = None,
         limits: Limits | None = None,
         **settings: Unpack[_Settings],
     ) -> Self: ...
+    @staticmethod
+    def from_env(name: str, **options: Unpack[_Options]) -> Breaker:
+        """A breaker whose settings come from the environment, over any that are given here.
+
+        ``TRIPWORD_COOL_DOWN`` sets ``cool_down``, and for the breaker ``"supplier"``
+        ``TRIPWORD_SUPPLIER_COOL_DOWN`` wins over that. A bad value raises ``ValueError``.
+        """
+
     @overload
     def __call__(
         self,
-        function: Callable[_P, _R],
+        function: Callable[_P, Coroutine[Any, Any, _R]],
         /,
         *,
-        fallback: Callable[..., object] | None = None,
+        fallback: Callable[Concatenate[Any, _P], _R | Awaitable[_R]],
         fallback_on_failure: bool = False,
         priority: _Priority | None = None,
-    ) -> Callable[_P, _R]:
+    ) -> Callable[_P, Coroutine[Any, Any, _R]]:
         """Guards a function, a coroutine function, or a generator function of either kind.
 
         ``fallback(error, *args, **kwargs)`` answers in place of a call that this breaker rejects,
@@ -201,15 +232,39 @@ class Breaker:
     @overload
     def __call__(
         self,
+        function: Callable[_P, _R],
         /,
         *,
-        fallback: Callable[..., object] | None = None,
+        fallback: Callable[Concatenate[Any, _P], _R] | None = None,
         fallback_on_failure: bool = False,
         priority: _Priority | None = None,
+    ) -> Callable[_P, _R]: ...
+    @overload
+    def __call__(
+        self, /, *, fallback: None = None, priority: _Priority | None = None
     ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
+    @overload
+    def __call__(
+        self,
+        /,
+        *,
+        fallback: _Fallback,
+        fallback_on_failure: bool = False,
+        priority: _Priority | None = None,
+    ) -> Checked[_Fallback]: ...
     def call(self, function: Callable[_P, _R], /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         """Guards one call of ``function``, which may be of any kind that the decorator takes."""
 
+    @overload
+    async def call_async(
+        self, function: Callable[_P, Awaitable[_R]], /, *args: _P.args, **kwargs: _P.kwargs
+    ) -> _R:
+        """Awaits its turn, calls ``function``, and awaits what that returns if it is awaitable."""
+
+    @overload
+    async def call_async(
+        self, function: Callable[_P, _R], /, *args: _P.args, **kwargs: _P.kwargs
+    ) -> _R: ...
     def acquire(
         self,
         *,
@@ -219,8 +274,8 @@ class Breaker:
     ) -> Permit:
         """A permit for one call. Raises ``Rejected``.
 
-        It waits only for its turn in the limits' queue or for a fleet's store, and for no longer
-        than ``timeout``. A call marked as a ``retry`` takes a retry slot too.
+        It waits for a slot, the pace or a fleet's store, and for no longer than ``timeout``. On an
+        event loop's thread it waits only for the store. A ``retry`` takes a retry slot too.
         """
 
     def try_acquire(
@@ -257,7 +312,10 @@ class Breaker:
         """The state and the tallies."""
 
     def on_transition(self, listener: _Listener, /) -> _Listener:
-        """Calls ``listener`` after each change of state. An error in it is logged."""
+        """Calls ``listener`` after each change of state. An error in it is logged.
+
+        An async one runs on the event loop that added it.
+        """
 
     def update(self, **policy: Unpack[_Policy]) -> None:
         """Merges keys into the policy, and keeps the state. On an error nothing changes."""
@@ -285,6 +343,7 @@ class Breaker:
     def store_error(self) -> str | None:
         """Fleet scope: why the latest request to the store failed, until one succeeds."""
 
+    def __deepcopy__(self, _memo: object) -> Self: ...
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
 
@@ -299,8 +358,14 @@ class Permit:
     def success(self) -> None:
         """The dependency answered, even if the answer was "no"."""
 
-    def failure(self, retry_after: _Duration | None = None) -> None:
-        """The dependency failed. ``retry_after`` is seconds, or its Retry-After header."""
+    def failure(self, retry_after: _Duration | None = None, *, label: str | None = None) -> None:
+        """The dependency failed. ``retry_after`` is seconds, or its Retry-After header.
+
+        ``label`` names the kind of failure in logs and rejections. Never give it a message.
+        """
+
+    def throttled(self, retry_after: _Duration | None = None, *, label: str | None = None) -> None:
+        """The dependency asked for fewer calls, as HTTP 429 does."""
 
     def ignore(self) -> None:
         """The call says nothing about the dependency."""
@@ -308,8 +373,19 @@ class Permit:
     def abandon(self) -> None:
         """The call was given up without a verdict."""
 
-    def record(self, outcome: _Outcome, retry_after: _Duration | None = None) -> None:
-        """Ends the call with ``outcome``. Only a failure heeds ``retry_after``."""
+    def record(
+        self, outcome: _Outcome, retry_after: _Duration | None = None, *, label: str | None = None
+    ) -> None:
+        """Ends the call with ``outcome``, or with that of an HTTP status, which is its label."""
+
+    def item_arrived(self) -> None:
+        """The call is a stream, which has given an item. Its time stops."""
+
+    def item_awaited(self) -> None:
+        """The stream's reader asks for the next item, whose time starts."""
+
+    def untimed(self) -> None:
+        """The call waits by design, so ``slow_call`` and ``call_timeout`` do not apply to it."""
 
     @property
     def name(self) -> str:
@@ -375,6 +451,14 @@ class Snapshot:
     policy_source: Final[PolicySource]
     consecutive_failures: Final[int]
     """The present streak; 0 unless closed."""
+    streak_threshold: Final[int | None]
+    """The streak that would open the circuit, named or learned."""
+    learned_limit: Final[float | None]
+    """The calls that may be in flight, while the breaker limits them."""
+    learned_rate: Final[float | None]
+    """The calls a second, while the breaker paces them."""
+    last_failure: Final[str | None]
+    """The label of the failure that last opened the circuit."""
     admitted: Final[int]
     rejected: Final[int]
     let_through: Final[int]
@@ -416,7 +500,14 @@ class Transition:
     at: Final[datetime]
     failed_rounds: Final[int]
     """Rounds of probes that have failed in this outage: 0 on first opening, at most 15."""
+    label: Final[str | None]
+    """The kind of failure that opened the circuit: an exception's class, or ``HTTP 503``."""
 
+    @property
+    def error(self) -> BaseException | None:
+        """The exception that opened the circuit, until the listener returns."""
+
+    def _forget_error(self) -> None: ...
     def __eq__(self, other: object, /) -> bool: ...
 
 @final
@@ -552,6 +643,7 @@ class Registry:
         succeed_on: _Errors | None = None,
         ignore: _Errors | None = None,
         classify: Callable[[Any], _Outcome] | None = None,
+        classify_error: Callable[[Any], _Outcome] | None = None,
         retry_after: Callable[[Any], _Duration | None] | None = None,
         clock: ManualClock | None = None,
         limits: Limits | None = None,
@@ -562,6 +654,13 @@ class Registry:
         """A registry whose policies come from a TOML file, over any keys given here.
 
         Raises ``ConfigError``.
+        """
+
+    @staticmethod
+    def from_env(**options: Unpack[_RegistryOptions]) -> Registry:
+        """A registry whose settings come from the environment, over any that are given here.
+
+        ``TRIPWORD_COOL_DOWN`` sets ``cool_down``, and ``TRIPWORD_FILE`` names a config file.
         """
 
     def __getitem__(self, key: str, /) -> Breaker:
@@ -613,6 +712,10 @@ class Registry:
 
     def reload(self) -> None:
         """Reads the file again. Live breakers keep their state, and a bad file changes nothing."""
+
+    @property
+    def _breaker_limits(self) -> list[Limits]: ...
+    def __deepcopy__(self, _memo: object) -> Self: ...
 
 @final
 class Deferral:
@@ -678,13 +781,24 @@ def parse_retry_after(header: str | None, now: datetime | None = None) -> float 
 
 # The rest is for the package's own modules.
 
+retrying: Final[ContextVar[object]]
+
 @disjoint_base
 class Body:
-    def __new__(cls, stream: object, permit: Permit, outcome: Outcome, /) -> Self: ...
+    def __new__(cls, stream: object, permit: Permit, outcome: _Outcome, /) -> Self: ...
     def chunks(self) -> Iterator[bytes]: ...
     def async_chunks(self) -> AsyncIterator[bytes]: ...
     def close(self) -> None: ...
     def aclose(self) -> Coroutine[Any, Any, None]: ...
+
+@final
+class Rest:
+    breaker: Final[Breaker]
+    priority: Final[Priority]
+    def take(self) -> Permit | None: ...
+    def coroutine(self, body: Any) -> Coroutine[Any, Any, Any]: ...
+    def generator(self, body: Any) -> Generator[Any, Any, Any]: ...
+    def async_generator(self, body: Any) -> AsyncGenerator[Any, Any]: ...
 
 @final
 class Wait:
@@ -700,7 +814,21 @@ def guard(
     priority: Priority,
 ) -> Any: ...
 def kind_of(function: Callable[..., object]) -> str: ...
-def settle(permit: Permit, value: object) -> None: ...
+def on_creation(track: Callable[[Breaker | Registry], object]) -> None: ...
+def settle(
+    permit: Permit,
+    value: object,
+    outcome: _Outcome | None = None,
+    retry_after: _Duration | None = None,
+    label: str | None = None,
+) -> None: ...
+def settle_error(
+    permit: Permit,
+    error: BaseException,
+    outcome: _Outcome,
+    retry_after: _Duration | None = None,
+    label: str | None = None,
+) -> None: ...
 def describe_rejection(error: Rejected) -> str: ...
 def outcome_of_http_status(status: int, /) -> Outcome: ...
 def open_mailbox(bell: socket) -> None: ...

@@ -18,16 +18,21 @@ _TASKS_COUNT_CANCELS = sys.version_info >= (3, 11)
 _this_thread = threading.local()
 
 
-def _asyncio_task() -> Any:
+def running_loop() -> Any:
+    """The loop of asyncio that this thread runs, if any."""
     asyncio = sys.modules.get("asyncio")
     try:
-        return asyncio and (loop := asyncio._get_running_loop()) and asyncio.current_task(loop)
+        return asyncio and asyncio._get_running_loop()
     except AttributeError:
         # Another thread is still importing it.
         return None
 
 
-def _trio_task() -> Any:
+def _asyncio_task() -> Any:
+    return (loop := running_loop()) and sys.modules["asyncio"].current_task(loop)
+
+
+def trio_task() -> Any:
     trio = sys.modules.get("trio")
     try:
         return trio and trio.lowlevel.current_task()
@@ -38,15 +43,15 @@ def _trio_task() -> Any:
 def current_task() -> int:
     """Tells this thread's tasks and greenlets apart."""
     greenlet = getattr(sys.modules.get("greenlet"), "getcurrent", None)
-    return id(_asyncio_task() or _trio_task() or (greenlet and greenlet()))
+    return id(_asyncio_task() or trio_task() or (greenlet and greenlet()))
 
 
-def in_task() -> bool:
-    return bool(_asyncio_task() or _trio_task())
+def runs_a_loop() -> bool:
+    return bool(running_loop() or trio_task())
 
 
 def _trio() -> Any:
-    if not _trio_task():
+    if not trio_task():
         raise RuntimeError("waiting and call_timeout need a task of asyncio or trio")
     return sys.modules["trio"]
 
@@ -168,7 +173,7 @@ async def _await_turn_in_trio(wait: Wait, trio: Any) -> object:
 
 def step_within(seconds: float, step: Awaitable[object], expired: list[bool]) -> Awaitable[object]:
     """`within` for a generator's step. Trio's scopes must nest, and it may yield inside its own."""
-    return step if _trio_task() else within(seconds, step, expired)
+    return step if trio_task() else within(seconds, step, expired)
 
 
 async def within(seconds: float, body: Awaitable[object], expired: list[bool]) -> object:

@@ -1,17 +1,17 @@
 //! Taking and passing on arguments without a tuple or a dict.
 
+use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pyclass::boolean_struct::True;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::PyTuple;
 use pyo3::{PyClass, PyTraverseError, PyVisit, ffi};
 
 use super::raised::slot;
-use super::{Flow, Object, Raised, Raw, outliving_exit, release};
-
-type Vectorcall = unsafe extern "C-unwind" fn(Raw, *const Raw, usize, Raw) -> Raw;
+use super::{Flow, Object, Raised, Raw, thread};
 
 /// The arguments of a vectorcall, borrowed for `'a`.
 #[derive(Clone, Copy)]
@@ -25,64 +25,34 @@ pub struct Arguments<'a> {
     borrowed: PhantomData<&'a ()>,
 }
 
-/// The entry for an object without one. It is opaque, or the compiler would assume that it never
-/// unwinds.
-#[inline(never)]
-fn any_callable() -> Vectorcall {
-    unsafe extern "C-unwind" fn entry(f: Raw, values: *const Raw, count: usize, names: Raw) -> Raw {
-        // SAFETY: its caller keeps to the protocol of vectorcall.
-        unsafe { ffi::PyObject_Vectorcall(f, values, count, names) }
-    }
-    std::hint::black_box(entry)
-}
-
 /// Calls `function` with positional arguments.
 #[inline]
 pub fn call<'py, const N: usize>(function: &Object<'py>, args: [&Object<'py>; N]) -> Flow<'py> {
+    thread::adopt(function.py());
     let values = args.map(Bound::as_ptr);
     Arguments { values: values.as_ptr(), count: N, keywords: null_mut(), borrowed: PhantomData }
         .pass_to(function)
 }
 
-/// Calls the method `name` of `object` with positional arguments.
-#[inline]
-pub fn call_method<'py>(
-    object: &Object<'py>,
-    name: &Bound<'py, PyString>,
-    args: &[Object<'py>],
-) -> Flow<'py> {
-    Arguments::of(args).pass_to(&object.getattr(name)?)
-}
-
 impl<'a> Arguments<'a> {
-    /// # Safety
-    /// They are those of a vectorcall that lasts for `'a`.
-    #[inline(always)]
-    pub(super) unsafe fn from_raw(values: *const Raw, count: usize, keywords: Raw) -> Self {
-        Self { values, count, keywords, borrowed: PhantomData }
-    }
-
-    /// Positional arguments.
-    fn of(values: &'a [Object<'_>]) -> Self {
-        // A `Bound` is a transparent pointer.
-        let (count, values) = (values.len(), values.as_ptr().cast());
-        Self { values, count, keywords: null_mut(), borrowed: PhantomData }
-    }
-
     /// Calls `function` with them.
     #[inline(always)]
     pub fn pass_to<'py>(self, function: &Object<'py>) -> Flow<'py> {
         let Self { values, count, keywords, .. } = self;
         let target = function.as_ptr();
         // SAFETY: the arguments are live and laid out as vectorcall asks. A type with the flag keeps
-        // a nullable function pointer at its offset. "C" and "C-unwind" pass arguments alike.
+        // a nullable function pointer at its offset.
         unsafe {
             let class = ffi::Py_TYPE(target);
-            let own = (ffi::PyType_HasFeature(class, ffi::Py_TPFLAGS_HAVE_VECTORCALL) != 0)
-                .then(|| *target.byte_offset((*class).tp_vectorcall_offset).cast())
-                .flatten();
-            let entry = own.unwrap_or_else(any_callable);
-            Raised::check(function.py(), outliving_exit(|| entry(target, values, count, keywords)))
+            let own: Option<ffi::vectorcallfunc> =
+                (ffi::PyType_HasFeature(class, ffi::Py_TPFLAGS_HAVE_VECTORCALL) != 0)
+                    .then(|| *target.byte_offset((*class).tp_vectorcall_offset).cast())
+                    .flatten();
+            let result = match own {
+                Some(entry) => entry(target, values, count, keywords),
+                None => ffi::PyObject_Vectorcall(target, values, count, keywords),
+            };
+            Raised::check(function.py(), result)
         }
     }
 
@@ -103,28 +73,12 @@ impl<'a> Arguments<'a> {
 
     /// The first positional argument, and the others.
     #[inline(always)]
-    pub fn split_first<'py>(self, py: Python<'py>) -> Option<(Borrowed<'a, 'py, PyAny>, Self)> {
+    fn split_first<'py>(self, py: Python<'py>) -> Option<(Borrowed<'a, 'py, PyAny>, Self)> {
         let count = self.positional().checked_sub(1)?;
         // SAFETY: there is a first, and it is borrowed for `'a`.
         unsafe {
             let rest = Self { values: self.values.add(1), count, ..self };
             Some((Borrowed::from_ptr(py, *self.values), rest))
-        }
-    }
-
-    /// The positional arguments, the names of the others, and their values.
-    #[inline(always)]
-    pub fn parts<'py>(self, py: Python<'py>) -> [&'a [Object<'py>]; 3] {
-        // SAFETY: a `Bound` is a transparent pointer to a live object, as each of these is. The
-        // keywords are null or a tuple, whose items lie in it and last as long as it does.
-        unsafe {
-            let names = Borrowed::from_ptr_or_opt(py, self.keywords).map_or(&[][..], |names| {
-                &*std::ptr::from_ref(names.cast_unchecked::<PyTuple>().as_slice())
-            });
-            let all = self.all(py);
-            let all = std::slice::from_raw_parts(all.as_ptr().cast(), all.len());
-            let (positional, named) = all.split_at(self.positional());
-            [positional, names, named]
         }
     }
 
@@ -176,7 +130,7 @@ impl SavedArguments {
     }
 
     pub fn dispose(self, py: Python<'_>) {
-        self.values.into_iter().chain(self.keywords).for_each(|it| release(it.into_bound(py)));
+        self.values.into_iter().chain(self.keywords).for_each(|it| it.drop_ref(py));
     }
 
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
@@ -231,4 +185,45 @@ impl VectorcallSlot {
         }
         Self(entry::<T>)
     }
+}
+
+/// A class with a method `call`, which passes on whatever follows its first argument.
+pub trait CallMethod: PyClass {
+    const CALL_DOC: &CStr;
+
+    fn call<'py>(this: &Bound<'py, Self>, first: &Object<'py>, rest: Arguments<'_>) -> Flow<'py>;
+
+    /// Adds the method to the class, before that is used.
+    fn install(py: Python<'_>) -> PyResult<()> {
+        let definition = Box::leak(Box::new(ffi::PyMethodDef {
+            ml_name: c"call".as_ptr(),
+            ml_meth: ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: method::<Self> },
+            ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
+            ml_doc: Self::CALL_DOC.as_ptr(),
+        }));
+        let class = py.get_type::<Self>();
+        // SAFETY: the definition lives for good, and its flags describe the function.
+        let method =
+            unsafe { Raised::check(py, ffi::PyDescr_NewMethod(class.as_type_ptr(), definition)) };
+        class.setattr("call", method?)
+    }
+}
+
+unsafe extern "C" fn method<T: CallMethod>(
+    this: Raw,
+    values: *const Raw,
+    count: ffi::Py_ssize_t,
+    keywords: Raw,
+) -> Raw {
+    let args = Arguments { values, count: count.cast_unsigned(), keywords, borrowed: PhantomData };
+    // SAFETY: CPython calls it attached, with the arguments of a vectorcall, and the descriptor has
+    // checked the class of `this`.
+    unsafe {
+        slot(|py| {
+            let missing = || PyTypeError::new_err("the function to call is missing");
+            let (first, rest) = args.split_first(py).ok_or_else(missing)?;
+            T::call(Bound::ref_from_ptr(py, &this).cast_unchecked(), &first, rest)
+        })
+    }
+    .map_or(null_mut(), Bound::into_ptr)
 }

@@ -59,6 +59,10 @@ impl<T> Exclusive<T> {
         }
     }
 
+    pub fn get_mut(&mut self) -> &mut T {
+        self.value.get_mut()
+    }
+
     #[inline(always)]
     pub fn into_inner(self) -> T {
         self.value.into_inner()

@@ -8,8 +8,8 @@ use pyo3::prelude::*;
 use pyo3::pyclass::boolean_struct::True;
 use pyo3::{PyClass, ffi};
 
-use super::raised::slot;
-use super::{Flow, Raised, Raw, apply, release};
+use super::raised::contained;
+use super::{Flow, Raised, Raw, thread};
 
 /// A [`Lean`] class, and the memory of a few instances that are gone. The GIL guards that;
 /// without one, none is kept.
@@ -40,8 +40,7 @@ macro_rules! pool {
 
 pub(crate) use pool;
 
-/// A class that has no subclass. PyO3 may make its instances too, but does not free them: it would
-/// not run their finalizers [`outliving_exit`](super::outliving_exit).
+/// A class that has no subclass. PyO3 may make its instances too, but does not free them.
 pub trait Lean: PyClass<Frozen = True> + Sync {
     /// Whether an instance has a `__dict__`. PyO3 must not make such a one: on 3.11 it lets the
     /// collector run before the value is written.
@@ -49,7 +48,7 @@ pub trait Lean: PyClass<Frozen = True> + Sync {
 
     fn pool() -> &'static Pool;
 
-    /// Ends an instance, in place of `Drop`. It gives up each `Py` by `drop_ref` or [`release`].
+    /// Ends an instance, in place of `Drop`. It gives up each `Py` by `drop_ref`.
     fn dispose(self, py: Python<'_>);
 
     /// Prepares the class, before any instance exists.
@@ -135,9 +134,11 @@ unsafe extern "C" fn dealloc<T: Lean>(object: Raw) {
     // the dict are moved out once, before the memory goes, and each instance owns a reference to
     // its class.
     unsafe {
+        let py = Python::assume_attached();
+        thread::adopt(py);
         ffi::PyObject_GC_UnTrack(object.cast());
         if weak_references(object).is_some_and(|weak| cfg!(Py_GIL_DISABLED) || !(*weak).is_null()) {
-            apply(ffi::PyObject_ClearWeakRefs, object);
+            ffi::PyObject_ClearWeakRefs(object);
         }
         let (class, place) = (ffi::Py_TYPE(object), object.add(1).cast::<T>());
         let (value, dict) = (place.read(), T::HAS_DICT.then(|| place.add(1).cast::<Raw>().read()));
@@ -146,11 +147,9 @@ unsafe extern "C" fn dealloc<T: Lean>(object: Raw) {
             _ => ffi::PyObject_GC_Del(object.cast()),
         }
         ffi::Py_DECREF(class.cast());
-        let disposed = slot(|py| {
+        let disposed = contained(|| {
             value.dispose(py);
-            if let Some(dict) = dict.and_then(|dict| Bound::from_owned_ptr_or_opt(py, dict)) {
-                release(dict);
-            }
+            drop(dict.and_then(|dict| Bound::from_owned_ptr_or_opt(py, dict)));
             Ok(())
         });
         if disposed.is_none() {
@@ -163,6 +162,6 @@ unsafe extern "C" fn dealloc<T: Lean>(object: Raw) {
 #[inline(always)]
 pub fn give_up<T>(py: Python<'_>, reference: Option<Py<T>>) {
     if let Some(reference) = reference {
-        release(reference.into_bound(py));
+        reference.drop_ref(py);
     }
 }

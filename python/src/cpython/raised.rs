@@ -8,7 +8,7 @@ use pyo3::exceptions::{PyBaseException, PySystemError};
 use pyo3::prelude::*;
 use pyo3::{PyTypeInfo, ffi};
 
-use super::{Object, apply, outliving_exit};
+use super::{Object, thread};
 
 /// An exception on its way to the caller.
 pub struct Raised<'py>(Object<'py>);
@@ -86,30 +86,6 @@ impl<'py> Raised<'py> {
         unsafe { Bound::from_owned_ptr_or_opt(py, value) }.map(Self)
     }
 
-    /// After an iterator has ended: the exception that is set, or else the value that it returned,
-    /// if that can be had without making a `StopIteration`.
-    #[inline]
-    pub(super) fn take_unless_return(py: Python<'py>) -> Flow<'py> {
-        #[cfg(not(Py_3_12))]
-        // SAFETY: the thread is attached, and each of the three references is given up, returned or
-        // put back. CPython sets a bare value only if it is no tuple and no exception.
-        unsafe {
-            let (mut kind, mut value, mut traceback) = (null_mut(), null_mut(), null_mut());
-            ffi::PyErr_Fetch(&mut kind, &mut value, &mut traceback);
-            let is_bare =
-                |value| ffi::PyTuple_Check(value) | ffi::PyExceptionInstance_Check(value) == 0;
-            if kind == ffi::PyExc_StopIteration && (value.is_null() || is_bare(value)) {
-                ffi::Py_DECREF(kind);
-                ffi::Py_XDECREF(traceback);
-                return Ok(
-                    Bound::from_owned_ptr_or_opt(py, value).unwrap_or_else(|| super::none(py))
-                );
-            }
-            ffi::PyErr_Restore(kind, value, traceback);
-        }
-        Self::take(py).map_or_else(|| Ok(super::none(py)), Err)
-    }
-
     /// Sets it as this thread's exception, unchanged.
     #[inline]
     pub(super) fn restore(self) {
@@ -145,6 +121,16 @@ impl<'py> Raised<'py> {
         self
     }
 
+    /// The `__cause__` of `error`.
+    #[inline]
+    pub fn cause_of(error: &Object<'py>) -> Option<Object<'py>> {
+        let error = error.cast::<PyBaseException>().ok()?;
+        // SAFETY: it is an exception, whose cause is null or a new reference.
+        unsafe {
+            Bound::from_owned_ptr_or_opt(error.py(), ffi::PyException_GetCause(error.as_ptr()))
+        }
+    }
+
     /// The exception.
     #[inline]
     pub fn value(&self) -> &Object<'py> {
@@ -178,7 +164,7 @@ impl<'py> Raised<'py> {
         }
         self.restore();
         // SAFETY: the thread is attached, and an exception is set.
-        unsafe { apply(ffi::PyErr_WriteUnraisable, null_mut()) };
+        unsafe { ffi::PyErr_WriteUnraisable(null_mut()) };
     }
 }
 
@@ -212,6 +198,7 @@ pub fn from_any_python_thread<F: FnOnce(Python<'_>)>(work: F) -> Result<(), F> {
         return Err(work);
     }
     Python::try_attach(|py| {
+        thread::adopt(py);
         let in_flight = Raised::take(py);
         work(py);
         in_flight.map(Raised::restore)
@@ -219,7 +206,7 @@ pub fn from_any_python_thread<F: FnOnce(Python<'_>)>(work: F) -> Result<(), F> {
     Ok(())
 }
 
-/// The body of a raw slot: sets what `body` raised, and lets no panic out.
+/// The body of a raw slot.
 ///
 /// # Safety
 /// The thread is attached.
@@ -227,7 +214,13 @@ pub fn from_any_python_thread<F: FnOnce(Python<'_>)>(work: F) -> Result<(), F> {
 pub(super) unsafe fn slot<'py, T>(body: impl FnOnce(Python<'py>) -> Flow<'py, T>) -> Option<T> {
     // SAFETY: the caller's promise.
     let py = unsafe { Python::assume_attached() };
-    let flow = catch_unwind(AssertUnwindSafe(|| outliving_exit(|| body(py))))
+    contained(|| thread::enter(py).and_then(|()| body(py)))
+}
+
+/// Sets what `body` raised, and lets no panic out.
+#[inline(always)]
+pub(super) fn contained<'py, T>(body: impl FnOnce() -> Flow<'py, T>) -> Option<T> {
+    let flow = catch_unwind(AssertUnwindSafe(body))
         .unwrap_or_else(|_| Err(PySystemError::new_err("tripword panicked").into()));
     flow.map_err(Raised::restore).ok()
 }

@@ -1,7 +1,6 @@
 //! The protocol that generators and coroutines share, with no `StopIteration` where CPython allows.
 
 use std::ptr::null_mut;
-use std::slice::from_ref;
 
 use pyo3::exceptions::PyStopIteration;
 use pyo3::prelude::*;
@@ -10,10 +9,7 @@ use pyo3::types::PyTuple;
 use pyo3::{PyClass, ffi, intern};
 
 use super::raised::slot;
-use super::{Flow, Object, Raised, Raw, apply, call, call_method, none, outliving_exit};
-
-type Send = unsafe extern "C" fn(Raw, Raw, *mut Raw) -> ffi::PySendResult;
-type UnwindingSend = unsafe extern "C-unwind" fn(Raw, Raw, *mut Raw) -> ffi::PySendResult;
+use super::{Flow, Object, Raised, Raw, call, none, thread};
 
 /// What a generator or coroutine is resumed with.
 #[derive(Clone, Copy)]
@@ -80,35 +76,12 @@ fn async_slots<'a>(value: &'a Object<'_>) -> Option<&'a ffi::PyAsyncMethods> {
     unsafe { (*value.get_type_ptr()).tp_as_async.as_ref() }
 }
 
-/// Whether `value` has an `__await__`.
-pub fn is_awaitable(value: &Object<'_>) -> bool {
-    async_slots(value).is_some_and(|slots| slots.am_await.is_some())
-}
-
-/// Whether `value` can be awaited or resumed, as every coroutine and generator can.
-#[inline(always)]
-pub fn may_be_unfinished(value: &Object<'_>) -> bool {
-    async_slots(value).is_some_and(|slots| {
-        slots.am_await.is_some() | slots.am_anext.is_some() | slots.am_send.is_some()
-    })
-}
-
-/// The result of a slot or a C function that takes an object and gives one.
+/// The result of a slot that takes an object and gives one.
 #[inline(always)]
 fn unary<'py>(function: ffi::unaryfunc, object: &Object<'py>) -> Flow<'py> {
     // SAFETY: each caller gives one that accepts this object, and returns a new reference, or null
     // with an exception set.
-    unsafe { Raised::check(object.py(), apply(function, object.as_ptr())) }
-}
-
-/// `iter(items)`.
-pub fn iterator<'py>(items: &Object<'py>) -> Flow<'py> {
-    unary(ffi::PyObject_GetIter, items)
-}
-
-/// `aiter(items)`.
-pub fn async_iterator<'py>(items: &Object<'py>) -> Flow<'py> {
-    unary(ffi::PyObject_GetAIter, items)
+    unsafe { Raised::check(object.py(), function(object.as_ptr())) }
 }
 
 /// `items.__anext__()`.
@@ -116,7 +89,7 @@ pub fn async_iterator<'py>(items: &Object<'py>) -> Flow<'py> {
 pub fn next_item<'py>(items: &Object<'py>) -> Flow<'py> {
     match async_slots(items).and_then(|slots| slots.am_anext) {
         Some(anext) => unary(anext, items),
-        None => call_method(items, intern!(items.py(), "__anext__"), &[]),
+        None => Ok(items.call_method0(intern!(items.py(), "__anext__"))?),
     }
 }
 
@@ -137,11 +110,9 @@ pub fn advance<'py>(target: &Object<'py>, input: Input<'_, 'py>) -> Flow<'py, St
         return advance_by_method(target, input);
     };
     let mut result = null_mut();
-    // SAFETY: `am_send` leaves a new reference, or null with an exception set. "C" and "C-unwind"
-    // pass arguments alike.
+    // SAFETY: `am_send` leaves a new reference, or null with an exception set.
     unsafe {
-        let send = std::mem::transmute::<Send, UnwindingSend>(send);
-        let how = outliving_exit(|| send(target.as_ptr(), value.as_ptr(), &mut result));
+        let how = send(target.as_ptr(), value.as_ptr(), &mut result);
         let value = Raised::check(target.py(), result)?;
         Ok(if how == ffi::PySendResult::PYGEN_NEXT {
             Step::Yield(value)
@@ -154,24 +125,26 @@ pub fn advance<'py>(target: &Object<'py>, input: Input<'_, 'py>) -> Flow<'py, St
 #[inline(never)]
 fn advance_by_method<'py>(target: &Object<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
     let py = target.py();
-    // SAFETY: it is a live type.
-    let next = unsafe { (*target.get_type_ptr()).tp_iternext };
+    thread::adopt(py);
+    // SAFETY: it is a live object. Every class has the slot, but only an iterator's works.
+    let next = unsafe {
+        (*target.get_type_ptr()).tp_iternext.filter(|_| ffi::PyIter_Check(target.as_ptr()) != 0)
+    };
+    let method = |name| target.getattr(name);
     let yielded = match (input, next) {
         // SAFETY: `tp_iternext` gives a new reference, or null with or without an exception.
         (Input::Send(value), Some(next)) if value.is_none() => unsafe {
-            match Bound::from_owned_ptr_or_opt(py, apply(next, target.as_ptr())) {
+            match Bound::from_owned_ptr_or_opt(py, next(target.as_ptr())) {
                 Some(value) => Ok(value),
-                None => match Raised::take_unless_return(py) {
-                    Ok(value) => return Ok(Step::Return(value)),
-                    Err(error) => Err(error),
+                None => match Raised::take(py) {
+                    Some(error) => Err(error),
+                    None => return Ok(Step::Return(none(py))),
                 },
             }
         },
-        (Input::Send(value), _) => call_method(target, intern!(py, "send"), from_ref(value)),
-        (Input::Throw(args), _) => call_method(target, intern!(py, "throw"), args.as_slice()),
-        (Input::Close, _) => {
-            return call_method(target, intern!(py, "close"), &[]).map(Step::Return);
-        }
+        (Input::Send(value), _) => call(&method(intern!(py, "send"))?, [value]),
+        (Input::Throw(args), _) => method(intern!(py, "throw"))?.call1(args).map_err(Raised::from),
+        (Input::Close, _) => return call(&method(intern!(py, "close"))?, []).map(Step::Return),
     };
     match yielded {
         Ok(value) => Ok(Step::Yield(value)),
@@ -259,6 +232,7 @@ macro_rules! resumable_methods {
             }
 
             fn send<'py>(&self, value: &Object<'py>) -> PyResult<Object<'py>> {
+                $crate::cpython::thread::enter(value.py())?;
                 self.resume(value.py(), Input::Send(value))?.yielded()
             }
 
@@ -277,20 +251,3 @@ macro_rules! resumable_methods {
 }
 
 pub(crate) use resumable_methods;
-
-/// A class with an `__anext__`, which `async for` reaches without PyO3's layers.
-pub trait AsyncIterator: PyClass {
-    fn next<'py>(this: &Bound<'py, Self>) -> Flow<'py>;
-
-    /// Prepares the class, before any instance exists.
-    fn install(py: Python<'_>) {
-        unsafe extern "C" fn entry<T: AsyncIterator>(this: Raw) -> Raw {
-            // SAFETY: CPython calls it attached, with an instance.
-            unsafe { slot(|py| T::next(Bound::ref_from_ptr(py, &this).cast_unchecked())) }
-                .map_or(null_mut(), Bound::into_ptr)
-        }
-        let class = py.get_type::<Self>().as_type_ptr();
-        // SAFETY: nothing else uses the class yet, and a heap type has a table of async slots.
-        unsafe { (*(*class).tp_as_async).am_anext = Some(entry::<Self>) };
-    }
-}

@@ -1,8 +1,5 @@
 //! What the decorator returns.
 
-use std::sync::atomic::AtomicBool;
-
-use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
@@ -12,10 +9,10 @@ use super::{Fallback, Guard, Kind};
 use crate::breaker::Breaker;
 use crate::convert;
 use crate::cpython::{
-    Arguments, Callable, Flow, Lean, Object, VectorcallSlot, give_up, none, pool, release,
+    Arguments, Callable, Flow, Lean, Object, VectorcallSlot, call, give_up, none, pool,
     share_between_threads,
 };
-use crate::package::{FUNCTION, METHOD};
+use crate::package::{CLASS_METHOD, FUNCTION, METHOD};
 
 /// A guarded function. To `inspect` and to frameworks it is a function like the one that it wraps.
 #[pyclass(frozen, dict, weakref, immutable_type, module = "tripword._native")]
@@ -27,8 +24,7 @@ pub struct Guarded {
     priority: Priority,
     fallback: Option<Py<PyAny>>,
     fallback_on_failure: bool,
-    awaited: AtomicBool,
-    /// A Python function of the same kind, which lends its `__code__` and the like.
+    /// Gives the attributes that it lacks, such as `__code__`, by name.
     face: Py<PyAny>,
 }
 
@@ -46,7 +42,6 @@ pub fn guard<'py>(
     let guarded = Guarded {
         slot: VectorcallSlot::of::<Guarded>(),
         kind: Kind::of(&function)?,
-        awaited: AtomicBool::new(Kind::behind(&function) == Kind::Coroutine),
         function: function.unbind(),
         breaker: breaker.unbind(),
         priority: convert::priority(priority)?,
@@ -72,10 +67,10 @@ impl Lean for Guarded {
     pool!();
 
     fn dispose(self, py: Python<'_>) {
-        release(self.function.into_bound(py));
+        self.function.drop_ref(py);
         self.breaker.drop_ref(py);
         give_up(py, self.fallback);
-        release(self.face.into_bound(py));
+        self.face.drop_ref(py);
     }
 }
 
@@ -90,12 +85,7 @@ impl Callable for Guarded {
     fn call<'py>(&self, py: Python<'py>, args: Arguments<'_>) -> Flow<'py> {
         let fallback = (self.fallback.as_ref())
             .map(|it| Fallback { function: it.bind(py), on_failure: self.fallback_on_failure });
-        let guard = Guard {
-            breaker: self.breaker.bind(py),
-            priority: self.priority,
-            fallback,
-            awaited: Some(&self.awaited),
-        };
+        let guard = Guard { breaker: self.breaker.bind(py), priority: self.priority, fallback };
         guard.call(self.kind, self.function.bind(py), args)
     }
 }
@@ -128,13 +118,16 @@ impl Guarded {
     }
 
     fn __getattr__<'py>(&self, name: &Bound<'py, PyString>) -> PyResult<Object<'py>> {
-        match name.to_str()? {
-            "__code__" | "__defaults__" | "__kwdefaults__" | "__globals__" | "__closure__"
-            | "__builtins__" | "__annotations__" | "__annotate__" | "__type_params__"
-            | "__name__" | "__qualname__" => self.face.bind(name.py()).getattr(name),
-            _ => Err(PyAttributeError::new_err(format!(
-                "'function' object has no attribute {name:?}"
-            ))),
+        Ok(call(self.face.bind(name.py()), [name])?)
+    }
+
+    /// A class makes these two class methods by itself, but only if they are real functions.
+    fn __set_name__(this: &Bound<'_, Self>, owner: &Object<'_>, name: &Object<'_>) -> PyResult<()> {
+        match name.extract() {
+            Ok(name @ ("__init_subclass__" | "__class_getitem__")) => {
+                owner.setattr(name, CLASS_METHOD.call(this.py(), [this])?)
+            }
+            _ => Ok(()),
         }
     }
 

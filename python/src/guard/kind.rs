@@ -26,33 +26,6 @@ impl Kind {
         }
     }
 
-    /// The kind that a plain function is marked as, or that its decorators hide.
-    #[cold]
-    pub fn behind(function: &Object<'_>) -> Self {
-        /// A chain of `__wrapped__` may be a loop.
-        const MOST_DECORATORS: usize = 64;
-        let py = function.py();
-        let search = |_: Python<'_>| {
-            let mut function = function.clone();
-            for _ in 0..MOST_DECORATORS {
-                // The marks of `inspect.markcoroutinefunction`, and of asyncio before it.
-                let own = function.getattr(intern!(py, "__dict__")).ok()?;
-                if own.contains("_is_coroutine_marker").ok()?
-                    || own.contains("_is_coroutine").ok()?
-                {
-                    return Some(Self::Coroutine);
-                }
-                function = function.getattr(intern!(py, "__wrapped__")).ok()?;
-                match Self::of(&function).ok()? {
-                    Self::Plain => {}
-                    kind => return Some(kind),
-                }
-            }
-            None
-        };
-        attached(py, search).unwrap_or(Self::Plain)
-    }
-
     #[inline(always)]
     fn of_flags(flags: c_int) -> Self {
         match flags & (ffi::CO_COROUTINE | ffi::CO_GENERATOR | ffi::CO_ASYNC_GENERATOR) {

@@ -2,31 +2,28 @@
 
 mod function;
 mod kind;
+mod rest;
 mod run;
 mod runners;
 mod stream;
-mod unfinished;
-
-use std::sync::atomic::AtomicBool;
 
 pub use function::guard;
 pub use kind::{Kind, kind_of};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
+pub use rest::Rest;
 use run::{Role, Stage};
 use runners::{Coroutine, Generator};
 use stream::AsyncGenerator;
-use tripword::raw::{Decision, Patience, Ticket};
-use tripword::{Attempt, Priority};
-use unfinished::only_makes_coroutine;
+use tripword::raw::{Patience, Ticket};
+use tripword::{Attempt, Outcome, Priority};
 
 use crate::breaker::Breaker;
 use crate::cpython::{
-    Arguments, AsyncIterator, Flow, Lean, Object, Raised, Resumable, SavedArguments,
-    may_be_unfinished, release,
+    Arguments, Flow, Lean, Object, Raised, Resumable, SavedArguments, is_known_plain,
 };
-use crate::package::REJECTED;
-use crate::waiting::current_task;
+use crate::errors::is_rejection;
+use crate::nesting::{Caller, Moment};
 
 pub fn install(py: Python<'_>) -> PyResult<()> {
     <Coroutine as Lean>::install(py);
@@ -34,7 +31,6 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
     <Generator as Lean>::install(py);
     <Generator as Resumable>::install(py);
     <AsyncGenerator as Lean>::install(py);
-    <AsyncGenerator as AsyncIterator>::install(py);
     function::install(py)
 }
 
@@ -50,24 +46,27 @@ impl<'py> Fallback<'_, 'py> {
     fn answer(self, cause: &Object<'py>, args: Arguments<'_>) -> Flow<'py> {
         args.pass_after(cause, self.function).map_err(|error| error.during(cause))
     }
-}
 
-/// Whether a call that never started was rejected, and not interrupted while it waited.
-fn is_rejection(error: &Raised<'_>) -> bool {
-    REJECTED.get(error.value().py()).is_ok_and(|class| Raised::matches(error.value(), class))
+    fn save(self, args: Arguments<'_>) -> Box<SavedFallback> {
+        let (function, args) = (self.function.clone().unbind(), args.save(self.function.py()));
+        Box::new(SavedFallback { function, on_failure: self.on_failure, args })
+    }
 }
 
 /// How calls are guarded.
 #[derive(Clone, Copy)]
 pub struct Guard<'a, 'py> {
-    pub breaker: &'a Bound<'py, Breaker>,
-    pub priority: Priority,
-    pub fallback: Option<Fallback<'a, 'py>>,
-    /// Whether a decorated plain function is known to return something to await.
-    pub awaited: Option<&'a AtomicBool>,
+    breaker: &'a Bound<'py, Breaker>,
+    priority: Priority,
+    fallback: Option<Fallback<'a, 'py>>,
 }
 
-impl<'py> Guard<'_, 'py> {
+impl<'a, 'py> Guard<'a, 'py> {
+    #[inline(always)]
+    pub fn plain(breaker: &'a Bound<'py, Breaker>) -> Self {
+        Self { breaker, priority: Priority::Default, fallback: None }
+    }
+
     #[inline(always)]
     pub fn call(self, kind: Kind, function: &Object<'py>, args: Arguments<'_>) -> Flow<'py> {
         if kind != Kind::Plain {
@@ -77,12 +76,13 @@ impl<'py> Guard<'_, 'py> {
         let Some(fast) = breaker.raw().admit_fast() else {
             return self.call_slowly(function, args);
         };
+        let began = Moment::now();
         match args.pass_to(function) {
-            Ok(value) if !breaker.classifies && !may_be_unfinished(&value) && fast.succeed() => {
+            Ok(value) if !breaker.classifies && is_known_plain(&value) && fast.succeed() => {
                 Ok(value)
             }
-            Ok(value) => self.returned(fast.ticket(), function, value, args),
-            Err(error) => self.raised(fast.ticket(), error, args),
+            Ok(value) => self.returned(fast.ticket(), value, args),
+            Err(error) => self.raised(fast.ticket(), began, error, args),
         }
     }
 
@@ -90,76 +90,64 @@ impl<'py> Guard<'_, 'py> {
     fn call_slowly(self, function: &Object<'py>, args: Arguments<'_>) -> Flow<'py> {
         let (py, breaker) = (function.py(), self.breaker.get());
         let attempt = Attempt::new().priority(self.priority);
-        let admission = match breaker.raw().admit(&attempt, Patience::Full, &|| current_task(py)) {
-            Decision::Waiting(waiting) if self.must_not_block(function) => {
-                drop(waiting);
-                return self.call_when_awaited(function, args);
-            }
-            Decision::Waiting(waiting) if only_makes_coroutine(function)? => {
-                drop(waiting);
-                return self.call_later(Kind::Coroutine, function, args);
-            }
-            entry => Breaker::wait_out(self.breaker, entry),
-        };
-        match admission {
-            Ok(ticket) => match breaker.run(py, ticket, || args.pass_to(function)) {
-                Ok(value) => self.returned(ticket, function, value, args),
-                Err(error) => self.raised(ticket, error, args),
-            },
-            Err(error) => match self.fallback {
-                Some(fallback) if is_rejection(&error) => {
-                    self.fall_back(fallback, error.into_value(), args)
+        match Breaker::wait_out(self.breaker, attempt, breaker.decide(py, attempt, Patience::Full))
+        {
+            Ok(ticket) => {
+                let began = Moment::now();
+                match breaker.run(py, ticket, || args.pass_to(function)) {
+                    Ok(value) => self.returned(ticket, value, args),
+                    Err(error) => self.raised(ticket, began, error, args),
                 }
+            }
+            Err(error) => match self.fallback {
+                Some(fallback) if is_rejection(&error) => fallback.answer(error.value(), args),
                 _ => Err(error),
             },
         }
     }
 
     #[inline(never)]
-    fn returned(
-        self,
-        ticket: Ticket,
-        function: &Object<'py>,
-        value: Object<'py>,
-        args: Arguments<'_>,
-    ) -> Flow<'py> {
-        if may_be_unfinished(&value)
-            && let Some(rest) = self.rest_of_call(ticket, function, &value, args)?
+    fn returned(self, ticket: Ticket, value: Object<'py>, args: Arguments<'_>) -> Flow<'py> {
+        let breaker = self.breaker.get();
+        if !is_known_plain(&value)
+            && let Some(rest) = rest::follow(breaker, &|| self.plan(args), ticket, &value, false)?
         {
             return Ok(rest);
         }
-        let outcome = self.breaker.get().outcome_of_value(&value);
-        self.breaker.get().finish(value.py(), ticket, outcome)?;
+        let verdict = breaker.judge_value(&value, Outcome::Success.into());
+        breaker.finish(value.py(), ticket, verdict, None)?;
         match self.fallback {
-            Some(fallback) if outcome.is_failure() && fallback.on_failure => {
-                self.fall_back(fallback, value, args)
-            }
+            Some(it) if verdict.is_failure() && it.on_failure => it.answer(&value, args),
             _ => Ok(value),
         }
     }
 
     #[inline(never)]
-    fn raised(self, ticket: Ticket, error: Raised<'py>, args: Arguments<'_>) -> Flow<'py> {
-        let outcome = self.breaker.get().outcome_of_error(error.value());
-        let finished = self.breaker.get().finish(error.value().py(), ticket, outcome);
+    fn raised(
+        self,
+        ticket: Ticket,
+        began: Moment,
+        error: Raised<'py>,
+        args: Arguments<'_>,
+    ) -> Flow<'py> {
+        let (breaker, caller) = (self.breaker.get(), Caller { began: Some(began), task: None });
+        let verdict = breaker.judge_error(error.value(), Outcome::Failure.into());
+        let finished = breaker.finish_raised(ticket, error.value(), verdict, None, caller);
         finished.map_err(|interruption| interruption.during(error.value()))?;
         match self.fallback {
-            Some(fallback) if outcome.is_failure() && fallback.on_failure => {
-                self.fall_back(fallback, error.into_value(), args)
-            }
+            Some(it) if verdict.is_failure() && it.on_failure => it.answer(error.value(), args),
             _ => Err(error),
         }
     }
 
-    fn fall_back(
-        self,
-        with: Fallback<'_, 'py>,
-        cause: Object<'py>,
-        args: Arguments<'_>,
-    ) -> Flow<'py> {
-        let answer = with.answer(&cause, args);
-        release(cause);
-        self.in_place_of_result(answer?)
+    /// Guards a coroutine that has not started, with no fallback.
+    pub fn coroutine(self, body: Object<'py>) -> Flow<'py> {
+        let plan = Plan {
+            breaker: self.breaker.clone().unbind(),
+            priority: self.priority,
+            fallback: None,
+        };
+        Coroutine::run(Role::Coroutine(plan), body, Stage::Fresh)
     }
 
     /// Calling such a function runs none of it, so admission waits for its first step.
@@ -175,11 +163,8 @@ impl<'py> Guard<'_, 'py> {
 
     #[inline(always)]
     fn plan(self, args: Arguments<'_>) -> Plan {
-        let save = |Fallback { function, on_failure }: Fallback<'_, '_>| {
-            let args = args.save(function.py());
-            Box::new(SavedFallback { function: function.clone().unbind(), on_failure, args })
-        };
-        let (breaker, fallback) = (self.breaker.clone().unbind(), self.fallback.map(save));
+        let (breaker, fallback) =
+            (self.breaker.clone().unbind(), self.fallback.map(|it| it.save(args)));
         Plan { breaker, priority: self.priority, fallback }
     }
 }
@@ -198,18 +183,26 @@ struct SavedFallback {
 }
 
 impl SavedFallback {
+    fn borrow<'a, 'py>(&'a self, py: Python<'py>) -> Fallback<'a, 'py> {
+        Fallback { function: self.function.bind(py), on_failure: self.on_failure }
+    }
+
     fn answer<'py>(&self, cause: &Object<'py>) -> Flow<'py> {
-        Fallback { function: self.function.bind(cause.py()), on_failure: self.on_failure }
-            .answer(cause, self.args.borrow())
+        self.borrow(cause.py()).answer(cause, self.args.borrow())
     }
 }
 
 impl Plan {
+    fn clone_ref(&self, py: Python<'_>) -> Self {
+        let fallback = self.fallback.as_ref().map(|it| it.borrow(py).save(it.args.borrow()));
+        Self { breaker: self.breaker.clone_ref(py), priority: self.priority, fallback }
+    }
+
     #[inline(always)]
     fn dispose(self, py: Python<'_>) {
         self.breaker.drop_ref(py);
         if let Some(fallback) = self.fallback {
-            release(fallback.function.into_bound(py));
+            fallback.function.drop_ref(py);
             fallback.args.dispose(py);
         }
     }

@@ -12,13 +12,14 @@ use pyo3::{PyTraverseError, PyVisit};
 use tripword::raw::{Decision, Patience, Ticket};
 use tripword::{Attempt, Outcome};
 
+use super::Plan;
 use super::stream::AsyncGenerator;
-use super::{Plan, is_rejection};
 use crate::breaker::Breaker;
 use crate::cpython::{
-    Entered, Exclusive, Flow, Input, Object, Raised, Step, advance, give_up, none, release,
+    Entered, Exclusive, Flow, Input, Object, Raised, Step, advance, give_up, none,
 };
-use crate::interruption;
+use crate::errors::is_rejection;
+use crate::nesting::Moment;
 use crate::package::{STEP_WITHIN, WITHIN};
 use crate::permit::Permit;
 use crate::waiting::{Wait, await_turn};
@@ -64,6 +65,8 @@ impl Role {
 
 struct Progress {
     stage: Stage,
+    /// When the call, or its latest item, was asked for.
+    began: Moment,
     /// What is resumed in place of the body: a wait, the body under a timer, or a fallback.
     detour: Option<Py<PyAny>>,
     /// Empty until the timer of `call_timeout` has cancelled the call.
@@ -95,7 +98,8 @@ fn busy<'py>() -> Raised<'py> {
 impl Run {
     #[inline(always)]
     pub fn new(role: Role, body: Object<'_>, stage: Stage) -> Self {
-        let progress = Progress { stage, detour: None, expired: None, borrowing: false };
+        let progress =
+            Progress { stage, began: Moment::now(), detour: None, expired: None, borrowing: false };
         Self { role, body: body.unbind(), progress: Exclusive::new(progress) }
     }
 
@@ -140,6 +144,7 @@ impl Run {
             && matches!(self.role, Role::Item(..))
             && let Some(ticket) = stream.get().lend_if_ordinary(py)
         {
+            now.began = Moment::now();
             let step = advance(self.body.bind(py), input);
             if let Ok(Step::Return(_)) = step {
                 now.stage = Stage::Over;
@@ -188,8 +193,7 @@ impl Run {
     #[cold]
     fn forgo(&self, now: &mut Progress) {
         if let Stage::Admitted(ticket) = mem::replace(&mut now.stage, Stage::Over) {
-            self.plan().breaker.get().raw().finish(ticket, &Outcome::Abandoned.into());
-            interruption::dismiss();
+            self.plan().breaker.get().drop_call(ticket, Outcome::Abandoned);
         }
     }
 
@@ -202,6 +206,12 @@ impl Run {
         input: Input<'_, 'py>,
     ) -> Flow<'py, Step<'py>> {
         match (&now.stage, input) {
+            (Stage::Running(ticket), _) if matches!(self.role, Role::Generator(_)) => {
+                if ticket.is_probe() || ticket.is_timed() {
+                    return self.step_slowly(py, now, input);
+                }
+                now.began = Moment::now();
+            }
             (Stage::Running(ticket), _) if !ticket.is_probe() => {}
             (Stage::Admitted(_), Input::Close | Input::Throw(_))
                 if matches!(self.role, Role::Generator(_)) =>
@@ -210,11 +220,13 @@ impl Run {
                 return self.step_slowly(py, now, input);
             }
             (&Stage::Admitted(ticket), _) if !ticket.is_probe() && !ticket.is_timed() => {
-                now.stage = Stage::Running(ticket);
+                (now.stage, now.began) = (Stage::Running(ticket), Moment::now());
             }
             (Stage::Fresh, Input::Send(value)) if value.is_none() => {
                 match self.plan().breaker.get().raw().admit_fast().map(|fast| fast.ticket()) {
-                    Some(ticket) => now.stage = Stage::Running(ticket),
+                    Some(ticket) => {
+                        (now.stage, now.began) = (Stage::Running(ticket), Moment::now())
+                    }
                     None => return self.step_slowly(py, now, input),
                 }
             }
@@ -262,6 +274,9 @@ impl Run {
                     (Err(error), _) => Err(error),
                 }
             }
+            (Stage::Running(ticket), _) if matches!(self.role, Role::Generator(_)) => {
+                return self.start(py, now, ticket, input);
+            }
             (Stage::Running(ticket), _) => return self.run(py, now, ticket, input),
             (Stage::Admitted(ticket), _) => return self.start(py, now, ticket, input),
             // The body's own `TypeError`, which does not start it.
@@ -295,22 +310,19 @@ impl Run {
         }
     }
 
-    /// Runs the first step, under a timer if the call is async and has a `call_timeout`.
+    /// Starts the call, or its next item, under a timer if the call is async and has a `call_timeout`.
     fn start<'py>(
         &self,
         py: Python<'py>,
         now: &mut Progress,
-        ticket: Ticket,
+        mut ticket: Ticket,
         input: Input<'_, 'py>,
     ) -> Flow<'py, Step<'py>> {
-        now.stage = Stage::Running(ticket);
-        let breaker = self.plan().breaker.get();
-        let timer = breaker.raw().time_left(ticket).and_then(|left| match self.role {
+        let core = self.plan().breaker.get().raw();
+        core.item_awaited(&mut ticket);
+        (now.stage, now.began) = (Stage::Running(ticket), Moment::now());
+        let timer = core.time_left(ticket).and_then(|left| match self.role {
             Role::Coroutine(_) => Some((&WITHIN, left)),
-            // A step that begins after the deadline may be a clean-up, so it gets time of its own.
-            Role::Item(_, Asked::Send) if left.is_zero() => {
-                Some((&STEP_WITHIN, breaker.core.policy().call_timeout()?))
-            }
             Role::Item(_, Asked::Send) => Some((&STEP_WITHIN, left)),
             _ => None,
         });
@@ -331,7 +343,15 @@ impl Run {
     ) -> Flow<'py, Step<'py>> {
         let step =
             self.plan().breaker.get().run(py, ticket, || advance(self.target(py, now), input));
+        if let (Role::Generator(_), Ok(Step::Yield(_))) = (&self.role, &step) {
+            now.stage = Stage::Running(self.item_arrived(ticket));
+        }
         self.stepped(py, now, step, input)
+    }
+
+    fn item_arrived(&self, mut ticket: Ticket) -> Ticket {
+        self.plan().breaker.get().raw().item_arrived(&mut ticket);
+        ticket
     }
 
     /// An attribute, such as `cr_frame`, of whatever would be resumed.
@@ -360,16 +380,15 @@ impl Run {
     /// The body goes first, so that its clean-up runs while the call still holds its slots.
     #[inline(always)]
     pub fn dispose(self, py: Python<'_>) {
-        let Progress { stage, detour, expired, borrowing } = self.progress.into_inner();
+        let Progress { stage, detour, expired, borrowing, .. } = self.progress.into_inner();
         give_up(py, detour);
         give_up(py, expired);
-        release(self.body.into_bound(py));
+        self.body.drop_ref(py);
         if let Stage::Admitted(ticket) | Stage::Running(ticket) = stage {
             let has_yielded =
                 matches!((&self.role, stage), (Role::Generator(_), Stage::Running(_)));
             let outcome = if has_yielded { Outcome::Success } else { Outcome::Abandoned };
-            self.role.plan().breaker.get().raw().finish(ticket, &outcome.into());
-            interruption::dismiss();
+            self.role.plan().breaker.get().drop_call(ticket, outcome);
         }
         match self.role {
             Role::Coroutine(plan) | Role::Generator(plan) => plan.dispose(py),

@@ -14,10 +14,8 @@ use super::Plan;
 use super::run::{Asked, Role, Stage};
 use super::runners::Coroutine;
 use crate::cpython::{
-    AsyncIterator, Exclusive, Flow, Input, Lean, Object, advance, call_method, give_up, next_item,
-    none, pool, release,
+    Exclusive, Flow, Input, Lean, Object, advance, give_up, next_item, none, pool, thread,
 };
-use crate::interruption;
 use crate::package::AS_ASYNC_GENERATOR;
 
 struct Progress {
@@ -81,7 +79,7 @@ impl AsyncGenerator {
 
     /// Closes the body, which has not started and so cannot await.
     pub(super) fn discard<'py>(&self, py: Python<'py>) -> Flow<'py, ()> {
-        let closing = call_method(self.body.bind(py), intern!(py, "aclose"), &[])?;
+        let closing = self.body.bind(py).call_method0(intern!(py, "aclose"))?;
         advance(&closing, Input::Send(&none(py))).map(drop)
     }
 
@@ -94,6 +92,7 @@ impl AsyncGenerator {
 
     #[inline(always)]
     fn source<'a, 'py>(&'a self, py: Python<'py>) -> &'a Object<'py> {
+        thread::adopt(py);
         self.substitute.get().unwrap_or(&self.body).bind(py)
     }
 
@@ -111,14 +110,6 @@ fn step(role: Role, awaitable: Object<'_>) -> PyResult<Object<'_>> {
     Ok(Coroutine::run(role, awaitable, Stage::Fresh)?)
 }
 
-impl AsyncIterator for AsyncGenerator {
-    #[inline(always)]
-    fn next<'py>(this: &Bound<'py, Self>) -> Flow<'py> {
-        let awaitable = next_item(this.get().source(this.py()))?;
-        Coroutine::run(Role::Item(this.clone().unbind(), Asked::Send), awaitable, Stage::Fresh)
-    }
-}
-
 #[pymethods]
 impl AsyncGenerator {
     fn __aiter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -126,13 +117,13 @@ impl AsyncGenerator {
     }
 
     fn __anext__(this: Bound<'_, Self>) -> PyResult<Object<'_>> {
-        Ok(Self::next(&this)?)
+        let awaitable = next_item(this.get().source(this.py()))?;
+        step(Role::Item(this.unbind(), Asked::Send), awaitable)
     }
 
     fn asend<'py>(this: Bound<'py, Self>, value: &Object<'py>) -> PyResult<Object<'py>> {
         let py = this.py();
-        let awaitable =
-            call_method(this.get().source(py), intern!(py, "asend"), std::slice::from_ref(value))?;
+        let awaitable = this.get().source(py).call_method1(intern!(py, "asend"), (value,))?;
         if !value.is_none() && this.get().is_fresh(py) {
             // The body's own `TypeError`, which does not start it.
             return Ok(awaitable);
@@ -143,14 +134,13 @@ impl AsyncGenerator {
     #[pyo3(signature = (*error))]
     fn athrow<'py>(this: Bound<'py, Self>, error: &Bound<'py, PyTuple>) -> PyResult<Object<'py>> {
         let py = this.py();
-        let awaitable =
-            call_method(this.get().source(py), intern!(py, "athrow"), error.as_slice())?;
+        let awaitable = this.get().source(py).call_method1(intern!(py, "athrow"), error)?;
         step(Role::Item(this.unbind(), Asked::Throw), awaitable)
     }
 
     fn aclose(this: Bound<'_, Self>) -> PyResult<Object<'_>> {
         let py = this.py();
-        let awaitable = call_method(this.get().source(py), intern!(py, "aclose"), &[])?;
+        let awaitable = this.get().source(py).call_method0(intern!(py, "aclose"))?;
         step(Role::Closing(this.unbind()), awaitable)
     }
 
@@ -180,12 +170,11 @@ impl Lean for AsyncGenerator {
     fn dispose(self, py: Python<'_>) {
         let Progress { stage, lent, started } = self.progress.into_inner();
         give_up(py, self.substitute.into_inner());
-        release(self.body.into_bound(py));
+        self.body.drop_ref(py);
         if let (Stage::Admitted(ticket), false) = (stage, lent) {
             // One that has started is between items, so it has yielded.
             let outcome = if started { Outcome::Success } else { Outcome::Abandoned };
-            self.plan.breaker.get().raw().finish(ticket, &outcome.into());
-            interruption::dismiss();
+            self.plan.breaker.get().drop_call(ticket, outcome);
         }
         self.plan.dispose(py);
     }

@@ -5,12 +5,16 @@ use pyo3::exceptions::{
 };
 use pyo3::prelude::*;
 use tripword::Outcome;
+use tripword::raw::Ticket;
 
 use super::{Asked, Progress, Role, Run, Stage};
-use crate::cpython::{Flow, Input, Object, Raised, Step, advance, none, release};
-use crate::guard::SavedFallback;
+use crate::cpython::{Flow, Input, Object, Raised, Step, advance, is_known_plain, none};
 use crate::guard::runners::is_coroutine;
+use crate::guard::{SavedFallback, rest};
+use crate::nesting::Caller;
 use crate::package::AS_GENERATOR;
+use crate::verdict::Verdict;
+use crate::waiting::current_task;
 
 /// As in a generator's own code, a stray `StopIteration` is an error, and not the call's end.
 #[cold]
@@ -34,7 +38,7 @@ impl Run {
     ) -> Flow<'py, Step<'py>> {
         match step {
             Ok(Step::Yield(value)) => Ok(Step::Yield(value)),
-            Ok(Step::Return(value)) if self.succeed_quickly(now, input) => {
+            Ok(Step::Return(value)) if self.succeed_fast(now, &value, input) => {
                 now.stage = Stage::Over;
                 Ok(Step::Return(value))
             }
@@ -43,14 +47,14 @@ impl Run {
     }
 
     #[inline(always)]
-    fn succeed_quickly(&self, now: &Progress, input: Input<'_, '_>) -> bool {
+    fn succeed_fast(&self, now: &Progress, value: &Object<'_>, input: Input<'_, '_>) -> bool {
         let (Role::Coroutine(plan), Stage::Running(ticket), Input::Send(_)) =
             (&self.role, &now.stage, input)
         else {
             return false;
         };
         let breaker = plan.breaker.get();
-        !breaker.classifies && breaker.raw().succeed_fast(*ticket)
+        !breaker.classifies && is_known_plain(value) && breaker.raw().succeed_fast(*ticket)
     }
 
     /// Reports a running call that has returned or raised.
@@ -64,20 +68,28 @@ impl Run {
     ) -> Flow<'py, Step<'py>> {
         let Stage::Running(ticket) = now.stage else { unreachable!("only a running call stops") };
         let breaker = self.plan().breaker.get();
-        let outcome = match (&result, &self.role, input) {
-            (Ok(_), Role::Generator(_), _) => Outcome::Success,
-            (Ok(_), _, Input::Close) => Outcome::Ignored,
-            (Ok(value), Role::Coroutine(_), _) => breaker.outcome_of_value(value),
+        now.stage = Stage::Over;
+        let report = |verdict| breaker.finish(py, ticket, verdict, None).map(|()| verdict);
+        let verdict = match (&result, &self.role, input) {
+            (Ok(_), Role::Generator(_), _) => report(Outcome::Success.into()),
+            (Ok(_), _, Input::Close) => report(Outcome::Ignored.into()),
+            (Ok(value), Role::Coroutine(plan), _) => {
+                if !is_known_plain(value)
+                    && let Some(rest) =
+                        rest::follow(breaker, &|| plan.clone_ref(py), ticket, value, true)?
+                {
+                    return Ok(Step::Return(rest));
+                }
+                report(breaker.judge_value(value, Outcome::Success.into()))
+            }
             (Ok(_), Role::Item(..), _) => {
-                now.stage = Stage::Admitted(ticket);
+                now.stage = Stage::Admitted(self.item_arrived(ticket));
                 return result.map(Step::Return);
             }
-            (Ok(_), Role::Closing(_), _) => Outcome::Success,
-            (Err(error), ..) => self.outcome_of_error(now, error),
-        };
-        now.stage = Stage::Over;
-        breaker.finish(py, ticket, outcome)?;
-        if outcome.is_failure() {
+            (Ok(_), Role::Closing(_), _) => report(Outcome::Success.into()),
+            (Err(error), ..) => self.raised(now, ticket, error),
+        }?;
+        if verdict.is_failure() {
             self.failed(now, result, *input)
         } else {
             result.map(Step::Return)
@@ -85,17 +97,26 @@ impl Run {
     }
 
     #[inline(never)]
-    fn outcome_of_error(&self, now: &Progress, error: &Raised<'_>) -> Outcome {
-        if now.expired.as_ref().is_some_and(|it| !it.bind(error.value().py()).is_empty()) {
-            return Outcome::Failure;
-        }
-        match self.role {
-            Role::Item(..) if error.is::<PyStopAsyncIteration>() => Outcome::Success,
+    fn raised<'py>(
+        &self,
+        now: &Progress,
+        ticket: Ticket,
+        error: &Raised<'py>,
+    ) -> Flow<'py, Verdict> {
+        let (py, breaker) = (error.value().py(), self.plan().breaker.get());
+        let timed_out = now.expired.as_ref().is_some_and(|it| !it.bind(py).is_empty());
+        let verdict = match self.role {
+            _ if timed_out => Outcome::Failure.into(),
+            Role::Item(..) if error.is::<PyStopAsyncIteration>() => Outcome::Success.into(),
             Role::Item(..) | Role::Generator(_) if error.is::<PyGeneratorExit>() => {
-                Outcome::Success
+                Outcome::Success.into()
             }
-            _ => self.plan().breaker.get().outcome_of_error(error.value()),
-        }
+            _ => breaker.judge_error(error.value(), Outcome::Failure.into()),
+        };
+        let task = verdict.is_failure().then(|| current_task(py));
+        let (label, caller) =
+            (timed_out.then_some("timeout"), Caller { began: Some(now.began), task });
+        breaker.finish_raised(ticket, error.value(), verdict, label, caller).map(|()| verdict)
     }
 
     #[inline(never)]
@@ -130,7 +151,7 @@ impl Run {
         cause: Object<'py>,
     ) -> Flow<'py, Step<'py>> {
         let (py, answer) = (cause.py(), fallback.answer(&cause));
-        release(cause);
+        drop(cause);
         let answer = answer.map_err(not_an_ending)?;
         let detour = match &self.role {
             Role::Coroutine(_) if is_coroutine(&answer) => answer,
