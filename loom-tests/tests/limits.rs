@@ -71,7 +71,7 @@ fn busy(clock: &ManualClock) -> Limits {
 }
 
 fn take(limits: &Limits) -> bool {
-    limits.take(Request, Priority::Default).is_ok()
+    limits.take(Claim::new(Request, PLAIN)).is_ok()
 }
 
 fn release(limits: &Limits) {
@@ -142,7 +142,7 @@ fn a_retry_refused_for_one_slot_never_holds_the_other() {
             roles.race(
                 &build(Limits::builder().max_requests(requests).max_retries(retries)),
                 |limits| limits.try_acquire(Request, PLAIN.retry(true)).is_ok(),
-                move |limits| limits.take(other, Priority::Default).is_ok(),
+                move |limits| limits.take(Claim::new(other, PLAIN)).is_ok(),
             )
         });
     }
