@@ -219,3 +219,22 @@ fn awkward_names_are_distinct_and_stay_inside_the_store() {
     assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 1);
     assert!(try_join(&store, &long("ab")).unwrap_err().contains("1024"));
 }
+
+#[test]
+fn a_reset_clears_its_circuits_lesson_and_a_damaged_table_stops_nothing() {
+    let store = tempdir().unwrap();
+    let (store, table) = (store.path(), store.path().join(".holders/lessons1"));
+    drop(join(store, "supplier"));
+    let mut bytes = vec![0xff; fs::read(&table).unwrap().len()];
+    fs::write(&table, &bytes).unwrap();
+    host::reset(store, "supplier").unwrap().unwrap();
+    let key = Sha256::digest("supplier");
+    let entry = usize::from(u16::from_be_bytes([key[14], key[15]])) % 4096;
+    bytes[entry * 8..][..8].fill(0);
+    assert!(fs::read(&table).unwrap() == bytes);
+
+    fs::write(&table, "short").unwrap();
+    fail(&join(store, "supplier"), 3);
+    assert_eq!(host::reset(store, "supplier").unwrap().unwrap().state, State::Closed);
+    assert_eq!(fs::read(&table).unwrap(), b"short");
+}

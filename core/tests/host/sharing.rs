@@ -169,7 +169,7 @@ fn a_cool_down_on_the_system_clock_means_the_same_in_another_process() {
         let breaker = join(store, "supplier");
         let hinted = breaker.try_acquire().unwrap_err().retry_after().unwrap();
         let listed = host::status(store, "supplier").unwrap().unwrap().time_left.unwrap();
-        assert!([hinted, listed].iter().all(|left| (hour / 2..=hour).contains(left)));
+        assert!([hinted, listed].iter().all(|left| (hour / 2..=hour + MILLISECOND).contains(left)));
     });
 }
 

@@ -60,13 +60,16 @@ pub fn force_closed(directory: impl AsRef<Path>, name: &str) -> Result<Option<St
     steer(directory.as_ref(), name, Command::ForceClosed)
 }
 
-/// Closes the circuit, and lifts a forced state. `None` if there is no such circuit.
+/// Closes the circuit, and forgets a forced state and a learned streak. `None` if there is no such circuit.
 pub fn reset(directory: impl AsRef<Path>, name: &str) -> Result<Option<Status>, HostError> {
     steer(directory.as_ref(), name, Command::Reset)
 }
 
 fn steer(directory: &Path, name: &str, command: Command) -> Result<Option<Status>, HostError> {
     let Some(mapping) = Mapping::open_existing(directory, name)? else { return Ok(None) };
+    if command == Command::Reset {
+        mapping.lesson().store(0, std::sync::atomic::Ordering::Relaxed);
+    }
     let (applied, ()) = word::apply(mapping.word(), |now| (machine::command(now, command), ()));
     mapping.flush().map_err(|error| HostError::new(directory, error))?;
     Ok(Some(Status::new(name.to_owned(), applied.step.next, Clock::default().now())))

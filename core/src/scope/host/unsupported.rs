@@ -26,6 +26,10 @@ impl Mapping {
         match *self {}
     }
 
+    pub fn lesson(&self) -> &AtomicU64 {
+        match *self {}
+    }
+
     pub fn flush(&self) -> io::Result<()> {
         match *self {}
     }

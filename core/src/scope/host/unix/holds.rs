@@ -1,9 +1,12 @@
 //! The circuits that this process has mapped, store by store, and their passage through `fork`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use super::directory::{Directory, Identity, is_kind};
 use super::format::Key;
+use super::lessons::Lessons;
 use super::roster::{HOLDERS, Roster, VACANT};
 use super::{deletion, sweep};
 use crate::platform::Lock;
@@ -23,6 +26,7 @@ struct Holdings {
     slots: Vec<Key>,
     vacant: Vec<usize>,
     roster: Option<Roster>,
+    lessons: Option<Arc<Lessons>>,
     /// The forks before the roster was made. After another it speaks for both sides, and so neither
     /// may change it.
     forks: u32,
@@ -67,7 +71,7 @@ impl Holdings {
         self.slots[slot] = VACANT;
         self.vacant.push(slot);
         if self.count() == 0 {
-            (self.slots, self.vacant, self.roster) = Default::default();
+            (self.slots, self.vacant, self.roster, self.lessons) = Default::default();
         } else if let Some(roster) = self.own_roster() {
             // An entry that stays only keeps a file for longer.
             let _ = roster.write(slot, &[VACANT]);
@@ -80,6 +84,9 @@ impl Holdings {
 pub(super) struct Hold {
     store: Identity,
     slot: usize,
+    key: Key,
+    lessons: Option<Arc<Lessons>>,
+    unshared_lesson: AtomicU64,
 }
 
 impl Hold {
@@ -100,7 +107,13 @@ impl Hold {
         });
         holdings.slots[slot] = key;
         let holders = holdings.announce(store, slot).inspect_err(|_| holdings.release(slot))?;
-        Ok((Self { store: identity, slot }, holders))
+        let lessons = holdings.lessons.take().or_else(|| Lessons::open(&holders).map(Arc::new));
+        holdings.lessons.clone_from(&lessons);
+        Ok((Self { store: identity, slot, key, lessons, unshared_lesson: 0.into() }, holders))
+    }
+
+    pub fn lesson(&self) -> &AtomicU64 {
+        self.lessons.as_ref().map_or(&self.unshared_lesson, |shared| shared.of(self.key))
     }
 
     /// Counts a creation.

@@ -16,6 +16,7 @@ mod directory;
 mod file;
 mod format;
 mod holds;
+mod lessons;
 mod roster;
 mod sweep;
 
@@ -37,7 +38,7 @@ use crate::vocabulary::MAX_NAME_BYTES;
 pub(crate) struct Mapping {
     // Declared first, so that it is unmapped before the hold ends.
     shared: SharedWord,
-    _hold: Hold,
+    hold: Hold,
 }
 
 impl Mapping {
@@ -51,7 +52,7 @@ impl Mapping {
             let (hold, holders) = Hold::take(&store, key)?;
             loop {
                 if let Some(shared) = CircuitFile::join(&store, name, boot)? {
-                    return Ok(Self { shared, _hold: hold });
+                    return Ok(Self { shared, hold });
                 }
                 holders.ensure_subdirectory(deletion::SPARE)?;
                 let contents = format::encode(name, boot);
@@ -69,13 +70,19 @@ impl Mapping {
         let store = Directory::open(directory)?;
         with_room(&store, name, |key, boot| {
             let (hold, _) = Hold::take(&store, key)?;
-            Ok(CircuitFile::join(&store, name, boot)?.map(|shared| Self { shared, _hold: hold }))
+            Ok(CircuitFile::join(&store, name, boot)?.map(|shared| Self { shared, hold }))
         })
     }
 
     #[inline(always)]
     pub fn word(&self) -> &AtomicU64 {
         self.shared.word()
+    }
+
+    /// What has been learned about the streak; zero for nothing. Another circuit may share it, and
+    /// it may be from an earlier boot.
+    pub fn lesson(&self) -> &AtomicU64 {
+        self.hold.lesson()
     }
 
     /// Waits until the word is on disk.

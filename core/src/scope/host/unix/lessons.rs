@@ -1,0 +1,36 @@
+//! What a store's breakers have learned about their streaks: one mapped table for all its circuits.
+
+use std::sync::atomic::AtomicU64;
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::OFlags;
+
+use super::directory::Directory;
+use super::format::Key;
+
+const FILE: &str = "lessons1";
+const ENTRIES: usize = 4096;
+const BYTES: usize = ENTRIES * size_of::<AtomicU64>();
+
+#[derive(Debug)]
+pub(super) struct Lessons(MmapRaw);
+
+impl Lessons {
+    /// `None` if the table can be neither found nor made. A circuit works without it.
+    pub fn open(holders: &Directory) -> Option<Self> {
+        let open = || holders.file(FILE, OFlags::RDWR).ok();
+        let file = open()?.or_else(|| {
+            // Written in full, or a full file system would end its first writer with SIGBUS.
+            holders.publish(holders, FILE, &vec![0; BYTES]).ok()?;
+            open()?
+        })?;
+        file.metadata().ok().filter(|file| file.is_file() && file.len() == BYTES as u64)?;
+        MmapOptions::new().len(BYTES).map_raw(&file).ok().map(Self)
+    }
+
+    pub fn of(&self, key: Key) -> &AtomicU64 {
+        // SAFETY: the mapping starts on a page, holds `ENTRIES` of them and lives as long as `self`.
+        // Every process writes it only atomically, any bits are valid, and none shortens the file.
+        unsafe { &*self.0.as_ptr().cast::<AtomicU64>().add(key.0 as usize % ENTRIES) }
+    }
+}
