@@ -8,11 +8,12 @@ use tripword::{Attempt, Breaker, Outcome};
 
 use crate::boundary::{boxed, cleared, free, given, guard};
 use crate::breaker::{borrow, tripword_breaker};
-use crate::enums::{TRIPWORD_SUCCESS, outcome_from_c, tripword_outcome};
+use crate::enums::{TRIPWORD_FAILURE, TRIPWORD_SUCCESS, outcome_from_c, tripword_outcome};
 use crate::permit::{core, enter, tripword_permit};
+use crate::record::finish_as;
 use crate::rejection::tripword_rejection;
 use crate::sized::Output;
-use crate::status::{Result, tripword_status};
+use crate::status::{Failed, TRIPWORD_OK, tripword_status};
 
 /// Makes a guarded call, and says how it ended. It may instead record `permit` itself, to give a
 /// label or a Retry-After; what it returns is then disregarded. It must not move the permit or
@@ -32,50 +33,107 @@ pub unsafe extern "C" fn tripword_call_sized(
     rejection: *mut tripword_rejection,
     rejection_size: usize,
 ) -> tripword_status {
+    // SAFETY: the handle is null or live, and the struct null or of that size.
+    unsafe {
+        let rejection = Output::new(rejection, rejection_size);
+        // A known size needs no register while the call is admitted.
+        if rejection.has_own_size() {
+            call(breaker, work, user_data, rejection)
+        } else {
+            call_with_other_size(breaker, work, user_data, rejection)
+        }
+    }
+}
+
+/// Safety: the handle is null or live.
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn call_with_other_size(
+    breaker: *const tripword_breaker,
+    work: tripword_work,
+    user_data: *mut c_void,
+    rejection: Output<tripword_rejection>,
+) -> tripword_status {
+    // SAFETY: the caller's promise.
+    unsafe { call(breaker, work, user_data, rejection) }
+}
+
+/// Safety: the handle is null or live.
+#[inline(always)]
+unsafe fn call(
+    breaker: *const tripword_breaker,
+    work: tripword_work,
+    user_data: *mut c_void,
+    rejection: Output<tripword_rejection>,
+) -> tripword_status {
+    // SAFETY: the caller's promise.
+    let core = unsafe { core(breaker) };
+    let admitted = core.zip(work).and_then(|(core, work)| Some((core, work, core.admit_fast()?)));
+    let Some((core, work, fast)) = admitted else {
+        // SAFETY: the caller's promise.
+        return unsafe { admit_and_call(breaker, work, user_data, rejection) };
+    };
+    // The healthy path cannot panic, and stands outside the guard.
+    let mut permit = tripword_permit::new(breaker, fast.ticket());
+    // SAFETY: the contract of `tripword_work`; the permit outlives the call.
+    let outcome = unsafe { work(user_data, &raw mut permit) };
+    if outcome != TRIPWORD_SUCCESS {
+        finish(core, &mut permit, outcome)
+    } else if permit.breaker.is_null() || fast.succeed() {
+        TRIPWORD_OK
+    } else {
+        finish_as::<TRIPWORD_SUCCESS>(core, &mut permit)
+    }
+}
+
+/// Safety: the handle is null or live.
+#[inline(never)]
+unsafe extern "C" fn admit_and_call(
+    breaker: *const tripword_breaker,
+    work: tripword_work,
+    user_data: *mut c_void,
+    rejection: Output<tripword_rejection>,
+) -> tripword_status {
     guard(move || {
-        // SAFETY: the handle is null or live.
-        let core = given(unsafe { core(breaker) }, "breaker")?;
-        let work = given(work, "work")?;
-        let run = |ticket| {
-            let mut permit = tripword_permit::new(breaker, ticket);
-            // SAFETY: the contract of `tripword_work`; the permit outlives the call.
-            let outcome = unsafe { work(user_data, &raw mut permit) };
-            (Ticket::from_bits(permit.opaque), (!permit.breaker.is_null()).then_some(outcome))
-        };
-        let Some(fast) = core.admit_fast() else {
-            // SAFETY: the handle is live, and the struct null or of that size.
-            let (live, rejection) =
-                unsafe { (borrow(breaker)?, Output::new(rejection, rejection_size)) };
-            return admit_and_call(&live, run, rejection);
-        };
-        // Its ticket is not timed, so the work cannot change it.
-        match run(fast.ticket()).1 {
-            Some(TRIPWORD_SUCCESS) if fast.succeed() => Ok(()),
-            outcome => finish(core, fast.ticket(), outcome),
+        // SAFETY: the caller's promise.
+        let (live, work) = (unsafe { borrow(breaker) }?, given(work, "work")?);
+        let ticket = enter(&live, &Attempt::new(), true, rejection)?;
+        let scope = ticket.is_probe().then(|| live.raw().enter_probe(native_task()));
+        let mut permit = tripword_permit::new(breaker, ticket);
+        // SAFETY: the contract of `tripword_work`; the permit outlives the call.
+        let outcome = unsafe { work(user_data, &raw mut permit) };
+        drop(scope);
+        match finish(live.raw(), &mut permit, outcome) {
+            TRIPWORD_OK => Ok(()),
+            status => Err(Failed(status)),
         }
     })
 }
 
-#[inline(never)]
-fn admit_and_call(
-    breaker: &Breaker,
-    run: impl FnOnce(Ticket) -> (Ticket, Option<tripword_outcome>),
-    rejection: Output<tripword_rejection>,
-) -> Result {
-    let ticket = enter(breaker, &Attempt::new(), true, rejection)?;
-    let scope = ticket.is_probe().then(|| breaker.raw().enter_probe(native_task()));
-    let (ticket, outcome) = run(ticket);
-    drop(scope);
-    finish(breaker.raw(), ticket, outcome)
+/// Ends the call, unless the work has recorded it.
+#[inline(always)]
+fn finish(core: &Core, permit: &mut tripword_permit, outcome: tripword_outcome) -> tripword_status {
+    match outcome {
+        _ if permit.breaker.is_null() => TRIPWORD_OK,
+        TRIPWORD_SUCCESS => finish_as::<TRIPWORD_SUCCESS>(core, permit),
+        TRIPWORD_FAILURE => finish_as::<TRIPWORD_FAILURE>(core, permit),
+        _ => finish_rare(core, permit, outcome),
+    }
 }
 
-/// `outcome` is `None` if the work has recorded its own.
-#[inline(always)]
-fn finish(core: &Core, ticket: Ticket, outcome: Option<tripword_outcome>) -> Result {
-    let Some(outcome) = outcome.map(outcome_from_c) else { return Ok(()) };
-    // Nobody else can end the call, so even a bad outcome must give its slots back.
-    core.finish(ticket, &(*outcome.as_ref().unwrap_or(&Outcome::Ignored)).into());
-    outcome.map(drop)
+#[inline(never)]
+extern "C" fn finish_rare(
+    core: &Core,
+    permit: &tripword_permit,
+    outcome: tripword_outcome,
+) -> tripword_status {
+    guard(|| {
+        let outcome = outcome_from_c(outcome);
+        // Nobody else can end the call, so even a bad outcome must give its slots back.
+        let sample = (*outcome.as_ref().unwrap_or(&Outcome::Ignored)).into();
+        core.finish(Ticket::from_bits(permit.opaque), &sample);
+        outcome.map(drop)
+    })
 }
 
 /// Marks a probe's own code as running, as `tripword_call` does.

@@ -88,7 +88,7 @@ unsafe fn acquire<const WAITS: bool>(
         (_, permit) => {
             cold_path();
             // SAFETY: the caller's promise.
-            unsafe { acquire_with::<WAITS>(breaker, Input::new(null(), 0), permit, rejection) }
+            unsafe { acquire_with::<WAITS>(breaker, permit, rejection, Input::new(null(), 0)) }
         }
     }
 }
@@ -126,9 +126,9 @@ fn fill(
 #[inline(never)]
 unsafe extern "C" fn acquire_with<const WAITS: bool>(
     breaker: *const tripword_breaker,
-    attempt: Input<tripword_attempt>,
     permit: Option<&mut MaybeUninit<tripword_permit>>,
     rejection: Output<tripword_rejection>,
+    attempt: Input<tripword_attempt>,
 ) -> tripword_status {
     guard(move || {
         let permit = given(permit, "permit")?;
@@ -153,8 +153,11 @@ pub(crate) fn enter(
     rejection: Output<tripword_rejection>,
 ) -> Result<Ticket> {
     let (core, patience) = (breaker.raw(), if waits { Patience::Full } else { Patience::None });
-    let decision = core.admit(attempt, patience, &native_task).block();
-    decision.map_err(|refusal| reject(rejection, breaker.name(), refusal))
+    // No closure, which would stay out of line.
+    match core.admit(attempt, patience, &native_task).block() {
+        Ok(ticket) => Ok(ticket),
+        Err(refusal) => Err(reject(rejection, breaker.name(), refusal)),
+    }
 }
 
 /// Admits a call (`TRIPWORD_OK`) or rejects it (`TRIPWORD_REJECTED`). It blocks only for a turn in
@@ -198,7 +201,7 @@ pub unsafe extern "C" fn tripword_acquire_with_sized(
     let (attempt, rejection) =
         unsafe { (Input::new(attempt, attempt_size), Output::new(rejection, rejection_size)) };
     // SAFETY: the handle is null or live.
-    unsafe { acquire_with::<true>(breaker, attempt, permit, rejection) }
+    unsafe { acquire_with::<true>(breaker, permit, rejection, attempt) }
 }
 
 /// `tripword_acquire_with` that never waits.
@@ -215,5 +218,5 @@ pub unsafe extern "C" fn tripword_try_acquire_with_sized(
     let (attempt, rejection) =
         unsafe { (Input::new(attempt, attempt_size), Output::new(rejection, rejection_size)) };
     // SAFETY: the handle is null or live.
-    unsafe { acquire_with::<false>(breaker, attempt, permit, rejection) }
+    unsafe { acquire_with::<false>(breaker, permit, rejection, attempt) }
 }

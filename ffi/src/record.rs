@@ -9,11 +9,11 @@ use tripword::{Outcome, Sample};
 
 use crate::boundary::{given, guard, optional_c_str};
 use crate::breaker::tripword_breaker;
-use crate::enums::{TRIPWORD_SUCCESS, outcome_from_c, tripword_outcome};
+use crate::enums::{TRIPWORD_FAILURE, TRIPWORD_SUCCESS, outcome_from_c, tripword_outcome};
 use crate::http::http_sample;
 use crate::permit::{core, tripword_permit};
 use crate::status::{Result, TRIPWORD_OK, tripword_status};
-use crate::units::duration;
+use crate::units::{TRIPWORD_NONE, duration};
 
 /// Ends a call, and clears its permit. On an error nothing changes.
 #[unsafe(no_mangle)]
@@ -26,56 +26,34 @@ pub unsafe extern "C" fn tripword_record(
     match (unsafe { core(breaker) }, permit) {
         (Some(core), Some(permit)) if permit.breaker == breaker && outcome == TRIPWORD_SUCCESS => {
             if !core.succeed_fast(Ticket::from_bits(permit.opaque)) {
-                return finish_success(core, permit);
+                return finish_as::<TRIPWORD_SUCCESS>(core, permit);
             }
             permit.breaker = null();
             TRIPWORD_OK
         }
+        (Some(core), Some(permit)) if permit.breaker == breaker && outcome == TRIPWORD_FAILURE => {
+            cold_path();
+            finish_as::<TRIPWORD_FAILURE>(core, permit)
+        }
         (_, permit) => {
             cold_path();
             // SAFETY: the handle is null or live.
-            unsafe { record_outcome(breaker, permit, outcome) }
+            unsafe { tripword_record_labelled(breaker, permit, outcome, null(), TRIPWORD_NONE) }
         }
     }
 }
 
+/// Ends a call whose permit is held, compiled for one of the common outcomes.
 #[inline(never)]
-extern "C" fn finish_success(core: &Core, permit: &mut tripword_permit) -> tripword_status {
+pub(crate) extern "C" fn finish_as<const OUTCOME: tripword_outcome>(
+    core: &Core,
+    permit: &mut tripword_permit,
+) -> tripword_status {
     guard(move || {
         permit.breaker = null();
-        core.finish(Ticket::from_bits(permit.opaque), &Outcome::Success.into());
+        core.finish(Ticket::from_bits(permit.opaque), &outcome_from_c(OUTCOME)?.into());
         Ok(())
     })
-}
-
-/// Safety: the handle is null or live.
-#[inline(never)]
-unsafe extern "C" fn record_outcome(
-    breaker: *const tripword_breaker,
-    permit: Option<&mut tripword_permit>,
-    outcome: tripword_outcome,
-) -> tripword_status {
-    guard(|| {
-        let sample = outcome_from_c(outcome)?.into();
-        // SAFETY: the caller's promise.
-        let (core, ticket) = unsafe { take_ticket(breaker, permit) }?;
-        core.finish(ticket, &sample);
-        Ok(())
-    })
-}
-
-/// Clears the permit. Safety: the handle is null or live.
-#[inline(always)]
-unsafe fn take_ticket<'a>(
-    breaker: *const tripword_breaker,
-    permit: Option<&mut tripword_permit>,
-) -> Result<(&'a Core, Ticket)> {
-    // SAFETY: the caller's promise.
-    let core = given(unsafe { core(breaker) }, "breaker")?;
-    let permit = given(permit, "permit")?;
-    let ticket = permit.ticket(breaker)?;
-    permit.breaker = null();
-    Ok((core, ticket))
 }
 
 /// Safety: the handle is null or live.
@@ -87,7 +65,10 @@ unsafe fn record_sample(
     retry_after_ms: i64,
 ) -> Result {
     // SAFETY: the caller's promise.
-    let (core, ticket) = unsafe { take_ticket(breaker, permit) }?;
+    let core = given(unsafe { core(breaker) }, "breaker")?;
+    let permit = given(permit, "permit")?;
+    let ticket = permit.ticket(breaker)?;
+    permit.breaker = null();
     if !(sample.outcome == Outcome::Success && core.succeed_fast(ticket)) {
         core.finish(ticket, &sample.with_retry_after(duration(retry_after_ms)));
     }
