@@ -58,6 +58,22 @@ fn a_child_has_none_of_its_parents_slots_and_waiters() {
     });
 }
 
+#[test]
+fn a_permit_that_a_child_inherits_frees_none_of_the_childs_slots() {
+    alone(|_| {
+        let limits = limits(1);
+        let breaker = Breaker::builder("supplier").limits(limits.clone()).build().unwrap();
+        let mut inherited = breaker.try_acquire().ok();
+        Child::run(|| {
+            let own = breaker.try_acquire().unwrap();
+            inherited.take().unwrap().success();
+            assert_eq!(in_use(&limits), [1, 0, 0]);
+            own.success();
+            assert_eq!(in_use(&limits), [0; 3]);
+        });
+    });
+}
+
 fn poll<F: Future + Unpin>(wait: &mut F, woken: &Arc<Woken>) -> Poll<F::Output> {
     std::pin::Pin::new(wait).poll(&mut Context::from_waker(&woken.clone().into()))
 }
@@ -134,6 +150,24 @@ fn limit_memory(bytes: u64) {
 fn run_out_of_threads() {
     limit_memory(1 << 20);
     while thread::Builder::new().spawn(|| thread::sleep(Duration::MAX)).is_ok() {}
+}
+
+#[test]
+fn an_async_wait_with_no_thread_to_time_it_is_rejected_and_leaves_the_queue() {
+    let without_threads = || {
+        let (limits, woken) = (limits(0), Arc::default());
+        let breaker = Breaker::builder("supplier").limits(limits.clone()).build().unwrap();
+        run_out_of_threads();
+        let mut slot = Box::pin(limits.acquire_async(Request, PLAIN));
+        let mut permit = Box::pin(breaker.acquire_async());
+        for answer in [poll(&mut slot, &woken).map_ok(drop), poll(&mut permit, &woken).map_ok(drop)]
+        {
+            assert_eq!(answer.map_err(|why| why.resource()), Poll::Ready(Err(Some(Request))));
+        }
+        assert_eq!((in_use(&limits), breaker.snapshot().rejected), ([0; 3], 1));
+        assert_eq!(limits.usage(Request, Priority::Default).overflows, 2);
+    };
+    alone(|_| Child::run(without_threads));
 }
 
 #[test]

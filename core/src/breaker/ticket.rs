@@ -41,9 +41,12 @@ impl Ticket {
     pub(super) const OVERRAN: u32 = 1 << 10;
     /// The highest bits are its row among the deadlines.
     const ROW_SHIFT: u32 = u32::BITS - ROW_BITS;
+    /// Below them is [`Claim::process`].
+    const PROCESS_SHIFT: u32 = Self::ROW_SHIFT - Claim::PROCESSES.ilog2();
+    const PROCESS: u32 = (Claim::PROCESSES - 1) << Self::PROCESS_SHIFT;
     /// Any flag but those of a call that is at most timed and limited, in a closed period.
     pub(super) const NOT_PLAIN_CLOSED: u32 =
-        !(Self::TIMED | Self::SLOTS | Self::HIGH_PRIORITY | Self::RETRY);
+        !(Self::TIMED | Self::SLOTS | Self::HIGH_PRIORITY | Self::RETRY | Self::PROCESS);
 
     #[inline(always)]
     pub(super) fn closed(word: Word, process: u32) -> Self {
@@ -107,7 +110,8 @@ impl Ticket {
     #[inline]
     pub(super) fn flags_of(claim: Claim) -> u32 {
         let high = if claim.priority() == Priority::High { Self::HIGH_PRIORITY } else { 0 };
-        Self::SLOTS | high | if claim.is_retry() { Self::RETRY } else { 0 }
+        let process = u32::from(claim.process()) << Self::PROCESS_SHIFT;
+        Self::SLOTS | process | high | if claim.is_retry() { Self::RETRY } else { 0 }
     }
 
     #[inline]
@@ -115,7 +119,9 @@ impl Ticket {
         let priority =
             if flags & Self::HIGH_PRIORITY != 0 { Priority::High } else { Priority::Default };
         let attempt = Attempt::new().priority(priority).retry(flags & Self::RETRY != 0);
-        (flags & Self::SLOTS != 0).then(|| Claim::new(Resource::Request, attempt))
+        let process = ((flags & Self::PROCESS) >> Self::PROCESS_SHIFT) as u8;
+        (flags & Self::SLOTS != 0)
+            .then(|| Claim::new(Resource::Request, attempt).of_process(process))
     }
 
     /// Whether the call is a half-open probe.

@@ -10,7 +10,7 @@ use super::{Core, Decision, Ticket};
 use crate::limits::{Claim, Waiter};
 use crate::platform::wait::{self, Progress, Wait};
 use crate::scope::StoreWait;
-use crate::vocabulary::{Refusal, Resource};
+use crate::vocabulary::{Reason, Refusal, Resource};
 
 /// What a caller waits for.
 pub(super) enum Obstacle {
@@ -75,6 +75,14 @@ impl Wait for Waiting {
                 }
             }
         }
+    }
+
+    fn give_up(&mut self) -> Self::Output {
+        let refusal = match &mut self.obstacle {
+            Obstacle::Slots(waiter) => Refusal::overloaded(waiter.turn_away()),
+            Obstacle::Store(_) => Refusal::new(Reason::Unavailable),
+        };
+        Err(self.core.turn_away(&mut self.caller, refusal))
     }
 }
 

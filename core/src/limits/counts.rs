@@ -27,11 +27,14 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// A claim would pass for a child's own only if it were held through this many nested forks.
+    pub(crate) const PROCESSES: u32 = 16;
+
     /// A slot of `resource`. A request whose `attempt` is a retry takes a retry slot too.
     #[inline]
     pub fn new(resource: Resource, Attempt { priority, retry, .. }: Attempt) -> Self {
         let retry = resource == Resource::Retry || (retry && resource == Resource::Request);
-        Self { resource, priority, retry, process: fork::generation() as u8 }
+        Self { resource, priority, retry, process: (fork::generation() % Self::PROCESSES) as u8 }
     }
 
     /// Tells a forked child that the slots are its parent's. Whoever keeps a claim in parts must
@@ -49,7 +52,7 @@ impl Claim {
 
     #[inline]
     pub(super) fn is_inherited(self) -> bool {
-        self.process != fork::generation() as u8
+        u32::from(self.process) != fork::generation() % Self::PROCESSES
     }
 
     /// What was asked for.

@@ -304,17 +304,33 @@ impl<L: Borrow<Limits>> Wait for Waiter<L> {
         self.position.take_if(|_| matches!(progress, Progress::Done(_)));
         progress
     }
+
+    fn give_up(&mut self) -> Self::Output {
+        Err(self.turn_away())
+    }
+}
+
+impl<L: Borrow<Limits>> Waiter<L> {
+    /// Ends the wait as an overflow of the resource that it gives.
+    pub(crate) fn turn_away(&mut self) -> Resource {
+        self.leave();
+        self.limits.borrow().counts(self.claim.priority).overflow(self.claim.resource)
+    }
+
+    #[inline]
+    fn leave(&mut self) {
+        let Some(position) = self.position.take_if(|_| !self.claim.is_inherited()) else { return };
+        let (limits, Claim { resource, priority, .. }) = (self.limits.borrow(), self.claim);
+        if limits.with_queues(priority, |queues| queues.leave(resource, position)).is_none() {
+            limits.release(self.claim);
+        }
+    }
 }
 
 impl<L: Borrow<Limits>> Drop for Waiter<L> {
     #[inline]
     fn drop(&mut self) {
-        let Some(position) = self.position.filter(|_| !self.claim.is_inherited()) else { return };
-        let (limits, Claim { resource, priority, .. }) = (self.limits.borrow(), self.claim);
-        let place = limits.with_queues(priority, |queues| queues.leave(resource, position));
-        if place.is_none() {
-            limits.release(self.claim);
-        }
+        self.leave();
     }
 }
 

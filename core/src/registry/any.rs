@@ -82,6 +82,20 @@ impl<I: Iterator<Item: AsRef<str>>> Wait for AcquireAny<I> {
     fn poll(&mut self, waker: &Waker) -> Progress<Chosen> {
         self.poll_as(waker, &native_task)
     }
+
+    /// Passes over each candidate that would have to be waited for.
+    fn give_up(&mut self) -> Chosen {
+        loop {
+            if let Some((breaker, mut waiting)) = self.waiting.take()
+                && let Err(refusal) = waiting.give_up()
+            {
+                self.note(breaker.raw().rejection(refusal));
+            }
+            if let Progress::Done(chosen) = self.poll(Waker::noop()) {
+                return chosen;
+            }
+        }
+    }
 }
 
 impl Registry {

@@ -82,15 +82,16 @@ impl Timer {
         }
     }
 
-    /// Has the thread look at the schedule by `due`.
+    /// Has the thread look at the schedule by `due`. `None` if there can be no thread now.
     #[cold]
-    fn hurry(&'static self, schedule: &mut Schedule, due: Millis) {
+    fn hurry(&'static self, schedule: &mut Schedule, due: Millis) -> Option<()> {
         if schedule.next_look.is_none() {
             let thread = std::thread::Builder::new().name("tripword-timer".into());
-            thread.spawn(|| self.run()).expect("a thread for the timers of async waits");
+            thread.spawn(|| self.run()).ok()?;
         }
         schedule.next_look = Some(due);
         self.changed.notify_one();
+        Some(())
     }
 }
 
@@ -102,13 +103,13 @@ pub(super) struct Alarm {
 }
 
 impl Alarm {
-    pub fn set(after: Duration, waker: &Waker) -> Self {
+    pub fn set(after: Duration, waker: &Waker) -> Option<Self> {
         let (timer, waker) = (Timer::of_this_process(), waker.clone());
         let due = Clock::default().recent().now + millis(after.min(MAX_DURATION));
         let mut schedule = timer.lock();
         let due = due.max(schedule.done_before);
         if schedule.next_look.is_none_or(|next_look| due < next_look) {
-            timer.hurry(&mut schedule, due);
+            timer.hurry(&mut schedule, due)?;
         }
         let Sleepers { wakers, vacant } = schedule.due.entry(due).or_default();
         let index = vacant.pop().unwrap_or_else(|| {
@@ -116,7 +117,7 @@ impl Alarm {
             wakers.len() - 1
         });
         wakers[index] = Some(waker);
-        Self { timer, due, index }
+        Some(Self { timer, due, index })
     }
 }
 
@@ -183,7 +184,7 @@ mod tests {
 
     #[test]
     fn setting_an_alarm_again_at_each_poll_takes_no_more_room() {
-        let set = || Alarm::set(Duration::from_secs(7200), Waker::noop());
+        let set = || Alarm::set(Duration::from_secs(7200), Waker::noop()).unwrap();
         let mut alarms = [set(), set()];
         for poll in 0..10_000 {
             alarms[poll % 2] = set();

@@ -27,6 +27,9 @@ pub trait Wait {
 
     /// Checks without blocking. `waker` may be woken from any thread.
     fn poll(&mut self, waker: &Waker) -> Progress<Self::Output>;
+
+    /// Ends a pending wait with a refusal, for a caller who has no timer to wait by.
+    fn give_up(&mut self) -> Self::Output;
 }
 
 impl<W: Wait> Wait for Box<W> {
@@ -34,6 +37,10 @@ impl<W: Wait> Wait for Box<W> {
 
     fn poll(&mut self, waker: &Waker) -> Progress<Self::Output> {
         W::poll(self, waker)
+    }
+
+    fn give_up(&mut self) -> Self::Output {
+        W::give_up(self)
     }
 }
 
@@ -60,14 +67,14 @@ pub fn block<W: Wait>(mut wait: W) -> W::Output {
     }
 }
 
-/// Awaits `wait` on any executor.
+/// Awaits `wait` on any executor. It gives up if the timer's thread cannot be started.
 pub fn awaited<W: Wait>(mut wait: W) -> impl Future<Output = W::Output> {
     let mut alarm = None;
     poll_fn(move |context| match wait.poll(context.waker()) {
         Progress::Done(output) => Poll::Ready(output),
         Progress::Pending(at_most) => {
-            alarm.replace(Alarm::set(at_most, context.waker()));
-            Poll::Pending
+            let _earlier = std::mem::replace(&mut alarm, Alarm::set(at_most, context.waker()));
+            if alarm.is_some() { Poll::Pending } else { Poll::Ready(wait.give_up()) }
         }
     })
 }
