@@ -70,6 +70,8 @@ pub struct Hooks {
     classify: Option<Py<PyAny>>,
     classify_error: Option<Py<PyAny>>,
     retry_after: Option<Py<PyAny>>,
+    /// Whether any of those is named.
+    has_any: bool,
     pub listeners: Listeners,
     pub clock: Option<tripword::ManualClock>,
     /// For each [`classify::Hook`], the second until which its errors are not logged again.
@@ -114,6 +116,7 @@ impl Hooks {
             "retry_after" => self.retry_after = hook()?,
             _ => return Ok(false),
         }
+        self.has_any |= given.is_some();
         Ok(true)
     }
 

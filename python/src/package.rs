@@ -14,14 +14,16 @@ pub struct Import {
 }
 
 impl Import {
-    #[inline]
+    #[inline(always)]
     pub fn get<'py>(&self, py: Python<'py>) -> Flow<'py, &Object<'py>> {
-        if self.found.get(py).is_none() {
-            // Outside the cell's lock, which a greenlet or a forked child could wait on for good.
-            thread::adopt(py);
-            let found = py.import(self.module)?.getattr(self.name)?;
-            let _ = self.found.set(py, found.unbind());
-        }
+        self.found.get(py).map_or_else(|| self.find(py), |found| Ok(found.bind(py)))
+    }
+
+    #[cold]
+    fn find<'py>(&self, py: Python<'py>) -> Flow<'py, &Object<'py>> {
+        thread::adopt(py);
+        // Outside the cell's lock, which a greenlet or a forked child could wait on for good.
+        let _ = self.found.set(py, py.import(self.module)?.getattr(self.name)?.unbind());
         Ok(self.found.get(py).expect("it has just been set").bind(py))
     }
 

@@ -1,5 +1,6 @@
 from collections.abc import (
     AsyncGenerator,
+    AsyncIterable,
     AsyncIterator,
     Awaitable,
     Callable,
@@ -32,7 +33,7 @@ from typing_extensions import Self, Unpack, disjoint_base
 
 from ._enums import Cause, Outcome, PolicySource, Priority, Reason, Resource, Scope, State
 from ._errors import Rejected
-from ._fallbacks import Checked
+from ._fallbacks import Checked, TakesAnything
 
 __all__ = [
     "PROMETHEUS_CONTENT_TYPE",
@@ -73,6 +74,7 @@ __all__ = [
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _Fallback = TypeVar("_Fallback", bound=Callable[..., object])
+_Stream = TypeVar("_Stream", bound=Iterator[Any] | AsyncIterator[Any])
 _Granted = TypeVar("_Granted", covariant=True)
 _Listener = TypeVar("_Listener", bound=Callable[[Transition], object])
 
@@ -232,6 +234,16 @@ class Breaker:
     @overload
     def __call__(
         self,
+        function: Callable[_P, _Stream],
+        /,
+        *,
+        fallback: Callable[Concatenate[Any, _P], Iterable[Any] | AsyncIterable[Any]],
+        fallback_on_failure: bool = False,
+        priority: _Priority | None = None,
+    ) -> Callable[_P, _Stream]: ...
+    @overload
+    def __call__(
+        self,
         function: Callable[_P, _R],
         /,
         *,
@@ -243,6 +255,15 @@ class Breaker:
     def __call__(
         self, /, *, fallback: None = None, priority: _Priority | None = None
     ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
+    @overload
+    def __call__(
+        self,
+        /,
+        *,
+        fallback: TakesAnything[_R],
+        fallback_on_failure: bool = False,
+        priority: _Priority | None = None,
+    ) -> Checked[Callable[..., _R]]: ...
     @overload
     def __call__(
         self,

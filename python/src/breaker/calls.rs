@@ -162,7 +162,7 @@ impl Breaker {
     }
 
     /// [`finish`](Self::finish) for a call that raised `error`, whose class is the usual label.
-    #[inline]
+    #[inline(always)]
     pub fn finish_raised<'py>(
         &self,
         ticket: Ticket,

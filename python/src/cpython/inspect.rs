@@ -75,7 +75,8 @@ pub fn class_name<'a>(value: &'a Object<'_>) -> &'a str {
     // SAFETY: the value keeps its class alive, whose name is UTF-8, and stays so when cut at a dot.
     unsafe {
         let name = CStr::from_ptr((*value.get_type_ptr()).tp_name).to_bytes();
-        str::from_utf8_unchecked(name.rsplit(|byte| *byte == b'.').next().unwrap_or(name))
+        let start = name.iter().rposition(|byte| *byte == b'.').map_or(0, |dot| dot + 1);
+        str::from_utf8_unchecked(&name[start..])
     }
 }
 

@@ -23,17 +23,35 @@ pub enum Hook {
 }
 
 #[cfg(Py_3_11)]
-fn is_group(error: &Object<'_>) -> bool {
-    error.is_instance_of::<pyo3::exceptions::PyBaseExceptionGroup>()
+#[inline(always)]
+fn is_group_class(class: &Object<'_>) -> bool {
+    use pyo3::PyTypeInfo;
+    class.as_ptr().cast() == pyo3::exceptions::PyBaseExceptionGroup::type_object_raw(class.py())
 }
 
 /// Before 3.11, trio and anyio raise the class of the `exceptiongroup` package.
 #[cfg(not(Py_3_11))]
+fn is_group_class(class: &Object<'_>) -> bool {
+    let name = class.cast::<pyo3::types::PyType>().ok().and_then(|class| class.name().ok());
+    name.is_some_and(|name| name == "BaseExceptionGroup")
+}
+
 fn is_group(error: &Object<'_>) -> bool {
-    use pyo3::types::PyType;
-    let is_base =
-        |class: &Bound<'_, PyType>| class.name().is_ok_and(|it| it == "BaseExceptionGroup");
-    error.get_type().mro().iter().any(|class| class.cast().is_ok_and(is_base))
+    error.get_type().mro().as_slice().iter().any(is_group_class)
+}
+
+/// Whether it is an `Exception` to which no rule of its own applies. One pass tells.
+#[inline(always)]
+fn is_commonplace(error: &Object<'_>) -> bool {
+    let Ok(rejected) = REJECTED.get(error.py()) else { return false };
+    let (ordinary, mut is_ordinary) = (error.py().get_type::<PyException>(), false);
+    for class in error.get_type().mro().as_slice() {
+        if class.is(rejected) || is_group_class(class) {
+            return false;
+        }
+        is_ordinary |= class.is(&ordinary);
+    }
+    is_ordinary && Raised::cause_of(error).is_none()
 }
 
 /// Whether `error` is a rejection, or was raised from one.
@@ -67,8 +85,13 @@ impl Hooks {
     }
 
     /// The same for a call that raised `error`.
-    #[inline]
+    #[inline(always)]
     pub fn of_error(&self, name: &str, error: &Object<'_>, usual: Verdict) -> Verdict {
+        if !self.has_any && is_commonplace(error) { usual } else { self.sort(name, error, usual) }
+    }
+
+    #[inline(never)]
+    fn sort(&self, name: &str, error: &Object<'_>, usual: Verdict) -> Verdict {
         let verdict = if is_group(error) {
             self.sort_group(error, usual)
         } else {
