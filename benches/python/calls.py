@@ -75,7 +75,7 @@ def only(contenders: Mapping[str, Decorator], *names: str) -> dict[str, Decorato
 
 
 def healthy() -> None:
-    added("decorator", "f(1)", lookup, decorators(), target=10)
+    added("decorator", "f(1)", lookup, decorators(), target=25)
     added("decorator, keyword arguments", "f(1, warehouse='s', fresh=True)", lookup, decorators())
 
     def shop(guard: Decorator) -> object:
@@ -89,7 +89,7 @@ def healthy() -> None:
 
 
 def coroutines() -> None:
-    added("async decorator", "await f(1)", quote, async_decorators(), target=3)
+    added("async decorator", "await f(1)", quote, async_decorators(), target=6)
     added("async decorator, call suspends", "await f(1)", slow_quote, async_decorators())
     timed = {
         "tripword": tripword.Breaker("bench", call_timeout=10),
@@ -140,7 +140,7 @@ def rejected() -> None:
         who: loop(statement, f=tripped(guard), rejection=rejection)
         for (who, guard), rejection in zip(decorators(1).items(), REJECTIONS, strict=True)
     }
-    compare("rejection raised and caught", loops, target=2)
+    compare("rejection raised and caught", loops, target=4)
     ours = tripword.Breaker("bench", consecutive_failures=1, cool_down=3600)
     fallbacks = {
         "tripword": ours(fallback=lambda error, fails: None),

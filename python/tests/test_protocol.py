@@ -318,3 +318,31 @@ def test_tallies_are_exact_under_threads(make):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))
     assert ended(breaker) == {"successes": 16_000, "failures": 2000}
+
+
+def test_calls_that_hang_count_when_the_next_caller_comes_and_only_then(make, clock):
+    breaker, release = make(call_timeout="100ms"), threading.Event()
+    with ThreadPoolExecutor(3) as pool:
+        try:
+            inside = threading.Barrier(4)
+            for _ in range(3):
+                pool.submit(breaker.call, lambda: (inside.wait(PATIENCE), release.wait(PATIENCE)))
+            inside.wait(PATIENCE)
+            clock.advance("700ms")
+            with pytest.raises(Rejected, match="timeout"):
+                breaker.call(int)
+        finally:
+            release.set()
+    assert ended(breaker) == {"failures": 3}
+
+
+def test_a_small_window_needs_no_min_calls():
+    assert Breaker("b", window_calls=10, failure_rate=0.5).policy["min_calls"] == 10
+
+
+def test_a_cool_down_is_never_short(make, clock):
+    breaker = make()
+    clock.advance(0.0009)
+    trip(breaker)
+    clock.advance(9.9999)
+    assert breaker.try_acquire() is None

@@ -93,7 +93,20 @@ def test_what_has_other_uses_is_returned_as_it_is(breaker):
 
         def __exit__(self, *error): ...
 
-    values = [None, io.StringIO(), threading.Lock(), Response(), iter([]), Response, rows] * 2
+    class Model(type):
+        def __getattr__(cls, field):
+            return field
+
+    values = [
+        Model("Row", (), {})(),
+        None,
+        io.StringIO(),
+        threading.Lock(),
+        Response(),
+        iter([]),
+        Response,
+        rows,
+    ] * 2
     for value in values:
         assert breaker.call(lambda it: it, value) is value
     assert ended(breaker) == {"successes": len(values)}

@@ -66,7 +66,7 @@ class _Fits(Generic[_Fallback]):
     @overload
     def __call__(
         self: _Fits[_Answers[_P, int]],
-        function: Callable[_P, float | None | Awaitable[float | None]],
+        function: Callable[_P, float | Awaitable[float | None] | None],
         /,
     ) -> NoReturn: ...
     @overload
@@ -82,10 +82,10 @@ class _Fits(Generic[_Fallback]):
     @overload
     def __call__(
         self: _Fits[_Answers[_P, str]],
-        function: Callable[_P, str | None | Awaitable[str | None]],
+        function: Callable[_P, str | Awaitable[str | None] | None],
         /,
     ) -> NoReturn: ...
     @overload
     def __call__(
-        self: _Fits[_Answers[_P, _R]], function: Callable[_P, _R | None | Awaitable[_R | None]], /
+        self: _Fits[_Answers[_P, _R]], function: Callable[_P, _R | Awaitable[_R | None] | None], /
     ) -> NoReturn: ...

@@ -21,23 +21,23 @@ Follow = Callable[[Rest, Any], object]
 def how_to_follow(result: object, was_awaited: bool) -> Follow | Literal[False] | None:
     """False if `result` is a plain value, and None if all of its class are."""
     kind = class_of(result)
-    if hasattr(kind, "add_done_callback"):
-        is_stream = hasattr(kind, "__next__") or hasattr(kind, "__aiter__")
-        return _follow_future if hasattr(kind, "result") and not is_stream else _follow_call
+    if _has(kind, "add_done_callback"):
+        is_stream = _has(kind, "__next__") or _has(kind, "__aiter__")
+        return _follow_future if _has(kind, "result") and not is_stream else _follow_call
     if _is_generator_based_coroutine(result):
         return Rest.coroutine
-    if hasattr(kind, "__await__"):
+    if _has(kind, "__await__"):
         # Awaiting a client gives the client.
         return not was_awaited and _follow_awaitable
-    if hasattr(kind, "__enter__") or hasattr(kind, "__aenter__"):
+    if _has(kind, "__enter__") or _has(kind, "__aenter__"):
         if kind.__module__ == "contextlib":
             return _follow_block
         if _has_public_names(kind):
             return None
         return all(name.startswith("_") for name in dir(result)) and _follow_block
-    if hasattr(kind, "__next__") and hasattr(kind, "throw"):
+    if _has(kind, "__next__") and _has(kind, "throw"):
         return Rest.generator
-    if hasattr(kind, "__anext__") and hasattr(kind, "athrow"):
+    if _has(kind, "__anext__") and _has(kind, "athrow"):
         return Rest.async_generator
     return None
 
@@ -48,7 +48,15 @@ async def call_and_await(function: Callable[..., Any], args: Any, kwargs: Any) -
 
 
 def is_awaitable(result: object) -> bool:
-    return hasattr(type(result), "__await__") or _is_generator_based_coroutine(result)
+    return _has(type(result), "__await__") or _is_generator_based_coroutine(result)
+
+
+def _has(kind: type, name: str) -> bool:
+    """Unlike `hasattr`, it does not ask a metaclass, which may claim any name."""
+    try:
+        return type.__getattribute__(kind, name) is not None
+    except AttributeError:
+        return False
 
 
 def _is_generator_based_coroutine(result: Any) -> bool:
@@ -91,7 +99,7 @@ async def _in_time(permit: Permit, step: Awaitable[Any]) -> Any:
 
 
 def _follow_awaitable(rest: Rest, awaitable: Any) -> object:
-    if hasattr(class_of(awaitable), "throw"):
+    if _has(class_of(awaitable), "throw"):
         return stand_in(awaitable, _Coroutine(rest, awaitable))
     # A client or a query may be kept for long, and never awaited.
     if _has_public_names(class_of(awaitable)):

@@ -25,10 +25,14 @@ def _track(made: object) -> None:
         _live[id(made)] = made
 
 
-# A program that never imports this module pays nothing for it.
-on_creation(_track)
-for _made in gc.get_referrers(Breaker, Registry):
-    _track(_made)
+def _start_tracking() -> None:
+    """A program that never imports this module pays nothing for it."""
+    on_creation(_track)
+    for made in gc.get_referrers(Breaker, Registry):
+        _track(made)
+
+
+_start_tracking()
 
 
 def reset_all() -> None:

@@ -4,6 +4,7 @@ usage: leaks.py DIRECTORY CALLS SECONDS
 """
 
 import asyncio
+import contextlib
 import gc
 import itertools
 import logging
@@ -78,6 +79,14 @@ async def async_generator(value):
 
 def fallback(error, value):
     return RESULT
+
+
+class Query:
+    def __init__(self, value):
+        self.value = value
+
+    def __await__(self):
+        return coroutine(self.value).__await__()
 
 
 class Shop:
@@ -189,7 +198,8 @@ def overloaded(value):
 
 
 def trip_and_recover():
-    flapping.acquire().failure()
+    with contextlib.suppress(Down):
+        flapping.call(broken, ARGUMENT)
     clock.advance(1)
     flapping.call(plain, ARGUMENT)
 
@@ -218,6 +228,11 @@ KINDS = {
     "async with": lambda: finish(async_with()),
     "async generator": lambda: finish(async_for()),
     "long async generator": lambda: drain(async_for(long_async_generator)),
+    "call_async": lambda: finish(closed.call_async(lambda: coroutine(ARGUMENT))),
+    "returned generator": kind(closed(lambda it: generator(it), fallback=fallback), then=list),
+    "returned block": kind(closed(contextlib.contextmanager(generator)), then=with_block),
+    "returned awaitable": kind(closed(Query), then=drain),
+    "nested failure": catching(Down, tolerant(tolerant(broken))),
     "state": lambda: opened.state,
     "body": lambda: read(Stream),
     "dropped body": lambda: next(iter(body(tripword.httpx._Body, Stream))),
