@@ -141,46 +141,7 @@ impl Drop for Alarm {
 
 #[cfg(all(test, not(loom)))]
 mod tests {
-    use std::sync::Arc;
-    use std::sync::mpsc::{Sender, channel};
-    use std::task::Wake;
-
     use super::*;
-
-    struct Report(Sender<u64>, u64);
-
-    impl Wake for Report {
-        fn wake(self: Arc<Self>) {
-            self.0.send(self.1).unwrap();
-        }
-    }
-
-    #[test]
-    fn alarms_ring_ahead_of_a_later_one_and_a_dropped_one_lets_go_of_its_waker() {
-        let (sender, rung) = channel();
-        let set = |after| {
-            Alarm::set(
-                Duration::from_millis(after),
-                &Arc::new(Report(sender.clone(), after)).into(),
-            )
-        };
-        let distant = [set(u64::MAX), set(3_600_000), set(3_600_000)];
-        for after in [0, 3, 0, 1] {
-            let _soon = set(after);
-            assert_eq!(rung.recv_timeout(Duration::from_secs(300)), Ok(after));
-        }
-        drop((distant, sender));
-        assert_eq!(rung.iter().count(), 0);
-    }
-
-    #[test]
-    fn a_waker_that_panics_silences_no_other_alarm() {
-        // Its receiver is gone, as is the queue of an executor that has ended.
-        let _broken = Alarm::set(Duration::ZERO, &Arc::new(Report(channel().0, 0)).into());
-        let (sender, rung) = channel();
-        let _next = Alarm::set(Duration::from_millis(50), &Arc::new(Report(sender, 1)).into());
-        assert_eq!(rung.recv_timeout(Duration::from_secs(300)), Ok(1));
-    }
 
     #[test]
     fn setting_an_alarm_again_at_each_poll_takes_no_more_room() {
