@@ -38,7 +38,8 @@ use crate::vocabulary::MAX_NAME_BYTES;
 pub(crate) struct Mapping {
     // Declared first, so that it is unmapped before the hold ends.
     shared: SharedWord,
-    hold: Hold,
+    /// Boxed, since a breaker of any scope has room for a `Mapping`.
+    hold: Box<Hold>,
 }
 
 impl Mapping {
@@ -52,7 +53,7 @@ impl Mapping {
             let (hold, holders) = Hold::take(&store, key)?;
             loop {
                 if let Some(shared) = CircuitFile::join(&store, name, boot)? {
-                    return Ok(Self { shared, hold });
+                    return Ok(Self { shared, hold: hold.into() });
                 }
                 holders.ensure_subdirectory(deletion::SPARE)?;
                 let contents = format::encode(name, boot);
@@ -70,7 +71,8 @@ impl Mapping {
         let store = Directory::open(directory)?;
         with_room(&store, name, |key, boot| {
             let (hold, _) = Hold::take(&store, key)?;
-            Ok(CircuitFile::join(&store, name, boot)?.map(|shared| Self { shared, hold }))
+            Ok(CircuitFile::join(&store, name, boot)?
+                .map(|shared| Self { shared, hold: hold.into() }))
         })
     }
 
