@@ -1,8 +1,9 @@
-"""The time that guarding adds to a request of httpx and of requests, and the cost of a scrape.
+"""The time that `protect` adds to a request of each HTTP client, and the cost of a scrape.
 
-The server is a canned response, so that the network's noise does not hide the difference. Each peer
-is given the glue that its users write: a breaker per origin, with server errors counted. That glue
-does not watch the body, which tripword does.
+The server is a canned response, and the clock starts where the client hands a request to its
+transport, so that noise does not hide the difference. Each peer is given the glue that its users
+write: a breaker per origin, with server errors counted. That glue does not watch the body, which
+tripword does.
 """
 
 from __future__ import annotations
@@ -14,19 +15,30 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
+import aiohttp
+import anthropic
 import httpx
+import httpx2
+import openai
 import prometheus_client
 import purgatory
 import pybreaker
 import requests
 import urllib3
+import yarl
+from aiohttp.client_middlewares import build_client_middlewares
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
+import tripword.aiohttp
+import tripword.anthropic
 import tripword.httpx
+import tripword.httpx2
+import tripword.openai
 import tripword.opentelemetry
 import tripword.prometheus
 import tripword.requests
@@ -46,20 +58,37 @@ def check(response: Any) -> Any:
     return response
 
 
-class Body(httpx.SyncByteStream, httpx.AsyncByteStream):
-    def __iter__(self) -> Iterator[bytes]:
-        yield b"{}"
+def canned_transport(library: Any) -> Any:
+    class Body(library.SyncByteStream, library.AsyncByteStream):
+        def __iter__(self) -> Iterator[bytes]:
+            yield b"{}"
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield b"{}"
+        async def __aiter__(self) -> AsyncIterator[bytes]:
+            yield b"{}"
+
+    class Transport(library.BaseTransport, library.AsyncBaseTransport):
+        def handle_request(self, request: Any) -> Any:
+            return library.Response(200, stream=Body())
+
+        async def handle_async_request(self, request: Any) -> Any:
+            return library.Response(200, stream=Body())
+
+    return Transport()
 
 
-class CannedTransport(httpx.BaseTransport, httpx.AsyncBaseTransport):
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        return httpx.Response(200, stream=Body())
+class CannedSession:
+    """The end of an aiohttp request. Its short body has come with the headers."""
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        return httpx.Response(200, stream=Body())
+    _middlewares: Any = ()
+    response = SimpleNamespace(status=200, status_code=200, connection=None)
+
+    async def _request(self, request: Any, middlewares: Any = None) -> Any:
+        chosen = self._middlewares if middlewares is None else middlewares
+        send = build_client_middlewares(self._send, chosen) if chosen else self._send
+        return await send(request)
+
+    async def _send(self, request: Any) -> Any:
+        return self.response
 
 
 class CannedAdapter(requests.adapters.BaseAdapter):
@@ -70,7 +99,7 @@ class CannedAdapter(requests.adapters.BaseAdapter):
         return response
 
 
-def httpx_origin(request: httpx.Request) -> str:
+def httpx_origin(request: Any) -> str:
     return f"{request.url.scheme}://{request.url.netloc.decode()}"
 
 
@@ -104,11 +133,24 @@ def with_async_purgatory(send: Callable[[Any], Any]) -> Any:
     return guarded
 
 
+def purgatory_middleware() -> Any:
+    breakers = purgatory.AsyncCircuitBreakerFactory()
+
+    async def middleware(request: Any, send: aiohttp.ClientHandlerType) -> Any:
+        url = request.url
+        async with await breakers.get_breaker(f"{url.scheme}://{url.raw_host}:{url.port}"):
+            return check(await send(request))
+
+    return middleware
+
+
 def report(path: str, who: str, **figure: object) -> None:
     print(json.dumps({"interface": "Python", "path": path, "who": who, **figure}), flush=True)
 
 
-def compare(path: str, run: Callable[[Any], object], bare: Any, guarded: dict[str, Any]) -> None:
+def compare(
+    path: str, run: Callable[[Any], object], bare: Any, guarded: dict[str, Any], **target: float
+) -> None:
     """Takes turns, so that every contender meets the same noise, and keeps the best round."""
     best: dict[str, float] = defaultdict(lambda: float("inf"))
     for _ in range(ROUNDS):
@@ -117,12 +159,15 @@ def compare(path: str, run: Callable[[Any], object], bare: Any, guarded: dict[st
             run(send)
             best[who] = min(best[who], (time.perf_counter_ns() - start) / len(URLS))
     for who in guarded:
-        report(f"{path}, time added", who, ns=round(best[who] - best["bare"], 1))
+        report(f"{path}, time added", who, ns=round(best[who] - best["bare"], 1), **target)
 
 
-def bench_httpx() -> None:
-    canned = CannedTransport()
-    prepared = [httpx.Request("GET", url) for url in URLS]
+def bench_transport(
+    name: str, library: Any, protect: Callable[[Any], Any], **target: float
+) -> None:
+    """`protect` takes a client of `library`, and gives the one that it guarded."""
+    canned = canned_transport(library)
+    prepared = [library.Request("GET", url) for url in URLS]
 
     def run(send: Any) -> None:
         for request in prepared:
@@ -133,24 +178,55 @@ def bench_httpx() -> None:
             await (await send(request)).aread()
 
     guarded = {
-        "tripword": tripword.httpx.Transport(None, canned).handle_request,
+        "tripword": protect(library.Client(transport=canned))._transport.handle_request,
         "pybreaker": with_pybreaker(canned.handle_request, httpx_origin),
         "purgatory": with_purgatory(canned.handle_request, httpx_origin),
     }
-    compare("httpx transport", run, canned.handle_request, guarded)
+    compare(name, run, canned.handle_request, guarded, **target)
 
     guarded = {
-        "tripword": tripword.httpx.AsyncTransport(None, canned).handle_async_request,
+        "tripword": protect(library.AsyncClient(transport=canned))._transport.handle_async_request,
         "purgatory": with_async_purgatory(canned.handle_async_request),
     }
-    loop = asyncio.new_event_loop()
-    compare(
-        "httpx async transport",
-        lambda send: loop.run_until_complete(run_async(send)),
-        canned.handle_async_request,
-        guarded,
-    )
-    loop.close()
+    with asyncio.Runner() as runner:
+        compare(
+            f"{name}, async",
+            lambda send: runner.run(run_async(send)),
+            canned.handle_async_request,
+            guarded,
+            **target,
+        )
+
+
+def bench_httpx() -> None:
+    bench_transport("httpx", httpx, lambda it: tripword.httpx.protect(it, Registry()), target=2)
+    bench_transport("httpx2", httpx2, lambda it: tripword.httpx2.protect(it, Registry()))
+
+
+def bench_sdk(sdk: Any, name: str) -> None:
+    def protect(http: Any) -> Any:
+        build = getattr(sdk, f"Async{name}" if isinstance(http, httpx2.AsyncClient) else name)
+        client = build(api_key="dummy", base_url="http://127.0.0.1", http_client=http)
+        return getattr(tripword, sdk.__name__).protect(client, Registry())._client
+
+    bench_transport(sdk.__name__, httpx2, protect)
+
+
+def bench_aiohttp() -> None:
+    prepared = [SimpleNamespace(url=yarl.URL(url)) for url in URLS]
+
+    async def run(send: Any) -> None:
+        for request in prepared:
+            await send(request)
+
+    with_peer = CannedSession()
+    with_peer._middlewares = [purgatory_middleware()]
+    guarded = {
+        "tripword": tripword.aiohttp.protect(CannedSession(), Registry())._request,
+        "purgatory": with_peer._request,
+    }
+    with asyncio.Runner() as runner:
+        compare("aiohttp", lambda send: runner.run(run(send)), CannedSession()._request, guarded)
 
 
 def bench_requests() -> None:
@@ -166,7 +242,7 @@ def bench_requests() -> None:
         "pybreaker": with_pybreaker(canned.send, requests_origin),
         "purgatory": with_purgatory(canned.send, requests_origin),
     }
-    compare("requests adapter", run, canned.send, guarded)
+    compare("requests", run, canned.send, guarded)
 
 
 def bench_scrapes() -> None:
@@ -193,4 +269,7 @@ def bench_scrapes() -> None:
 if __name__ == "__main__":
     bench_httpx()
     bench_requests()
+    bench_aiohttp()
+    bench_sdk(openai, "OpenAI")
+    bench_sdk(anthropic, "Anthropic")
     bench_scrapes()

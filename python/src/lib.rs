@@ -32,7 +32,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::body::Body;
+    use crate::body::{Body, Chunks, respond};
     #[pymodule_export]
     use crate::breaker::Breaker;
     #[pymodule_export]

@@ -222,6 +222,11 @@ held_methods! {
             self.progress(py, Core::item_awaited)
         }
 
+        /// The stream has begun, but its reader has not asked for an item yet.
+        fn item_paused(&self, py: Python<'_>) -> PyResult<()> {
+            self.progress(py, Core::item_paused)
+        }
+
         /// The call waits by design, so its duration says nothing.
         fn untimed(&self, py: Python<'_>) -> PyResult<()> {
             self.progress(py, Core::untime)

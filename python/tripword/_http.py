@@ -1,23 +1,24 @@
-"""What the HTTP clients share: one breaker per origin, and what an error says about it."""
+"""What the HTTP clients share: one breaker per origin, and what a status says about it."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
 
-from . import Outcome, Permit
-
-# Looked up once, since every request uses them.
-FAILURE = Outcome.FAILURE
-outcome_of_status = functools.cache(Outcome.of_http_status)
+from . import Outcome
+from ._clients import SUCCESS, Verdict
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 # No longer host resolves, and a redirect to one must not overflow a breaker's name.
 _LONGEST_HOST = 255
 
 
-def origin(scheme: str, host: str, port: int | None) -> str:
+@functools.lru_cache(maxsize=1024)
+def origin(scheme: str, host: str | bytes, port: int | None) -> str:
     """A breaker's name, such as ``https://a.example`` or ``http://[::1]:8080``."""
-    host = host[:_LONGEST_HOST]
+    host = (host if isinstance(host, str) else host.decode("ascii"))[:_LONGEST_HOST]
     if ":" in host:
         host = f"[{host}]"
     if port is None or port == _DEFAULT_PORTS.get(scheme):
@@ -25,9 +26,24 @@ def origin(scheme: str, host: str, port: int | None) -> str:
     return f"{scheme}://{host}:{port}"
 
 
-def record_error(permit: Permit, error: BaseException, *, from_network: bool) -> None:
-    """Ends a call that raised. Only the network's errors can count against the origin."""
-    if isinstance(error, Exception) and not from_network:
-        permit.ignore()
-    else:
-        permit.__exit__(type(error), error, error.__traceback__)
+def url_origin(url: str) -> str:
+    # Less its path, so that the cache has one entry for a host.
+    return _parsed_origin("/".join(url.split("/", 3)[:3]))
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed_origin(url: str) -> str:
+    parts = urlsplit(url)
+    return origin(parts.scheme, parts.hostname or "", parts.port)
+
+
+def of_status(status: int, headers: Mapping[str, str] | None) -> Verdict:
+    retry_after = headers.get("retry-after") if headers else None
+    return Verdict(Outcome.of_http_status(status), retry_after, f"HTTP {status}")
+
+
+def of_response(value: Any) -> Verdict:
+    """The verdict on what a guarded function returned, which need not be a response."""
+    status = getattr(value, "status_code", None) or getattr(value, "status", None)
+    is_response = isinstance(status, int) and hasattr(value, "headers")
+    return of_status(status, value.headers) if is_response and status else SUCCESS

@@ -40,6 +40,7 @@ __all__ = [
     "Acquiring",
     "Body",
     "Breaker",
+    "Chunks",
     "Deferral",
     "Limits",
     "ManualClock",
@@ -64,6 +65,7 @@ __all__ = [
     "parse_retry_after",
     "prometheus_text",
     "replace_mailbox",
+    "respond",
     "retrying",
     "run_command",
     "run_mail",
@@ -404,6 +406,9 @@ class Permit:
 
     def item_awaited(self) -> None:
         """The stream's reader asks for the next item, whose time starts."""
+
+    def item_paused(self) -> None:
+        """The stream has begun, but its reader has not asked for an item yet: the clock stops."""
 
     def untimed(self) -> None:
         """The call waits by design, so ``slow_call`` and ``call_timeout`` do not apply to it."""
@@ -806,10 +811,22 @@ retrying: Final[ContextVar[object]]
 
 @disjoint_base
 class Body:
-    def __new__(cls, stream: object, permit: Permit, outcome: _Outcome, /) -> Self: ...
+    request: Final[Any]
+    def __new__(
+        cls, guard: object, permit: Permit, request: object, response: object, /
+    ) -> Self: ...
+    def fail(self, error: BaseException) -> None: ...
     def chunks(self) -> Iterator[bytes]: ...
     def async_chunks(self) -> AsyncIterator[bytes]: ...
     def close(self) -> None: ...
+    def aclose(self) -> Coroutine[Any, Any, None]: ...
+
+@final
+class Chunks:
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> bytes: ...
+    def __aiter__(self) -> Self: ...
+    def __anext__(self) -> Coroutine[Any, Any, bytes]: ...
     def aclose(self) -> Coroutine[Any, Any, None]: ...
 
 @final
@@ -836,6 +853,7 @@ def guard(
 ) -> Any: ...
 def kind_of(function: Callable[..., object]) -> str: ...
 def on_creation(track: Callable[[Breaker | Registry], object]) -> None: ...
+def respond(permit: Permit, response: object, status: int, /) -> Outcome | None: ...
 def settle(
     permit: Permit,
     value: object,

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -25,15 +26,17 @@ def wait_until(condition):
 class Supplier(ThreadingHTTPServer):
     """Answers every request with `status` and `headers`, and notes when each one came.
 
-    `body` is "whole", "cut" (the connection ends half way) or "stalled" (it hangs half way).
+    `body` says how the two parts of `content` go out: "whole", "cut" (the connection ends between
+    them) or "stalled" (the second waits until `resume`).
     """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.status, self.headers = 200, {}
-        self.body, self.chunked = "whole", False
+        self.content, self.body, self.chunked = (BODY[:6], BODY[6:]), "whole", False
         self.arrivals = []
+        self.resumed = False
         self.stopped = False
         self.changed = threading.Condition()
         self._answers = float("inf")
@@ -50,6 +53,11 @@ class Supplier(ThreadingHTTPServer):
 
     def release(self):
         self.hold(after=float("inf"))
+
+    def resume(self):
+        with self.changed:
+            self.resumed = True
+            self.changed.notify_all()
 
     def take_turn(self):
         with self.changed:
@@ -82,10 +90,10 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         if supplier.chunked:
             self.send_header("Transfer-Encoding", "chunked")
-            parts = [b"%x\r\n%s\r\n" % (len(part), part) for part in (BODY[:6], BODY[6:], b"")]
+            parts = [b"%x\r\n%s\r\n" % (len(part), part) for part in (*supplier.content, b"")]
         else:
-            self.send_header("Content-Length", str(len(BODY)))
-            parts = [BODY[:6], BODY[6:]]
+            self.send_header("Content-Length", str(sum(map(len, supplier.content))))
+            parts = supplier.content
         self.end_headers()
         if self.command == "HEAD":
             return
@@ -93,13 +101,29 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"".join(parts) if body == "whole" else parts[0])
         if body == "stalled":
             with supplier.changed:
-                supplier.changed.wait_for(lambda: supplier.stopped)
+                supplier.changed.wait_for(lambda: supplier.stopped or supplier.resumed)
+            if supplier.resumed:
+                self.wfile.write(b"".join(parts[1:]))
         self.close_connection |= body != "whole"
 
     do_GET = do_HEAD = do_POST = answer
 
     def log_message(self, *args):
         pass
+
+
+def outcomes(breaker):
+    snapshot = breaker.snapshot()
+    kinds = ("successes", "failures", "ignored", "abandoned")
+    return {kind: count for kind in kinds if (count := getattr(snapshot, kind))}
+
+
+@pytest.fixture
+def deaf_url():
+    """A port that refuses connections."""
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{deaf.getsockname()[1]}"
 
 
 @pytest.fixture

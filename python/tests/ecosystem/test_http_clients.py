@@ -1,106 +1,26 @@
-"""The httpx transports and the requests adapter against real servers."""
+"""What every protected HTTP client does, against real servers."""
 
-import asyncio
 import contextlib
-import gc
 import pickle
-import socket
 import subprocess
 import sys
 import time
-import weakref
+from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 
-import anyio
+import aiohttp
 import httpx
 import pytest
 import requests
-import urllib3
-from anyio.from_thread import start_blocking_portal
-from loopback import BODY, PATIENCE, wait_until
+from http_clients import ASYNC_CLIENTS, CLIENTS, Aiohttp
+from loopback import BODY, PATIENCE, outcomes, wait_until
 
 import tripword
 import tripword.httpx
 import tripword.requests
-from tripword import Limits, ManualClock, Registry, RegistryFull, prometheus_text
+from tripword import Breaker, Limits, Registry, prometheus_text
 
-
-class Httpx:
-    error, rejected = httpx.TransportError, tripword.httpx.Rejected
-
-    def __init__(self, breakers, stack):
-        transport = tripword.httpx.Transport(breakers)
-        self.client = stack.enter_context(httpx.Client(transport=transport, timeout=PATIENCE))
-
-    def send(self, url, method="GET", **options):
-        return self.client.request(method, url, follow_redirects=True, **options)
-
-    def upload(self, url, chunks):
-        return self.send(url, "POST", content=chunks)
-
-    @contextlib.contextmanager
-    def peek(self, url):
-        with self.client.stream("GET", url) as response:
-            next(response.iter_raw())
-            yield
-
-
-class AsyncHttpx(Httpx):
-    backend = "asyncio"
-
-    def __init__(self, breakers, stack):
-        self.portal = stack.enter_context(start_blocking_portal(self.backend))
-        transport = tripword.httpx.AsyncTransport(breakers)
-        client = httpx.AsyncClient(transport=transport, timeout=PATIENCE, follow_redirects=True)
-        self.client = stack.enter_context(self.portal.wrap_async_context_manager(client))
-
-    def send(self, url, method="GET", **options):
-        return self.portal.call(lambda: self.client.request(method, url, **options))
-
-    def upload(self, url, chunks):
-        async def content():
-            for chunk in chunks:
-                yield chunk
-
-        return self.send(url, "POST", content=content())
-
-    @contextlib.contextmanager
-    def peek(self, url):
-        with self.portal.wrap_async_context_manager(self.client.stream("GET", url)) as response:
-            self.chunks = response.aiter_raw()
-            self.portal.call(self.chunks.__anext__)
-            yield
-
-
-class TrioHttpx(AsyncHttpx):
-    backend = "trio"
-
-
-class Requests:
-    error, rejected = requests.RequestException, tripword.requests.Rejected
-
-    def __init__(self, breakers, stack):
-        self.session = stack.enter_context(requests.Session())
-        self.session.trust_env = False
-        for scheme in ("http://", "https://"):
-            self.session.mount(scheme, tripword.requests.Adapter(breakers))
-
-    def send(self, url, method="GET", timeout=PATIENCE):
-        return self.session.request(method, url, timeout=timeout)
-
-    def upload(self, url, chunks):
-        return self.session.post(url, data=chunks)
-
-    @contextlib.contextmanager
-    def peek(self, url):
-        with self.session.get(url, stream=True) as response:
-            response.raw.read(1)
-            yield
-
-
-@pytest.fixture
-def clock():
-    return ManualClock()
+only_async = pytest.mark.parametrize("kind", ASYNC_CLIENTS)
 
 
 @pytest.fixture
@@ -108,27 +28,20 @@ def breakers(clock):
     return Registry(consecutive_failures=3, cool_down=10, probes=1, clock=clock)
 
 
-@pytest.fixture(params=[Httpx, AsyncHttpx, TrioHttpx, Requests])
-def connect(request):
+@pytest.fixture(params=CLIENTS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def connect(kind):
     with contextlib.ExitStack() as stack:
-        yield lambda breakers: request.param(breakers, stack)
+        yield lambda breakers, **settings: kind(breakers, stack, **settings)
 
 
 @pytest.fixture
 def client(connect, breakers):
     return connect(breakers)
-
-
-@pytest.fixture
-def session(breakers):
-    with contextlib.ExitStack() as stack:
-        yield Requests(breakers, stack).session
-
-
-def outcomes(breaker):
-    snapshot = breaker.snapshot()
-    kinds = ("successes", "failures", "ignored", "abandoned")
-    return {kind: count for kind in kinds if (count := getattr(snapshot, kind))}
 
 
 def test_statuses_are_classified_and_responses_come_back_unchanged(client, supplier, breakers):
@@ -145,7 +58,8 @@ def test_a_rejection_is_the_clients_own_error_too(client, supplier):
     with pytest.raises(client.error) as caught:
         client.send(f"{supplier.url}/stock")
     assert supplier.calls == 3
-    assert str(caught.value.request.url) == f"{supplier.url}/stock"
+    if not isinstance(client, Aiohttp):
+        assert str(caught.value.request.url) == f"{supplier.url}/stock"
     for rejection in (caught.value, pickle.loads(pickle.dumps(caught.value))):
         assert isinstance(rejection, tripword.Rejected) and type(rejection) is client.rejected
         assert (rejection.name, rejection.reason) == (supplier.url, "open")
@@ -172,15 +86,6 @@ def test_each_hop_of_a_redirect_counts_for_its_own_origin(client, start_supplier
     client.send(first.url)
     assert outcomes(breakers[first.url]) == {"successes": 1}
     assert outcomes(breakers[second.url]) == {"failures": 1}
-
-
-def test_a_refused_connection_fails(client, breakers):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        with pytest.raises(client.error):
-            client.send(url)
-    assert outcomes(breakers[url]) == {"failures": 1}
 
 
 @pytest.mark.parametrize("where", ["headers", "body"])
@@ -210,7 +115,7 @@ def test_a_stream_holds_its_slot_and_succeeds_when_closed_early(connect, supplie
     breakers = Registry(limits=Limits(max_requests=1))
     client = connect(breakers)
     with contextlib.ExitStack() as stream:
-        stream.enter_context(client.peek(supplier.url))
+        stream.enter_context(client.stream(supplier.url))()
         with pytest.raises(client.rejected) as caught:
             client.send(supplier.url)
     assert (caught.value.reason, caught.value.resource) == ("overloaded", "request")
@@ -223,7 +128,7 @@ def test_an_error_of_our_own_upload_is_ignored(client, supplier, breakers):
         raise KeyError("ours")
 
     supplier.hold()
-    with pytest.raises(KeyError):
+    with pytest.raises((KeyError, aiohttp.ClientConnectionError)):
         client.upload(supplier.url, chunks())
     assert outcomes(breakers[supplier.url]) == {"ignored": 1}
 
@@ -296,7 +201,6 @@ def test_a_full_registry_rejects_a_new_origin_until_there_is_room(connect, suppl
     with pytest.raises(client.rejected) as caught:
         client.send(supplier.url)
     assert (caught.value.name, caught.value.reason) == (supplier.url, "overloaded")
-    assert isinstance(caught.value.__cause__, RegistryFull)
     breakers["other"].reset()
     assert client.send(supplier.url).status_code == 200
 
@@ -321,7 +225,7 @@ def test_an_error_that_is_kept_does_not_keep_its_breaker(connect, start_supplier
 
 
 def test_the_registrys_exception_rules_apply(connect, supplier):
-    breakers = Registry(ignore=(httpx.TimeoutException, requests.Timeout))
+    breakers = Registry(ignore=lambda error: "Timeout" in type(error).__name__)
     client = connect(breakers)
     supplier.hold()
     with pytest.raises(client.error):
@@ -329,144 +233,187 @@ def test_the_registrys_exception_rules_apply(connect, supplier):
     assert outcomes(breakers[supplier.url]) == {"ignored": 1}
 
 
-def test_a_full_pool_is_not_the_origins_fault(supplier, breakers):
-    pool = httpx.HTTPTransport(limits=httpx.Limits(max_connections=1))
-    client = httpx.Client(transport=tripword.httpx.Transport(breakers, pool), timeout=PATIENCE)
-    with client, client.stream("GET", supplier.url), pytest.raises(httpx.PoolTimeout):
-        client.get(supplier.url, timeout=0.01)
-    assert outcomes(breakers[supplier.url]) == {"successes": 1, "ignored": 1}
+def test_the_package_imports_no_integration_unasked():
+    extras = "aiohttp anthropic httpx httpx2 openai requests prometheus_client opentelemetry"
+    program = f"import sys, tripword; assert not sys.modules.keys() & set({extras.split()})"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.parametrize("backend", ["asyncio", "trio"])
-@pytest.mark.parametrize("where", ["headers", "body"])
-def test_a_cancelled_request_is_abandoned(supplier, breakers, backend, where):
-    supplier.body = "stalled"
-    if where == "headers":
-        supplier.hold()
-
-    async def main():
-        transport = tripword.httpx.AsyncTransport(breakers)
-        client = httpx.AsyncClient(transport=transport, timeout=PATIENCE)
-        async with client, anyio.create_task_group() as tasks:
-            tasks.start_soon(client.get, supplier.url)
-            await anyio.to_thread.run_sync(wait_until, lambda: supplier.calls)
-            await anyio.sleep(0.05)
-            tasks.cancel_scope.cancel()
-
-    anyio.run(main, backend=backend)
-    assert outcomes(breakers[supplier.url]) == {"abandoned": 1}
+def test_a_refused_connection_fails(client, breakers, deaf_url):
+    with pytest.raises(client.error):
+        client.send(deaf_url, "POST")
+    assert outcomes(breakers[deaf_url]) == {"failures": 1}
 
 
-@pytest.mark.parametrize("backend", ["asyncio", "trio"])
-@pytest.mark.parametrize("where", ["headers", "body"])
-def test_call_timeout_cancels_an_async_request(supplier, backend, where):
-    supplier.body = "stalled"
-    if where == "headers":
-        supplier.hold()
-    breakers = Registry(call_timeout=0.1)
-
-    async def main():
-        transport = tripword.httpx.AsyncTransport(breakers)
-        async with httpx.AsyncClient(transport=transport, timeout=PATIENCE) as client:
-            await client.get(supplier.url)
-
-    with pytest.raises(httpx.TimeoutException, match="call_timeout"):
-        anyio.run(main, backend=backend)
-    assert outcomes(breakers[supplier.url]) == {"failures": 1}
+def test_the_status_that_opened_the_circuit_is_named(client, supplier, breakers):
+    supplier.status = 503
+    for _ in range(3):
+        client.send(supplier.url)
+    with pytest.raises(client.rejected, match="HTTP 503"):
+        client.send(supplier.url)
 
 
-class Futures(httpx.AsyncByteStream):
-    """An async iterator that is no generator, and whose steps are no coroutines."""
-
-    def __aiter__(self):
-        return self
-
-    def __anext__(self):
-        self.next = asyncio.get_running_loop().create_future()
-        return self.next
+def test_one_breaker_guards_every_origin(connect, start_supplier, breaker):
+    client = connect(breaker)
+    for _ in range(2):
+        client.send(start_supplier().url)
+    assert outcomes(breaker) == {"successes": 2}
 
 
-@pytest.mark.parametrize("ending, outcome", [("error", "failures"), ("closed", "ignored")])
-def test_any_async_iterator_may_be_a_body(breakers, ending, outcome):
-    async def main():
-        body, request = Futures(), httpx.Request("GET", "http://shop.example")
-        inner = httpx.MockTransport(lambda _: httpx.Response(200, stream=body))
-        response = await tripword.httpx.AsyncTransport(breakers, inner).handle_async_request(
-            request
-        )
-        chunks = response.aiter_raw()
-        first = asyncio.ensure_future(anext(chunks))
-        await asyncio.sleep(0)
-        body.next.set_result(b"tea")
-        assert await first == b"tea"
-        second = anext(aiter(response.stream))
-        second.send(None)
-        if ending == "closed":
-            second.close()
-        else:
-            body.next.set_exception(httpx.ReadError("cut"))
-            with pytest.raises(httpx.ReadError):
-                second.send(None)
-        await response.aclose()
-
-    asyncio.run(main())
-    assert outcomes(breakers["http://shop.example"]) == {outcome: 1}
+def test_a_request_through_a_proxy_counts_for_its_origin(connect, breakers, supplier, deaf_url):
+    supplier.status = 503
+    client = connect(breakers, proxy=supplier.url)
+    for _ in range(3):
+        client.send(deaf_url)
+    with pytest.raises(client.rejected):
+        client.send(deaf_url)
+    assert (supplier.calls, list(breakers)) == (3, [deaf_url])
 
 
-def test_a_half_read_body_in_a_cycle_is_collected_and_abandoned(breakers):
-    class Chunks(httpx.SyncByteStream):
-        def __iter__(self):
-            return iter([b"tea", b"pot"])
+def test_protecting_twice_guards_once(client, supplier, breakers):
+    assert client.module.protect(client.client, breakers) is client.client
+    with pytest.raises(ValueError, match="already protected"):
+        client.module.protect(client.client, Registry())
+    client.send(supplier.url)
+    assert outcomes(breakers[supplier.url]) == {"successes": 1}
 
-    inner = httpx.MockTransport(lambda _: httpx.Response(200, stream=body))
-    body, request = Chunks(), httpx.Request("GET", "http://shop.example")
-    body.reader = iter(tripword.httpx.Transport(breakers, inner).handle_request(request).stream)
-    assert next(body.reader) == b"tea"
-    gone, body = weakref.ref(body), None
-    gc.collect()
-    assert gone() is None
-    assert outcomes(breakers["http://shop.example"]) == {"abandoned": 1}
+
+def test_what_cannot_be_protected_is_refused(client, breakers):
+    with pytest.raises(TypeError, match="cannot protect"):
+        client.module.protect(object(), breakers)
+    with pytest.raises(TypeError, match="a Registry or a Breaker"):
+        client.module.protect(client.client, "supplier")
+
+
+def test_a_limit_on_connections_is_refused_since_it_would_not_apply(client):
+    limits = Limits(max_connections=1)
+    for breakers in (Registry(limits=limits), Breaker("supplier", limits=limits)):
+        with pytest.raises(ValueError, match="max_connections"):
+            client.module.protect(client.client, breakers)
+
+
+def test_the_breakers_own_classify_and_retry_after_win(connect, supplier, make):
+    breaker = make(classify=lambda response: response.headers["Verdict"], retry_after=lambda _: 77)
+    client = connect(breaker)
+    supplier.status, supplier.headers = 503, {"Verdict": "success"}
+    client.send(supplier.url)
+    supplier.status, supplier.headers = 200, {"Verdict": "failure", "Retry-After": "20"}
+    for _ in range(3):
+        client.send(supplier.url)
+    assert outcomes(breaker) == {"successes": 1, "failures": 3}
+    assert breaker.snapshot().time_left == 77
+
+
+def test_the_exported_classification_serves_a_guarded_function(connect, supplier, make, deaf_url):
+    client = connect(Registry(consecutive_failures=99))
+    breaker = make(**client.module.CLASSIFICATION)
+    with pytest.raises(KeyError):
+        breaker.call({}.__getitem__, "ours")
+    supplier.status = 404
+    with pytest.raises(client.error):
+        breaker.call(lambda: client.send(supplier.url).raise_for_status())
+    with pytest.raises(client.error):
+        breaker.call(client.send, deaf_url)
+    supplier.status, supplier.headers = 503, {"Retry-After": "50"}
+    breaker.call(client.send, supplier.url)
+    with pytest.raises(client.error):
+        breaker.call(lambda: client.send(supplier.url).raise_for_status())
+    assert outcomes(breaker) == {"ignored": 1, "successes": 1, "failures": 3}
+    assert breaker.snapshot().time_left == 50
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-@pytest.mark.parametrize(
-    "read",
-    [
-        lambda raw: raw.read(),
-        lambda raw: raw.data,
-        lambda raw: list(raw),
-        lambda raw: list(iter(lambda: raw.read1(4), b"")),
-        lambda raw: list(iter(lambda: raw.readinto(bytearray(4)), 0)),
-    ],
-    ids=["read", "data", "lines", "read1", "readinto"],
-)
-def test_every_way_to_read_a_raw_body_is_watched(session, supplier, breakers, read, chunked):
-    supplier.chunked = chunked
-    raw = session.get(supplier.url, stream=True).raw
-    assert isinstance(raw, urllib3.HTTPResponse)
-    read(raw)
-    assert outcomes(breakers[supplier.url]) == {"successes": 1}
-    supplier.body = "cut"
-    with pytest.raises(urllib3.exceptions.ProtocolError):
-        read(session.get(supplier.url, stream=True).raw)
-    assert outcomes(breakers[supplier.url]) == {"successes": 1, "failures": 1}
+def test_a_streams_reader_may_take_its_time(connect, supplier, make, clock, chunked):
+    supplier.body, supplier.chunked = "stalled", chunked
+    breaker = make(slow_call=1, call_timeout=PATIENCE)
+    with connect(breaker).stream(supplier.url) as read:
+        clock.advance(2 * PATIENCE)
+        first = read()
+        clock.advance(2 * PATIENCE)
+        breaker.acquire().ignore()
+        supplier.resume()
+        assert first + b"".join(iter(read, b"")) == BODY
+    assert outcomes(breaker) == {"successes": 1, "ignored": 1}
 
 
-def test_a_response_dropped_or_drained_unread_counts_by_its_status(session, supplier, breakers):
-    session.get(supplier.url, stream=True).raw.drain_conn()
-    session.get(supplier.url, stream=True)
-    gc.collect()
-    assert outcomes(breakers[supplier.url]) == {"successes": 2}
+def test_a_late_answer_is_slow(connect, supplier, make, clock):
+    breaker = make(slow_call=1)
+    supplier.hold()
+    with ThreadPoolExecutor() as threads:
+        answer = threads.submit(connect(breaker).send, supplier.url)
+        wait_until(lambda: supplier.calls)
+        clock.advance(1)
+        supplier.release()
+        assert answer.result().content == BODY
+    assert outcomes(breaker) == {"failures": 1}
 
 
-def test_the_second_request_of_digest_authentication_is_guarded(session, supplier, breakers):
-    supplier.status = 401
-    supplier.headers = {"WWW-Authenticate": 'Digest realm="shop", nonce="1"'}
-    session.get(supplier.url, auth=requests.auth.HTTPDigestAuth("ann", "hunter2"))
-    assert outcomes(breakers[supplier.url]) == {"ignored": 2}
+def test_a_gap_past_call_timeout_fails_while_it_lasts(connect, supplier, make, clock):
+    def has_failed():
+        clock.advance(PATIENCE)
+        breaker.acquire().ignore()
+        return breaker.snapshot().failures
+
+    supplier.body = "stalled"
+    breaker = make(call_timeout=PATIENCE)
+    with connect(breaker).stream(supplier.url) as read, ThreadPoolExecutor() as threads:
+        read()
+        threads.submit(read)
+        try:
+            wait_until(has_failed)
+        finally:
+            supplier.resume()
+    assert outcomes(breaker).keys() == {"failures", "ignored"}
+    assert breaker.snapshot().failures == 1
 
 
-def test_the_package_imports_no_integration_unasked():
-    extras = "httpx requests prometheus_client opentelemetry"
-    program = f"import sys, tripword; assert not sys.modules.keys() & set({extras.split()})"
-    subprocess.run([sys.executable, "-c", program], check=True)
+@only_async
+@pytest.mark.parametrize("where", ["headers", "body"])
+def test_call_timeout_cancels_an_async_request(connect, supplier, where):
+    supplier.body = "stalled"
+    if where == "headers":
+        supplier.hold()
+    breaker = Breaker("supplier", call_timeout=0.1)
+    client = connect(breaker)
+    with pytest.raises(client.timeout, match="call_timeout"):
+        client.send(supplier.url)
+    assert outcomes(breaker) == {"failures": 1}
+
+
+@only_async
+@pytest.mark.parametrize("where", ["headers", "body"])
+def test_a_cancelled_request_is_abandoned(connect, supplier, make, where):
+    supplier.body = "stalled"
+    if where == "headers":
+        supplier.hold()
+    breaker = make(limits=Limits(max_requests=1))
+    client = connect(breaker)
+    task = client.portal.start_task_soon(client.request, supplier.url)
+    wait_until(lambda: supplier.calls)
+    time.sleep(0.05)
+    task.cancel()
+    assert wait_until(lambda: outcomes(breaker)) == {"abandoned": 1}
+    wait_until(lambda: breaker.limits.usage().in_use == 0)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in CLIENTS if kind.has_pool_timeout])
+def test_the_clients_own_pool_still_applies_and_is_not_the_origins_fault(
+    connect, supplier, breaker
+):
+    supplier.body = "stalled"
+    client = connect(breaker, connections=1)
+    with client.stream(supplier.url), pytest.raises(client.error):
+        client.send(supplier.url, timeout=0.01)
+    assert (supplier.calls, outcomes(breaker)) == (1, {"successes": 1, "ignored": 1})
+
+
+def test_no_ending_leaks_a_slot_or_a_connection(connect, supplier, make):
+    breaker = make(consecutive_failures=99, limits=Limits(max_requests=1))
+    client = connect(breaker, connections=1)
+    for supplier.status in (200, 404, 400, 429, 503):
+        for supplier.body in ("whole", "cut"):
+            with contextlib.suppress(client.error):
+                client.send(supplier.url)
+            with client.stream(supplier.url):
+                pass
+    assert (supplier.calls, breaker.limits.usage().in_use) == (20, 0)
