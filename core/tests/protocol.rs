@@ -164,14 +164,14 @@ fn hints_while_probing_are_spread_over_the_cool_down() {
 }
 
 #[test]
-fn a_hint_on_the_system_clock_is_within_the_cool_down() {
+fn a_hint_on_the_system_clock_is_within_the_cool_down_and_its_first_millisecond() {
     let breaker =
         Breaker::new("s", usual().consecutive_failures(1).cool_down(secs(3600)).build().unwrap());
     for _ in 0..1000 {
         let before = std::time::SystemTime::now();
         breaker.try_acquire().unwrap().failure();
         let rejection = breaker.try_acquire().unwrap_err();
-        assert!((secs(3000)..=secs(3600)).contains(&rejection.retry_after().unwrap()));
+        assert!((secs(3000)..=secs(3600) + ms(1)).contains(&rejection.retry_after().unwrap()));
         let ahead = rejection.not_before().unwrap().duration_since(before).unwrap();
         assert!((secs(3590)..secs(4000)).contains(&ahead));
         breaker.reset().unwrap();

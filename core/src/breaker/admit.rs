@@ -1,7 +1,7 @@
 //! Deciding whether a call may start, for every scope, language and wrapper.
 //!
 //! The steps: is it a rider? Would the circuit refuse? Are there slots? Does the scope admit it?
-//! A caller who had to wait at one step goes through them again, with what it holds by then.
+//! Do the learned pace and limit? A caller who had to wait at one step goes through them again, with what it holds by then.
 
 use std::sync::Arc;
 
@@ -46,6 +46,9 @@ pub(super) struct Caller {
     pub patience: Patience,
     /// The flags of the [`Ticket`] that it will get, for what it has taken so far.
     pub holds: u32,
+    pub had_turn: bool,
+    /// In nanoseconds.
+    pub waiting_since: Option<u64>,
 }
 
 /// Why a caller has no ticket.
@@ -88,10 +91,16 @@ impl Core {
         {
             return Decision::Admitted(Ticket::new(Role::Uncounted, 0).with(Ticket::RIDER));
         }
-        if self.mode().has(Mode::DEADLINES) {
+        let mode = self.mode();
+        if mode.has(Mode::DEADLINES) {
             self.count_hung_calls();
         }
-        let mut caller = Caller { attempt: *attempt, patience, holds: 0 };
+        if mode.has(Mode::ADAPTIVE) && !Word::load(self.word()).is_closed() {
+            self.follow_circuit();
+            self.pass_long_probe();
+        }
+        let mut caller =
+            Caller { attempt: *attempt, patience, holds: 0, had_turn: false, waiting_since: None };
         match self.take_steps(&mut caller) {
             Ok(ticket) => Decision::Admitted(ticket),
             Err(Halt::Refused(refusal)) => Decision::Refused(self.turn_away(&mut caller, refusal)),
@@ -99,7 +108,7 @@ impl Core {
         }
     }
 
-    /// The scope comes last, so that a call that a limit refuses uses no probe, and one that waited
+    /// The scope comes after the slots, so that a call that a limit refuses uses no probe, and one that waited
     /// starts only if the circuit still allows.
     #[inline(always)]
     pub(super) fn take_steps(&self, caller: &mut Caller) -> Result<Ticket, Halt> {
@@ -165,6 +174,9 @@ impl Core {
     pub(super) fn conclude(&self, caller: &mut Caller, answer: Answer) -> Result<Ticket, Halt> {
         let role = match answer {
             Answer::Admit(role) => {
+                if self.mode().has(Mode::WATCHED) {
+                    return self.admit_watched(caller, role);
+                }
                 self.tally(Tally::Admitted);
                 role
             }
@@ -174,11 +186,28 @@ impl Core {
             Answer::Refuse(refusal) => self.unless_dry_run(refusal)?,
             Answer::Wait(wait) => return Err(Halt::Wait(Obstacle::Store(wait))),
         };
-        let mode = self.mode();
-        let remote = if mode.has(Mode::REMOTE) { Ticket::REMOTE } else { 0 };
-        let ticket = Ticket::new(role, OpenScope::process());
-        let ticket = ticket.with(std::mem::take(&mut caller.holds) | remote);
-        Ok(if mode.has(Mode::TIMED) { self.start_timing(ticket) } else { ticket })
+        let ticket = self.ticket(caller, role);
+        Ok(if self.mode().has(Mode::TIMED) { self.start_timing(ticket, None) } else { ticket })
+    }
+
+    #[inline(never)]
+    fn admit_watched(&self, caller: &mut Caller, role: Role) -> Result<Ticket, Halt> {
+        let now = self.clock.nanos();
+        if matches!(role, Role::Closed(_)) && caller.holds & Ticket::WATCHED == 0 {
+            self.take_turn(caller, now)?;
+        }
+        self.tally(Tally::Admitted);
+        let ticket = self.start_timing(self.ticket(caller, role), Some(now));
+        if ticket.is_probe() {
+            self.watch_probe(ticket);
+        }
+        Ok(ticket)
+    }
+
+    #[inline(always)]
+    fn ticket(&self, caller: &mut Caller, role: Role) -> Ticket {
+        let remote = if self.mode().has(Mode::REMOTE) { Ticket::REMOTE } else { 0 };
+        Ticket::new(role, OpenScope::process()).with(std::mem::take(&mut caller.holds) | remote)
     }
 
     #[cold]
@@ -209,8 +238,13 @@ impl Core {
     /// Gives back what a ticket's flags say that it holds.
     #[inline(always)]
     pub(super) fn release(&self, flags: u32) {
-        if let (Some(claim), Some(limits)) = (Ticket::claim_of(flags), &self.limits) {
-            limits.release(claim);
+        if flags & Ticket::WATCHED != 0 {
+            self.watch().gate.release(Ticket::watched_claim_of(flags));
+        }
+        if flags & Ticket::SLOTS != 0
+            && let Some(limits) = &self.limits
+        {
+            limits.release(Ticket::claim_of(flags));
         }
     }
 }

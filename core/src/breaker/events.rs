@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::Core;
+use super::live::Mode;
 use crate::platform::contain;
+use crate::rules::learn::streak::OUTAGE_ROUNDS;
 use crate::rules::machine::Epoch;
 use crate::storage::word::Applied;
 use crate::vocabulary::{Cause, Label, Millis, State, Transition, TransitionCounts};
@@ -70,6 +72,12 @@ impl Core {
         let (old, new) = (from.stored_state(), step.next.stored_state());
         if new == State::Open {
             self.last_failure.set(step.next.epoch, label);
+        }
+        if self.mode().has(Mode::ADAPTIVE) {
+            self.follow_circuit();
+            if step.next.failed_rounds() == OUTAGE_ROUNDS {
+                self.longest_run().store(0, Relaxed);
+            }
         }
         self.drop_old_window();
         let history = self.history.get_or_init(Box::default);

@@ -59,7 +59,7 @@ impl Core {
         let mine = self.my_tallies()?;
         let atomic = self.word();
         let word = Word::load(atomic);
-        if !word.is_closed() | self.mode().has(Mode::MUST_ASK | Mode::TIMED) {
+        if !word.is_closed() | self.mode().has(Mode::MUST_ASK | Mode::TIMED | Mode::WATCHED) {
             cold_path();
             return None;
         }

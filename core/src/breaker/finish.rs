@@ -1,11 +1,12 @@
 //! Counting how a call ended, for every scope, language and wrapper.
 //!
-//! The steps: the tallies, the window, the scope, the slots, the event.
+//! The steps: the tallies, the learners, the window, the scope, the slots, the event.
 
 use std::time::Duration;
 
+use super::live::Mode;
 use super::{Core, Ticket};
-use crate::rules::machine::Verdict;
+use crate::rules::machine::{Evidence, Verdict};
 use crate::storage::tally::Tally;
 use crate::storage::word::Word;
 use crate::vocabulary::{LabelSource, Outcome, Sample, State, millis_up};
@@ -78,7 +79,19 @@ impl Core {
             let Judged { verdict, tally, label } = self.judge(ticket, outcome, label);
             self.tally(tally);
             let mode = self.mode();
-            let report = (ticket.role(), verdict, self.observe(ticket, verdict, mode));
+            let (mut verdict, mut evidence) = (verdict, Evidence::None);
+            if mode.has(Mode::ADAPTIVE) {
+                if mode.has(Mode::WATCHED) || matches!(outcome, Outcome::Throttled(_)) {
+                    (verdict, evidence) = self.learn_from(ticket, outcome, verdict);
+                }
+                if verdict == Verdict::Success {
+                    self.learn_from_run(ticket);
+                }
+            }
+            if evidence == Evidence::None {
+                evidence = self.observe(ticket, verdict, mode);
+            }
+            let report = (ticket.role(), verdict, evidence);
             let applied =
                 self.scope.record(self, ticket.has(Ticket::REMOTE), report, mode.streak_limit());
             owed = applied.map(|applied| (applied, label));

@@ -18,6 +18,8 @@ pub(super) struct Live {
     pub policy: Policy,
     pub source: PolicySource,
     pub listeners: Listeners,
+    /// Whether the learners are watching calls.
+    pub watched: bool,
     /// The window of the latest closed period that had an outcome.
     pub window: Option<Arc<Window>>,
 }
@@ -33,7 +35,11 @@ impl Live {
     pub fn mode(&self, fixed: Mode) -> Mode {
         // A fleet keeps its window in the store.
         let shape = Shape::of(&self.policy).filter(|_| !fixed.has(Mode::REMOTE));
+        let adaptive = self.policy.adaptive() && !fixed.has(Mode::REMOTE);
         let flags = [
+            (adaptive, Mode::ADAPTIVE),
+            (adaptive && self.watched, Mode::WATCHED),
+            (adaptive && self.policy.learns_streak(), Mode::LEARNS_STREAK),
             (true, fixed.0 & Mode::MUST_ASK),
             (self.too_slow_micros() != 0, Mode::TIMED),
             (self.policy.call_timeout().is_some(), Mode::DEADLINES),
@@ -73,6 +79,10 @@ impl Mode {
     pub const COUNTS_SUCCESSES: u64 = 1 << 3;
     pub const DRY_RUN: u64 = 1 << 4;
     pub const DEADLINES: u64 = 1 << 6;
+    pub const WATCHED: u64 = 1 << 7;
+    // These two lie where a healthy word has its tag, which is zero.
+    pub const ADAPTIVE: u64 = 1 << Self::PERIOD_SHIFT;
+    pub const LEARNS_STREAK: u64 = 2 << Self::PERIOD_SHIFT;
     const STREAK_SHIFT: u32 = 8;
     const PERIOD_SHIFT: u32 = 24;
 
@@ -86,6 +96,7 @@ impl Mode {
         self.0 & flags != 0
     }
 
+    /// The named streak, or the least that can be learned.
     #[inline]
     pub fn streak_limit(self) -> Option<u32> {
         Some(u32::from((self.0 >> Self::STREAK_SHIFT) as u16)).filter(|limit| *limit != 0)

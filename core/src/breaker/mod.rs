@@ -12,9 +12,11 @@ mod live;
 mod permit;
 mod reentry;
 mod shared;
+mod shed;
 mod ticket;
 mod timing;
 mod waiting;
+mod watch;
 mod window;
 
 use std::fmt;

@@ -1,17 +1,19 @@
 //! What the clones of a breaker share.
 
 use std::convert::Infallible;
-use std::sync::atomic::AtomicU32 as UnmodelledU32;
+use std::sync::atomic::{AtomicU32 as UnmodelledU32, AtomicU64 as UnmodelledU64};
 use std::time::Duration;
 
 use once_cell::race::OnceBox;
 
 use super::events::{History, LastFailure};
 use super::live::{Live, Mode};
+use super::watch::Watch;
 use crate::breaker::Listeners;
 use crate::limits::Limits;
 use crate::platform::Clock;
 use crate::platform::sync::{AtomicU64, Ordering, Swap};
+use crate::rules::learn::streak::LongestRun;
 use crate::rules::machine::{Command, Role};
 use crate::scope::{Member, OpenScope, ScopeError};
 use crate::settings::Policy;
@@ -37,6 +39,8 @@ pub struct Core {
     pub(super) clock: Clock,
     pub(super) limits: Option<Limits>,
     pub(super) live: Swap<Live>,
+    pub(super) longest_run: UnmodelledU64,
+    pub(super) watch: OnceBox<Watch>,
     pub(super) history: OnceBox<History>,
     pub(super) deadlines: OnceBox<Deadlines>,
     pub(super) tallies: Tallies,
@@ -57,7 +61,7 @@ impl Core {
         let Parts { policy, source, listeners, clock, limits } = parts;
         prepare_for(&policy, &clock);
         let fixed = Mode::fixed(limits.is_some(), scope.scope() == Scope::Fleet);
-        let live = Live { version: 0, policy, source, listeners, window: None };
+        let live = Live { version: 0, policy, source, listeners, window: None, watched: false };
         Self {
             name: name.into(),
             word: AtomicU64::new(0),
@@ -70,6 +74,8 @@ impl Core {
             clock,
             limits,
             live: Swap::new(live),
+            longest_run: UnmodelledU64::new(0),
+            watch: OnceBox::new(),
             history: OnceBox::new(),
             deadlines: OnceBox::new(),
             tallies: Tallies::default(),
@@ -109,6 +115,7 @@ impl Core {
     pub(super) fn command(&self, command: Command) -> Result<(), ScopeError> {
         if command == Command::Reset {
             self.stall.clear();
+            self.forget_lessons();
             self.last_failure.set(Default::default(), None);
         }
         self.scope.command(self, command)?;
@@ -141,14 +148,15 @@ impl Core {
                 .each_ref()
                 .map(|row| row.each_ref().map(|count| count.load(Ordering::Relaxed)))
         });
+        let lessons = self.lessons();
         let time_left = circuit.cool_down_left(now);
         Snapshot {
             name: self.name.clone(),
             state: circuit.state(now),
             consecutive_failures: circuit.streak(),
-            streak_threshold: live.policy.consecutive_failures(),
-            learned_limit: None,
-            learned_rate: None,
+            streak_threshold: self.streak_threshold(),
+            learned_limit: lessons.and_then(|lessons| lessons.limit()),
+            learned_rate: lessons.and_then(|lessons| lessons.rate()),
             last_failure: self.last_failure.get(),
             failed_rounds: circuit.failed_rounds(),
             time_left: (time_left > 0).then(|| Duration::from_millis(time_left)),
@@ -186,6 +194,12 @@ impl Member for Core {
 
     fn policy(&self) -> Policy {
         self.live.load().policy.clone()
+    }
+
+    fn streak_threshold(&self) -> Option<u32> {
+        let (mode, run) = (self.mode(), LongestRun(self.longest_run().load(Ordering::Relaxed)));
+        let learned = mode.has(Mode::LEARNS_STREAK).then(|| run.threshold(self.clock.recent().now));
+        learned.or(mode.streak_limit())
     }
 
     #[inline]

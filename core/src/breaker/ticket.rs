@@ -39,6 +39,10 @@ impl Ticket {
     pub(super) const PAUSED: u32 = 1 << 9;
     /// One of its stream's items came too late.
     pub(super) const OVERRAN: u32 = 1 << 10;
+    /// Its stream has given an item.
+    pub(super) const STREAMED: u32 = 1 << 11;
+    /// It holds a slot under the learned limit.
+    pub(super) const WATCHED: u32 = 1 << 12;
     /// The highest bits are its row among the deadlines.
     const ROW_SHIFT: u32 = u32::BITS - ROW_BITS;
     /// Below them is [`Claim::process`].
@@ -110,18 +114,46 @@ impl Ticket {
     #[inline]
     pub(super) fn flags_of(claim: Claim) -> u32 {
         let high = if claim.priority() == Priority::High { Self::HIGH_PRIORITY } else { 0 };
-        let process = u32::from(claim.process()) << Self::PROCESS_SHIFT;
-        Self::SLOTS | process | high | if claim.is_retry() { Self::RETRY } else { 0 }
+        Self::SLOTS
+            | Self::of_process(claim)
+            | high
+            | if claim.is_retry() { Self::RETRY } else { 0 }
+    }
+
+    /// The same, for a claim under the learned limit.
+    #[inline]
+    pub(super) fn watching(claim: Claim) -> u32 {
+        Self::WATCHED | Self::of_process(claim)
     }
 
     #[inline]
-    pub(super) fn claim_of(flags: u32) -> Option<Claim> {
+    fn of_process(claim: Claim) -> u32 {
+        u32::from(claim.process()) << Self::PROCESS_SHIFT
+    }
+
+    /// The claim on the breaker's limits that `flags` describe.
+    #[inline]
+    pub(super) fn claim_of(flags: u32) -> Claim {
         let priority =
             if flags & Self::HIGH_PRIORITY != 0 { Priority::High } else { Priority::Default };
         let attempt = Attempt::new().priority(priority).retry(flags & Self::RETRY != 0);
         let process = ((flags & Self::PROCESS) >> Self::PROCESS_SHIFT) as u8;
-        (flags & Self::SLOTS != 0)
-            .then(|| Claim::new(Resource::Request, attempt).of_process(process))
+        Claim::new(Resource::Request, attempt).of_process(process)
+    }
+
+    /// The claim under the learned limit that `flags` describe.
+    #[inline]
+    pub(super) fn watched_claim_of(flags: u32) -> Claim {
+        Self::claim_of(flags & Self::PROCESS)
+    }
+
+    /// The ticket of a probe that has passed, and has nothing more to say to its round.
+    pub(super) fn passed(self) -> Self {
+        Self {
+            word: Self::new(Role::Uncounted, 0).word,
+            flags: self.flags & !Self::PROBE | Self::UNCOUNTED,
+            ..self
+        }
     }
 
     /// Whether the call is a half-open probe.

@@ -5,17 +5,20 @@
 
 use std::time::Duration;
 
+use super::live::Mode;
 use super::{Core, Ticket};
 use crate::storage::deadlines::NO_DEADLINE;
 use crate::vocabulary::{Millis, Sample, millis_up};
 
 impl Core {
-    /// Starts a new call's clock.
-    #[inline(never)]
-    pub(super) fn start_timing(&self, ticket: Ticket) -> Ticket {
-        let started =
-            if ticket.has(Ticket::IN_NANOS) { self.clock.nanos() } else { self.clock.stopwatch() };
-        let ticket = Ticket { started, ..ticket.with(Ticket::TIMED) };
+    /// Starts a new call's clock. A watched call brings the time in nanoseconds, since the stopwatch
+    /// may need calibrating, which no call should wait for.
+    #[inline]
+    pub(super) fn start_timing(&self, ticket: Ticket, now: Option<u64>) -> Ticket {
+        let ticket = match now {
+            Some(started) => Ticket { started, ..ticket.with(Ticket::TIMED | Ticket::IN_NANOS) },
+            None => Ticket { started: self.clock.stopwatch(), ..ticket.with(Ticket::TIMED) },
+        };
         let row = self.deadline(0).and_then(|deadline| {
             let [word, _, rest] = ticket.to_bits();
             self.deadlines.get_or_init(Box::default).enter([word, rest], deadline)
@@ -78,7 +81,10 @@ impl Core {
         if ticket.is_timed() {
             self.item_paused(ticket);
             let overran = if self.is_too_slow(ticket.started) { Ticket::OVERRAN } else { 0 };
-            *ticket = Ticket { started: 0, ..ticket.with(overran) };
+            if overran == 0 && self.mode().has(Mode::WATCHED) {
+                *ticket = self.learn_from_item(*ticket);
+            }
+            *ticket = Ticket { started: 0, ..ticket.with(overran | Ticket::STREAMED) };
         }
     }
 
@@ -95,7 +101,9 @@ impl Core {
     /// Exempts the call from timing, as a command that is meant to block must be.
     pub fn untime(&self, ticket: &mut Ticket) {
         self.move_deadline(*ticket, None);
-        ticket.flags &= !Ticket::TIMED;
+        // That flag alone tells the learners that the call was not merely begun before they watched.
+        ticket.flags = ticket.flags & !Ticket::TIMED | Ticket::IN_NANOS;
+        self.unwatch_probe(*ticket);
     }
 
     fn move_deadline(&self, ticket: Ticket, to: Option<Millis>) {

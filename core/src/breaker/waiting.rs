@@ -6,6 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::admit::{Caller, Halt};
+use super::shed::TurnWait;
 use super::{Core, Decision, Ticket};
 use crate::limits::{Claim, Waiter};
 use crate::platform::wait::{self, Progress, Wait};
@@ -15,6 +16,7 @@ use crate::vocabulary::{Reason, Refusal, Resource};
 /// What a caller waits for.
 pub(super) enum Obstacle {
     Slots(Waiter),
+    Turn(Box<TurnWait>),
     Store(StoreWait),
 }
 
@@ -29,7 +31,8 @@ pub struct Waiting {
 
 impl Waiting {
     #[cold]
-    pub(super) fn new(core: &Arc<Core>, caller: Caller, obstacle: Obstacle) -> Box<Self> {
+    pub(super) fn new(core: &Arc<Core>, mut caller: Caller, obstacle: Obstacle) -> Box<Self> {
+        caller.waiting_since = Some(core.clock.nanos());
         let queued = !matches!(obstacle, Obstacle::Store(_));
         let refresh = queued.then(|| core.scope.refresh(&core.clock)).flatten();
         Box::new(Self { obstacle, refresh, caller, core: core.clone() })
@@ -41,6 +44,10 @@ impl Waiting {
             Obstacle::Slots(waiter) => waiter.poll(waker).map(|taken| {
                 taken.map_err(|full| Halt::Refused(Refusal::overloaded(full)))?;
                 caller.holds |= Ticket::flags_of(Claim::new(Resource::Request, caller.attempt));
+                core.take_steps(caller)
+            }),
+            Obstacle::Turn(wait) => wait.poll(core, caller, waker).map(|came| {
+                came.map_err(Halt::Refused)?;
                 core.take_steps(caller)
             }),
             Obstacle::Store(wait) => {
@@ -80,6 +87,7 @@ impl Wait for Waiting {
     fn give_up(&mut self) -> Self::Output {
         let refusal = match &mut self.obstacle {
             Obstacle::Slots(waiter) => Refusal::overloaded(waiter.turn_away()),
+            Obstacle::Turn(wait) => wait.give_up(&self.core),
             Obstacle::Store(_) => Refusal::new(Reason::Unavailable),
         };
         Err(self.core.turn_away(&mut self.caller, refusal))
@@ -88,6 +96,9 @@ impl Wait for Waiting {
 
 impl Drop for Waiting {
     fn drop(&mut self) {
+        if let Obstacle::Turn(wait) = &self.obstacle {
+            wait.cancel(&self.core, &self.caller);
+        }
         self.core.release(self.caller.holds);
     }
 }

@@ -2,6 +2,7 @@
 
 mod builder;
 mod counts;
+mod learned;
 mod line;
 mod queue;
 mod slot;

@@ -109,6 +109,7 @@ pub(crate) struct Report {
     pub role: Role,
     pub verdict: Verdict,
     pub evidence: Evidence,
+    pub streak_threshold: Option<u32>,
     /// In [0, 1): how much of the jitter a cool-down gets.
     pub random: f64,
     /// Whether the millisecond `now` has begun, so that a cool-down must start from the next.
@@ -262,7 +263,7 @@ pub(crate) fn record(circuit: Circuit, report: Report, policy: &Policy, now: Mil
         );
         circuit.next_epoch().step(Phase::Open { until, failed_rounds }, Some(cause))
     };
-    let Some(step) = count(circuit, role, verdict, policy.consecutive_failures()) else {
+    let Some(step) = count(circuit, role, verdict, report.streak_threshold) else {
         return match (circuit.round(now), role, verdict) {
             (Some(round), _, Verdict::Failure { .. }) => {
                 open(Cause::ProbeFailed, MAX_FAILED_ROUNDS.min(round.failed_rounds + 1))

@@ -41,6 +41,8 @@ pub(crate) trait Member: Send + Sync {
     fn word(&self) -> &AtomicU64;
     fn clock(&self) -> &Clock;
     fn policy(&self) -> Policy;
+    /// The streak that opens the circuit now, named or learned.
+    fn streak_threshold(&self) -> Option<u32>;
     /// Fires the event that a step owes, if any.
     fn announce(&self, applied: Applied);
 
@@ -138,6 +140,16 @@ impl OpenScope {
             return mapping.word();
         }
         local
+    }
+
+    /// What has been learned about the streak, where that is shared.
+    #[inline]
+    pub fn longest_run(&self) -> Option<&std::sync::atomic::AtomicU64> {
+        #[cfg(feature = "host")]
+        if let Some(mapping) = &self.mapping {
+            return Some(mapping.lesson());
+        }
+        None
     }
 
     /// Changes in a forked child, in a build where that can matter to a word.
@@ -241,8 +253,14 @@ fn record_by_policy(
         let (policy, clock) = (member.policy(), member.clock());
         let random = if policy.jitter() > 0.0 { clock.random() } else { 0.0 };
         let (now, nanos) = (clock.now(), clock.nanos());
-        let report =
-            Report { role, verdict, evidence, random, mid_millisecond: nanos > now * 1_000_000 };
+        let report = Report {
+            role,
+            verdict,
+            evidence,
+            streak_threshold: member.streak_threshold(),
+            random,
+            mid_millisecond: nanos > now * 1_000_000,
+        };
         (machine::record(circuit, report, &policy, now), ())
     };
     word::apply(member.word(), record).0

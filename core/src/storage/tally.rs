@@ -64,6 +64,12 @@ impl Totals {
         }))
     }
 
+    pub fn unfinished(&self) -> u64 {
+        let sum = |tallies: &[Tally]| tallies.iter().map(|tally| self.get(*tally)).sum::<u64>();
+        let ended = sum(&[Tally::Successes, Tally::Failures, Tally::Ignored, Tally::Abandoned]);
+        sum(&[Tally::Admitted, Tally::LetThrough]).saturating_sub(ended)
+    }
+
     pub fn get(&self, tally: Tally) -> u64 {
         if matches!(tally, Tally::Rejected(Reason::NoEndpoint)) { 0 } else { self.0[tally.index()] }
     }

@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use tripword::{
-    Attempt, Breaker, Cause, ManualClock, Outcome, OwnedPermit, Reason, State, Transition,
+    Attempt, Breaker, Cause, ManualClock, Outcome, OwnedPermit, Policy, Reason, State, Transition,
 };
 
 use crate::keys::{Key, builder};
@@ -41,7 +41,8 @@ impl Pair {
         let (clock, (heard, events)) = (ManualClock::new(), channel());
         let listener = move |event: &Transition| drop(heard.send(event.clone()));
         let breaker = Breaker::builder("model").clock(clock.clone()).on_transition(listener);
-        let breaker = breaker.build().unwrap();
+        let fixed = Policy::builder().adaptive(false).build().unwrap();
+        let breaker = breaker.policy(fixed).build().unwrap();
         Self { breaker, clock, events, model: Model::new(), running: vec![], causes: vec![] }
     }
 

@@ -55,6 +55,10 @@ impl Clock {
     /// The most that [`recent`](Self::recent) is trusted to lag: two ticks of the slowest kernel.
     pub const MAX_LAG: Millis = 20;
 
+    pub fn manual(&self) -> Option<ManualClock> {
+        self.0.clone()
+    }
+
     pub fn wall(&self) -> SystemTime {
         self.0.as_ref().map_or_else(SystemTime::now, ManualClock::wall_time)
     }

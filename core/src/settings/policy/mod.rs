@@ -40,6 +40,9 @@ pub enum WindowSize {
 }
 
 impl Policy {
+    /// The streak that opens a breaker whose dependency has been healthy, unless a rule is named.
+    pub(crate) const LEAST_STREAK: u32 = 5;
+
     /// No keys yet.
     pub fn builder() -> PolicyBuilder {
         PolicyBuilder::default()
@@ -65,11 +68,11 @@ impl Policy {
         self.0[key as usize]
     }
 
-    /// The streak that opens the breaker, if that rule is on.
+    /// The streak that opens the breaker, if that rule is on. Where it is learned, the least.
     #[inline]
     pub fn consecutive_failures(&self) -> Option<u32> {
         match self.given(Key::ConsecutiveFailures) {
-            Given::UNSET if !self.has_window_rule() => Some(5),
+            Given::UNSET if !self.has_window_rule() => Some(Self::LEAST_STREAK),
             given => given.count(),
         }
     }
@@ -113,12 +116,15 @@ impl Policy {
 
     /// How long the breaker stays open at first.
     pub fn cool_down(&self) -> Duration {
-        self.given(Key::CoolDown).duration().unwrap_or(Duration::from_secs(5))
+        let default = || Duration::from_millis(if self.adaptive() { 50 } else { 5000 });
+        self.given(Key::CoolDown).duration().unwrap_or_else(default)
     }
 
     /// How far failed rounds can double the cool-down.
     pub fn max_cool_down(&self) -> Duration {
-        self.given(Key::MaxCoolDown).duration().unwrap_or_default().max(self.cool_down())
+        let grows = self.adaptive() && self.given(Key::CoolDown).duration().is_none();
+        let default = Duration::from_secs(if grows { 2 } else { 0 });
+        self.given(Key::MaxCoolDown).duration().unwrap_or(default).max(self.cool_down())
     }
 
     /// The largest fraction that is added to a cool-down.
@@ -133,7 +139,7 @@ impl Policy {
 
     /// Probes in flight at once.
     pub fn probes(&self) -> u32 {
-        self.given(Key::Probes).count().unwrap_or(2)
+        self.given(Key::Probes).count().unwrap_or_else(|| if self.adaptive() { 1 } else { 2 })
     }
 
     /// Successful probes that close the breaker.
@@ -162,12 +168,15 @@ impl Policy {
 
     /// Whether the breaker learns from its calls.
     pub fn adaptive(&self) -> bool {
-        match self.given(Key::Adaptive) {
-            Given::UNSET => {
-                self.given(Key::ConsecutiveFailures).count().is_none() && !self.has_window_rule()
-            }
-            given => given.bits() == Some(1),
-        }
+        self.given(Key::Adaptive).bits().map_or_else(|| !self.names_trip_rule(), |on| on == 1)
+    }
+
+    pub(crate) fn learns_streak(&self) -> bool {
+        self.adaptive() && !self.names_trip_rule()
+    }
+
+    fn names_trip_rule(&self) -> bool {
+        self.given(Key::ConsecutiveFailures).count().is_some() || self.has_window_rule()
     }
 
     #[inline]

@@ -68,6 +68,7 @@ impl Change {
                     verdict,
                     evidence: Evidence::None,
                     random,
+                    streak_threshold: moment.policy.consecutive_failures(),
                     mid_millisecond: false,
                 };
                 let step = machine::record(record.at(when), report, moment.policy, when / 1000);

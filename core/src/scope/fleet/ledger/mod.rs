@@ -180,6 +180,7 @@ impl Ledger {
             verdict,
             evidence,
             random: moment.random,
+            streak_threshold: moment.policy.consecutive_failures(),
             mid_millisecond: false,
         };
         let before = Circuit { epoch, phase: Phase::Closed { streak } };

@@ -1,0 +1,295 @@
+//! Feeds the learners, and holds what they have learned where calls can read it. Lock-free.
+//!
+//! The [`Lessons`] are replaced as a whole. A success only adds to its thread's sum, unless a round
+//! is due; all that a call needs of the lessons is copied into plain atomics after each change.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::live::Mode;
+use super::{Core, Ticket};
+use crate::limits::Limits;
+use crate::platform::sync::Swap;
+use crate::platform::threads::PerThread;
+use crate::rules::learn::streak::{LongestRun, SHORTEST_RUN};
+use crate::rules::learn::{Event, Lessons, Seconds, Seen};
+use crate::rules::machine::{Evidence, Phase, Role, Verdict};
+use crate::scope::Member;
+use crate::storage::tally::{Tally, Totals};
+use crate::vocabulary::{Cause, Outcome};
+
+/// A sum of successes has their number in its low bits, and their microseconds above.
+const COUNT_BITS: u32 = 22;
+/// A caller looks at the lessons if nobody has for this many nanoseconds past their time.
+const IDLE: u64 = 10_000_000;
+
+pub(super) fn seconds(nanos: u64) -> Seconds {
+    nanos as f64 / 1e9
+}
+
+/// Relaxed throughout: these are statistics, and guard no other memory. Times are nanoseconds.
+pub(super) struct Watch {
+    /// With the sum of successes that they have taken in.
+    pub lessons: Swap<(Lessons, u64)>,
+    /// Counts the watched calls in flight, under the learned limit.
+    pub gate: Limits,
+    due: AtomicU64,
+    latency: AtomicU64,
+    longest_success: AtomicU64,
+    pub is_open: AtomicBool,
+    pub has_turns: AtomicBool,
+    /// An `f64`.
+    pub turns_taken: AtomicU64,
+    /// When a caller last met the limit, and the pace, plus one. Zero if none has.
+    pub limited_at: AtomicU64,
+    pub paced_at: AtomicU64,
+    pub is_shedding: AtomicBool,
+    /// The latest probe's word, and its start plus one, until it has ended or passed.
+    probe: [AtomicU64; 2],
+    successes: PerThread<AtomicU64>,
+}
+
+impl Core {
+    pub(super) fn watch(&self) -> &Watch {
+        self.watch.get_or_init(|| {
+            let [due, latency, longest_success, turns_taken, limited_at, paced_at] =
+                Default::default();
+            let (is_open, has_turns, is_shedding, probe, successes) = Default::default();
+            let (lessons, gate) =
+                (Swap::new(Default::default()), Limits::for_learning(&self.clock));
+            Box::new(Watch {
+                lessons,
+                gate,
+                due,
+                latency,
+                is_open,
+                longest_success,
+                has_turns,
+                turns_taken,
+                limited_at,
+                paced_at,
+                is_shedding,
+                probe,
+                successes,
+            })
+        })
+    }
+
+    /// The lessons as `event` would leave them, and what was seen.
+    fn lessons_after(
+        &self,
+        watch: &Watch,
+        (lessons, taken_in): (Lessons, u64),
+        event: Event,
+    ) -> (Lessons, u64, Seen) {
+        let sum = watch.successes.fold(0_u64, &|sum, mine| sum.wrapping_add(mine.load(Relaxed)));
+        let (new, totals) = (sum.wrapping_sub(taken_in), Totals::of(&self.tallies));
+        let time = |at: &AtomicU64| at.load(Relaxed).checked_sub(1).map_or(f64::MIN, seconds);
+        let seen = Seen {
+            now: seconds(self.clock.nanos()),
+            admitted: totals.get(Tally::Admitted),
+            successes: totals.get(Tally::Successes),
+            unfinished: totals.unfinished(),
+            in_flight: watch.gate.load().0 as f64,
+            timed: ((new % (1 << COUNT_BITS)) as f64, (new >> COUNT_BITS) as f64 / 1e6),
+            limited_at: time(&watch.limited_at),
+            paced_at: time(&watch.paced_at),
+            turns_taken: f64::from_bits(watch.turns_taken.load(Relaxed)),
+        };
+        (lessons.after(event, &seen), sum, seen)
+    }
+
+    /// The lessons as they stand, if calls are watched. It changes nothing.
+    pub(super) fn lessons(&self) -> Option<Lessons> {
+        let watch = self.watch.get().filter(|_| self.mode().has(Mode::WATCHED))?;
+        Some(self.lessons_after(watch, *watch.lessons.load(), Event::Look).0)
+    }
+
+    #[cold]
+    pub(super) fn learn(&self, event: Event) -> (Lessons, Seen) {
+        let watch = self.watch();
+        let (lessons, seen) = loop {
+            let old = watch.lessons.load();
+            let (lessons, sum, seen) = self.lessons_after(watch, *old, event);
+            if watch.lessons.replace(&old, Arc::new((lessons, sum))) {
+                break (lessons, seen);
+            }
+        };
+        self.publish_lessons(watch, seen.now);
+        self.log_end_of_shedding(watch, &lessons, &seen);
+        (lessons, seen)
+    }
+
+    /// Goes on until what it has written is of the latest lessons, so a slow thread undoes nothing.
+    fn publish_lessons(&self, watch: &Watch, now: Seconds) {
+        loop {
+            let latest = watch.lessons.load();
+            let (lessons, _) = &*latest;
+            watch.due.store((lessons.due(now) * 1e9) as u64, Relaxed);
+            watch.longest_success.store((lessons.longest_success() * 1e9).ceil() as u64, Relaxed);
+            watch.latency.store((lessons.latency().0.unwrap_or(0.0) * 1e9) as u64, Relaxed);
+            watch.is_open.store(lessons.is_open, Relaxed);
+            watch.has_turns.store(lessons.turns.is_some(), Relaxed);
+            watch.gate.set_ceiling(lessons.limit().map(|calls| (calls as u64).max(1)));
+            crate::platform::sync::fence(std::sync::atomic::Ordering::SeqCst);
+            if self.live.load().watched != lessons.is_watching() {
+                let Ok(()) = self.edit::<Infallible>(|live| {
+                    live.watched = lessons.is_watching();
+                    Ok(())
+                });
+                crate::platform::sync::fence(std::sync::atomic::Ordering::SeqCst);
+            }
+            if std::ptr::eq(&*latest, &*watch.lessons.load()) {
+                return;
+            }
+        }
+    }
+
+    /// For a caller: keeps the lessons from going stale while no call ends.
+    #[inline]
+    pub(super) fn look(&self, watch: &Watch, now: u64) {
+        if watch.is_open.load(Relaxed) {
+            self.follow_circuit();
+        }
+        if now >= watch.due.load(Relaxed).saturating_add(IDLE) {
+            self.learn(Event::Look);
+        }
+    }
+
+    /// Keeps the learners in step with a circuit that anyone may have opened or closed.
+    pub(super) fn follow_circuit(&self) {
+        let is_open = matches!(self.circuit().phase, Phase::Open { .. } | Phase::HalfOpen(_));
+        let watch = self.watch.get().filter(|_| self.mode().has(Mode::WATCHED));
+        if is_open != watch.is_some_and(|watch| watch.is_open.load(Relaxed)) {
+            self.learn(if is_open { Event::Opened } else { Event::Closed });
+        }
+    }
+
+    /// Tells the learners how a call ended, and gives its verdict and evidence as they see them.
+    #[inline(never)]
+    pub(super) fn learn_from(
+        &self,
+        ticket: Ticket,
+        outcome: Outcome,
+        verdict: Verdict,
+    ) -> (Verdict, Evidence) {
+        self.unwatch_probe(ticket);
+        let exempt = ticket.has(Ticket::IN_NANOS) && !ticket.is_timed();
+        let took = || ticket.is_timed().then(|| seconds(self.waited(ticket)));
+        match (outcome, verdict) {
+            (Outcome::Throttled(_), _) => {
+                let (lessons, seen) = self.learn(Event::Throttle(took()));
+                let threshold = self.streak_threshold().unwrap_or(u32::MAX);
+                if lessons.is_starved(threshold, &seen) {
+                    return (verdict, Evidence::Trip(Cause::ConsecutiveFailures));
+                }
+                if !ticket.is_probe() && self.mode().has(Mode::LEARNS_STREAK) {
+                    return (Verdict::Neutral, Evidence::None);
+                }
+            }
+            (Outcome::Ignored, _) => {}
+            _ if exempt || !self.mode().has(Mode::WATCHED) => {}
+            (_, Verdict::Success) if ticket.has(Ticket::STREAMED) => {}
+            (_, Verdict::Success) if ticket.is_timed() => self.learn_success(ticket),
+            (_, Verdict::Success) => _ = self.learn(Event::Success(None)),
+            _ => _ = self.learn(Event::Failure(took())),
+        }
+        (verdict, Evidence::None)
+    }
+
+    /// A watched call has answered, or its stream has given an item.
+    #[inline]
+    fn learn_success(&self, ticket: Ticket) {
+        let (watch, now) = (self.watch(), self.clock.nanos());
+        let is_running = ticket.flags & (Ticket::IN_NANOS | Ticket::PAUSED) == Ticket::IN_NANOS;
+        let took =
+            if is_running { now.saturating_sub(ticket.started) } else { self.waited(ticket) };
+        let one = (took / 1000).max(1) << COUNT_BITS | 1;
+        watch.successes.with(|mine| mine.store(mine.load(Relaxed).wrapping_add(one), Relaxed));
+        if now >= watch.due.load(Relaxed) || took > watch.longest_success.load(Relaxed) {
+            self.learn(Event::Success(Some(seconds(took))));
+        }
+    }
+
+    /// Notes a probe that may pass by running for long.
+    #[cold]
+    pub(super) fn watch_probe(&self, ticket: Ticket) {
+        let [word, started] = &self.watch().probe;
+        word.store(ticket.word.0, Relaxed);
+        started.store(ticket.started + 1, std::sync::atomic::Ordering::Release);
+    }
+
+    #[inline]
+    pub(super) fn unwatch_probe(&self, ticket: Ticket) {
+        if ticket.is_probe() && self.watch().probe[0].load(Relaxed) == ticket.word.0 {
+            self.watch().probe[1].store(0, Relaxed);
+        }
+    }
+
+    /// A stream's first item is its answer. A later one is news only if it is slower than answers are.
+    pub(super) fn learn_from_item(&self, ticket: Ticket) -> Ticket {
+        if !ticket.has(Ticket::STREAMED) || ticket.started > self.watch().latency.load(Relaxed) {
+            self.learn_success(ticket);
+        }
+        if !ticket.is_probe() || !self.scope.owns(ticket.process) {
+            return ticket;
+        }
+        self.unwatch_probe(ticket);
+        self.pass_probe(ticket.role());
+        ticket.passed()
+    }
+
+    /// Counts a probe as a success of its round, once it has far outlasted the failures.
+    pub(super) fn pass_long_probe(&self) {
+        let Some(watch) = self.watch.get() else { return };
+        let started = watch.probe[1].load(std::sync::atomic::Ordering::Acquire);
+        let ticket = Ticket::from_bits([watch.probe[0].load(Relaxed), 0, 0]);
+        let ran = seconds((self.clock.nanos() + 1).saturating_sub(started));
+        if started != 0
+            && ran >= watch.lessons.load().0.long_enough()
+            && watch.probe[1].compare_exchange(started, 0, Relaxed, Relaxed).is_ok()
+        {
+            self.pass_probe(ticket.role());
+        }
+    }
+
+    fn pass_probe(&self, role: Role) {
+        let report = (role, Verdict::Success, Evidence::None);
+        let applied = self.scope.record(self, self.mode().has(Mode::REMOTE), report, None);
+        applied.into_iter().for_each(|applied| self.announce(applied));
+    }
+
+    /// Learns from the run of failures that a success is about to end.
+    #[inline(always)]
+    pub(super) fn learn_from_run(&self, ticket: Ticket) {
+        let circuit = self.circuit();
+        if circuit.streak() >= SHORTEST_RUN && circuit.counts_closed(ticket.role()) {
+            self.note_run(circuit.streak());
+        }
+    }
+
+    #[inline(never)]
+    fn note_run(&self, failures: u32) {
+        let (atomic, now) = (self.longest_run(), self.clock.recent().now);
+        let old = LongestRun(atomic.load(Relaxed));
+        let new = old.after(failures, now);
+        // Of two threads that race, either's run is as good a sample.
+        if new != old {
+            atomic.store(new.0, Relaxed);
+        }
+    }
+
+    /// What `reset` forgets.
+    pub(super) fn forget_lessons(&self) {
+        self.longest_run().store(0, Relaxed);
+        if self.watch.get().is_some() {
+            self.learn(Event::Reset);
+        }
+    }
+
+    pub(super) fn longest_run(&self) -> &AtomicU64 {
+        self.scope.longest_run().unwrap_or(&self.longest_run)
+    }
+}
