@@ -82,6 +82,14 @@ def test_retry_after_lengthens_the_cool_down(service, north, clock):
     assert ask(service) == [CONFIRMED]
 
 
+def test_a_streamed_reply_is_a_503_while_the_circuit_is_open(service, north):
+    assert service.get("/catalogue/north").json() == {"units": 7}
+    north.status = 500
+    replies = [service.get("/catalogue/north") for _ in range(4)]
+    assert [reply.status_code for reply in replies] == [502, 502, 502, 503]
+    assert int(replies[-1].headers["Retry-After"]) >= 10
+
+
 def test_metrics_show_the_open_circuit(service, north):
     north.status = 500
     ask(service, times=3)

@@ -7,11 +7,13 @@ with CIRCUIT_SCOPE=fleet a URL such as valkey://127.0.0.1:6379, for one circuit 
 import os
 from urllib.request import urlopen
 
-from flask import Flask
+from flask import Flask, Response
 
-from tripword import Breaker, Rejected, Scope
+import tripword.flask
+from tripword import Breaker, Scope
 
 app = Flask(__name__)
+tripword.flask.init_app(app)
 supplier = Breaker(
     "supplier",
     consecutive_failures=5,
@@ -29,11 +31,12 @@ def stock() -> bytes:
         return bytes(reply.read())
 
 
-@app.errorhandler(Rejected)
-def rejected(rejection: Rejected) -> tuple[dict[str, object], int]:
-    return {"reason": rejection.reason, "worker": os.getpid()}, 503
+@app.after_request
+def describe(response: Response) -> Response:
+    response.headers.update({"X-Worker": str(os.getpid()), "X-Circuit": supplier.state})
+    return response
 
 
 @app.errorhandler(OSError)
-def failed(error: OSError) -> tuple[dict[str, object], int]:
-    return {"reason": "supplier_failed", "worker": os.getpid()}, 502
+def failed(error: OSError) -> tuple[str, int]:
+    return "the supplier failed", 502

@@ -19,15 +19,15 @@ WORKERS = 4
 
 @pytest.fixture
 def serve(start_process, supplier, tmp_path):
-    """Starts gunicorn and its customers. Gives the growing list of their (reason, worker)."""
+    """Starts gunicorn and its customers. Gives the growing list of 503s, as (state, worker)."""
     done = threading.Event()
     answers, customers = [], []
 
     def keep_asking(url):
         with httpx.Client(timeout=PATIENCE, trust_env=False) as client:
             while not done.wait(0.005):
-                answer = client.get(url).json()
-                answers.append((answer["reason"], answer["worker"]))
+                if "Retry-After" in (headers := client.get(url).headers):
+                    answers.append((headers["X-Circuit"], headers["X-Worker"]))
 
     def serve(*options, **env):
         with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -52,10 +52,10 @@ def serve(start_process, supplier, tmp_path):
         customer.result()
 
 
-def wait_for_workers(answers, reason, count):
-    """Waits until `count` different workers give that answer, from now on."""
+def wait_for_workers(answers, state, count):
+    """Waits until `count` different workers reject in that state, from now on."""
     start = len(answers)
-    wait_until(lambda: len({pid for why, pid in answers[start:] if why == reason}) >= count)
+    wait_until(lambda: len({pid for seen, pid in answers[start:] if seen == state}) >= count)
 
 
 @pytest.mark.parametrize("options", [[], ["--preload"]], ids=["plain", "preload"])
@@ -71,7 +71,7 @@ def test_eight_calls_reach_the_dead_supplier_then_one_per_cool_down(
         supplier.hold(after=calls - 1)
         wait_until(lambda calls=calls: supplier.calls >= calls)
         # While the supplier sits on this probe, the three other workers turn everyone away.
-        wait_for_workers(answers, "probing", WORKERS - 1)
+        wait_for_workers(answers, "half_open", WORKERS - 1)
         assert supplier.calls == calls
 
     # Deadlines are whole milliseconds.
