@@ -36,9 +36,10 @@ fixture *start_named(const char *name, tripword_policy *policy) {
     return f;
 }
 
-fixture *start(const char *const *pairs) {
+fixture *start(const char *const *pairs) { return start_with(policy_of(pairs)); }
+
+fixture *start_with(tripword_policy *policy) {
     tripword_clock *clock = tripword_clock_new(1);
-    tripword_policy *policy = policy_of(pairs);
     OK(tripword_policy_set_clock(policy, clock));
     fixture *f = start_named("supplier", policy);
     f->clock = clock;

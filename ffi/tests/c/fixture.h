@@ -27,8 +27,9 @@ typedef struct {
 // 3 consecutive failures, a cool-down of 10 s and 1 probe, unless `pairs` says otherwise.
 tripword_policy *policy_of(const char *const *pairs);
 tripword_limits *limits_of(const tripword_clock *clock, const char *const *pairs);
-// It frees `policy`.
+// Both free `policy`.
 fixture *start_named(const char *name, tripword_policy *policy);
+fixture *start_with(tripword_policy *policy);
 fixture *start(const char *const *pairs);
 void stop(fixture *f);
 

@@ -250,8 +250,11 @@ static void use_limits(player *p, const tripword_limits *limits) {
 }
 
 static tripword_policy *fresh_policy(player *p) {
-    tripword_policy *policy = policy_of(PAIRS("cool_down", "50ms", "probe_lease", "1s"));
+    tripword_policy *policy = below(p, 4)
+                                  ? policy_of(PAIRS("cool_down", "50ms", "probe_lease", "1s"))
+                                  : tripword_policy_new();
     OK(tripword_policy_set_clock(policy, world.clock));
+    if (!below(p, 3)) OK(tripword_policy_set(policy, "adaptive", "true"));
     if (!below(p, 3)) checked(tripword_policy_set_limits(policy, PICK(world.limits)));
     if (!below(p, 6)) {
         OK(tripword_policy_set(policy, "scope", "host"));

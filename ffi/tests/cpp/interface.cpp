@@ -82,6 +82,26 @@ TEST(a_label_reaches_the_transition_the_rejection_and_the_snapshot) {
     });
 }
 
+TEST(an_adaptive_policy_sheds_what_is_over_the_accepted_rate) {
+    Fixture f(Policy().consecutive_failures(1000).adaptive());
+    CHECK(!f.breaker.snapshot().learned_rate && !f.breaker.snapshot().learned_limit);
+    std::optional<Rejection> why;
+    for (auto next_token = 0ms; f.clock.elapsed() < 5s; f.clock.advance(1ms)) {
+        if (Permit permit = f.breaker.try_acquire(); !permit) {
+            why = permit.rejection();
+        } else if (f.clock.elapsed() < next_token) {
+            permit.throttled();
+        } else {
+            next_token += 10ms;
+            permit.success();
+        }
+    }
+    CHECK(why && why->reason == Reason::shed && why->resource == Resource::rate);
+    const Snapshot read = f.breaker.snapshot();
+    CHECK(read.learned_rate > 0.0 && read.learned_rate < 1000.0 && read.streak_threshold == 1000u);
+    CHECK(read.rejected_for(Reason::shed) == read.rejected);
+}
+
 TEST(a_stream_is_timed_by_its_gaps) {
     Fixture f(usual().slow_call(1s));
     for (const Duration gap : {900ms, 1100ms}) {
