@@ -1,15 +1,20 @@
 //! Counts a failure once, however many nested calls of one breaker it passes out through.
 //!
 //! A healthy call cannot afford to say that it is running. So each failure leaves a note, and a
-//! call that fails looks for one that was left for its exception, by its own task, since it began.
-//! A note keeps nothing alive: it knows an exception by its address and its traceback.
+//! call that fails looks for one that its own task has left since it began, for its exception or
+//! a cause of that.
+//!
+//! A note keeps nothing alive: it knows an exception by its address and its traceback. The next
+//! exception is often given the same addresses, which is why the task matters.
 
 use std::cell::Cell;
+use std::iter::successors;
 
 use pyo3::prelude::*;
 use tripword::raw::Core;
 
-use crate::cpython::{Object, traceback_entries};
+use crate::cpython::{Object, Raised, TracebackEntry, traceback_entries};
+use crate::waiting::{current_task, has_greenlets};
 
 /// A place in the order of failures.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,18 +66,19 @@ impl Moment {
 pub struct Caller {
     /// `None` if no code runs inside it, as with a permit that has no block.
     pub began: Option<Moment>,
-    /// `None` if it kept its thread to itself, as a plain function does.
-    pub task: Option<u64>,
+    /// Whether other tasks could run meanwhile. Only greenlets can during a plain function.
+    pub may_suspend: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Note {
     at: u32,
+    /// `None` for a plain function, where that saves the time to ask.
     task: Option<u64>,
     /// The addresses of the breaker, the exception and its class.
     subject: [usize; 3],
     /// The newest entry of the traceback, which stays in it as the exception passes on.
-    entry: Option<(usize, i32)>,
+    entry: Option<TracebackEntry>,
 }
 
 /// Enough for the other failures that come while one is on its way out.
@@ -87,23 +93,38 @@ thread_local! {
 /// Notes the failure, and says whether a call inside this one has counted it.
 #[inline]
 pub fn was_counted(core: &Core, error: &Object<'_>, caller: Caller) -> bool {
-    let subject =
-        [std::ptr::from_ref(core).addr(), error.as_ptr().addr(), error.get_type_ptr().addr()];
-    let at = failures::get();
-    let note = Note { at, task: caller.task, subject, entry: traceback_entries(error).next() };
-    let counted = caller.began.is_some_and(|began| began.0 != at && has_note(&note, began, error));
+    let (py, at, entry) = (error.py(), failures::get(), traceback_entries(error).next());
+    let needs_task = caller.may_suspend || entry.is_none() || has_greenlets(py);
+    let task = needs_task.then(|| current_task(py));
+    let counted = caller.began.is_some_and(|it| it.0 != at && has_note(core, error, it, task));
+    let note = Note { at, task, subject: subject(core, error), entry };
     failures::set(at.wrapping_add(1));
     LATEST.with(|latest| latest[at as usize % NOTES].set(note));
     counted
 }
 
+#[inline(always)]
+fn subject(core: &Core, error: &Object<'_>) -> [usize; 3] {
+    [std::ptr::from_ref(core).addr(), error.as_ptr().addr(), error.get_type_ptr().addr()]
+}
+
 #[cold]
-fn has_note(own: &Note, began: Moment, error: &Object<'_>) -> bool {
-    let is_inner = |note: Note| {
-        note.subject == own.subject
-            && note.at.wrapping_sub(began.0) < own.at.wrapping_sub(began.0)
-            && note.task.zip(own.task).is_none_or(|(theirs, ours)| theirs == ours)
-            && note.entry.is_none_or(|entry| traceback_entries(error).any(|it| it == entry))
-    };
-    LATEST.with(|latest| latest.iter().map(Cell::get).any(is_inner))
+fn has_note(core: &Core, error: &Object<'_>, began: Moment, task: Option<u64>) -> bool {
+    /// A chain of causes may be a loop.
+    const MOST_CAUSES: usize = 16;
+    let since = |at: u32| at.wrapping_sub(began.0);
+    successors(Some(error.clone()), Raised::cause_of).take(MOST_CAUSES).any(|link| {
+        let is_inner = |note: Note| {
+            let place = |entry| traceback_entries(&link).position(|it| it == entry);
+            note.subject == subject(core, &link)
+                && since(note.at) < since(failures::get())
+                && match (note.task, task) {
+                    (Some(theirs), Some(ours)) if theirs != ours => false,
+                    // It is this task's if this call's own frames lie beyond it.
+                    (None, Some(_)) => note.entry.and_then(place).is_some_and(|at| at > 0),
+                    _ => note.entry.is_none_or(|entry| place(entry).is_some()),
+                }
+        };
+        LATEST.with(|latest| latest.iter().map(Cell::get).any(is_inner))
+    })
 }

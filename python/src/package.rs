@@ -61,6 +61,8 @@ pub fn load(py: Python<'_>) -> Flow<'_, ()> {
 
 imports! {
     CLASS_METHOD = "builtins" "classmethod";
+    STATIC_METHOD = "builtins" "staticmethod";
+    MODULES = "sys" "modules";
     GET_ITEM = "operator" "getitem";
     ENUMS = "tripword" "_enums";
     PARTIAL = "functools" "partial";

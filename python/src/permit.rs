@@ -93,7 +93,7 @@ impl Permit {
     ) -> Flow<'py, ()> {
         let Some((ticket, began)) = self.take(error.py()) else { return Ok(()) };
         let breaker = self.breaker.get();
-        let caller = Caller { began, task: Some(current_task(error.py())) };
+        let caller = Caller { began, may_suspend: true };
         breaker.finish_raised(ticket, error, breaker.judge_error(error, usual), label, caller)
     }
 

@@ -4,12 +4,14 @@
 //! asyncio or trio. So a waiter answers Ctrl-C and cancellation as any other does.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Wake, Waker};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyFloat;
+use pyo3::types::{PyDict, PyFloat};
 use pyo3::{PyTraverseError, PyVisit};
 use tripword::Attempt;
 use tripword::raw::{self, Progress};
@@ -22,7 +24,7 @@ use crate::cpython::{
 };
 use crate::events;
 use crate::limits::{Ask, Limits, Slot};
-use crate::package::{AWAIT_TURN, BLOCK, CURRENT_TASK, RUNS_A_LOOP};
+use crate::package::{AWAIT_TURN, BLOCK, CURRENT_TASK, MODULES, RUNS_A_LOOP};
 use crate::permit::Permit;
 use crate::registry::Registry;
 
@@ -31,6 +33,23 @@ use crate::registry::Registry;
 pub fn current_task(py: Python<'_>) -> u64 {
     let task = CURRENT_TASK.call(py, []).and_then(|task| Ok(task.extract::<i64>()?));
     task.map_err(Raised::set_aside).unwrap_or_default().cast_unsigned()
+}
+
+/// Whether a plain function may switch to another task. It asks again only after an import.
+#[inline]
+pub fn has_greenlets(py: Python<'_>) -> bool {
+    const YES: usize = usize::MAX;
+    static MODULES_SEEN: AtomicUsize = AtomicUsize::new(0);
+    let Some(modules) = MODULES.get(py).ok().and_then(|it| it.cast::<PyDict>().ok()) else {
+        return true;
+    };
+    let (seen, count) = (MODULES_SEEN.load(Relaxed), modules.len());
+    if seen == YES || seen == count {
+        return seen == YES;
+    }
+    let found = modules.contains("greenlet").unwrap_or(true);
+    MODULES_SEEN.store(if found { YES } else { count }, Relaxed);
+    found
 }
 
 /// Whether this thread must not wait for a slot or the pace, since its own tasks may hold the slots.

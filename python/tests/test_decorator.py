@@ -226,6 +226,13 @@ def test_a_fallback_that_cannot_work_is_refused_at_once(breaker):
         breaker(fallback_on_failure=True)
 
 
+def test_what_does_not_bind_is_not_bound_when_guarded(breaker):
+    class Tools:
+        size = breaker(len)
+
+    assert Tools().size("tea") == Tools.size("tea") == 3
+
+
 def test_class_hooks_get_their_class(breaker):
     class Base:
         @breaker

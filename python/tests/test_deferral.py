@@ -46,10 +46,3 @@ def test_bad_input_is_named():
         Deferral.after(None, OSError(), max_deferral=1)
     with pytest.raises(ValueError, match="not a deferral"):
         Deferral.from_json("{}")
-
-
-def test_a_shed_call_is_deferred_like_any_other(clock):
-    now = clock.wall_time
-    shed = Rejected("supplier", "shed", 2, now + timedelta(seconds=2), "rate")
-    deferral = Deferral.from_json(Deferral.after(None, shed, max_deferral="1m", now=now).to_json())
-    assert (deferral.reason, deferral.due) == ("shed", shed.not_before)

@@ -96,16 +96,13 @@ def test_a_collection_at_any_allocation_finds_no_half_made_object():
     run_python("""
         import gc
         from tripword import Breaker, Limits, Registry
-        from tripword._native import Body
-
-        class Watched(Body): ...
 
         breaker, kept = Breaker("b"), []
         for threshold in range(1, 20):
             gc.set_threshold(threshold)
             for _ in range(200):
                 kept += breaker(lambda: 0), Breaker("c"), Registry(), Limits()
-                kept.append(Watched([], breaker.acquire(), "success"))
+                kept.append(breaker.call(lambda: (item for item in ())))
     """)
 
 

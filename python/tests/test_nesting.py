@@ -102,6 +102,19 @@ def test_a_failure_counts_once_on_its_way_out_and_again_in_another_call(breaker,
     assert (breaker.state, breaker.snapshot().failed_rounds) == ("half_open", 1)
 
 
+def test_a_failure_counts_once_through_errors_raised_from_it(breaker):
+    @breaker
+    def descend(depth):
+        try:
+            descend(depth - 1) if depth else down()
+        except Exception as error:
+            raise LookupError from error
+
+    with pytest.raises(LookupError):
+        descend(4)
+    assert ended(breaker) == {"failures": 1, "ignored": 4}
+
+
 def test_each_breaker_on_the_way_counts_it(make):
     first, second = make("first"), make("second")
     with pytest.raises(Down):
@@ -111,14 +124,14 @@ def test_each_breaker_on_the_way_counts_it(make):
 
 def test_an_outer_call_that_fails_by_itself_counts(breaker):
     @breaker
-    def outer():
+    def descend(depth):
         with contextlib.suppress(Down):
-            breaker.call(down)
+            depth and descend(depth - 1)
         raise Down
 
     with pytest.raises(Down):
-        outer()
-    assert ended(breaker) == {"failures": 2}
+        descend(2)
+    assert ended(breaker) == {"failures": 3}
 
 
 def test_an_outer_fallback_answers_a_failure_that_was_counted_inside(breaker):
@@ -126,22 +139,25 @@ def test_an_outer_fallback_answers_a_failure_that_was_counted_inside(breaker):
 
 
 @pytest.mark.anyio
-async def test_tasks_that_raise_one_exception_each_count(make):
-    breaker, shared = make(consecutive_failures=99), Down()
+@pytest.mark.parametrize("error", [Down, Down()])
+async def test_tasks_that_fail_side_by_side_each_count(make, error):
+    breaker = make(consecutive_failures=99)
 
     @breaker
     async def fail():
         await anyio.sleep(0)
-        raise shared
+        raise error
 
     async def ask():
         with contextlib.suppress(Down):
             await fail()
+        with contextlib.suppress(Down):
+            breaker.call(down)
 
     async with anyio.create_task_group() as group:
-        for _ in range(5):
+        for _ in range(20):
             group.start_soon(ask)
-    assert ended(breaker) == {"failures": 5}
+    assert ended(breaker) == {"failures": 40}
 
 
 @pytest.mark.parametrize("depth", [1, 2, 5000])

@@ -80,9 +80,12 @@ pub fn class_name<'a>(value: &'a Object<'_>) -> &'a str {
     }
 }
 
-/// The address and the instruction of each entry of the traceback of `error`, newest first.
+/// The addresses of an entry and of its frame, and its instruction.
+pub type TracebackEntry = (usize, usize, c_int);
+
+/// The traceback of `error`, newest entry first.
 #[inline]
-pub fn traceback_entries(error: &Object<'_>) -> impl Iterator<Item = (usize, c_int)> {
+pub fn traceback_entries(error: &Object<'_>) -> impl Iterator<Item = TracebackEntry> {
     // SAFETY: it is checked to be an exception, whose traceback is null or a new reference.
     let newest = unsafe {
         let is_exception = ffi::PyExceptionInstance_Check(error.as_ptr()) != 0;
@@ -96,7 +99,7 @@ pub fn traceback_entries(error: &Object<'_>) -> impl Iterator<Item = (usize, c_i
         let next = |it: &NonNull<ffi::PyTracebackObject>| NonNull::new(it.as_ref().tb_next);
         successors(first.map(NonNull::cast), next).map(move |entry| {
             let _owned = &newest;
-            (entry.addr().get(), entry.as_ref().tb_lasti)
+            (entry.addr().get(), entry.as_ref().tb_frame.addr(), entry.as_ref().tb_lasti)
         })
     }
 }

@@ -21,8 +21,8 @@ pub mod thread;
 pub use call::{Arguments, CallMethod, Callable, SavedArguments, VectorcallSlot, call};
 pub use cell::{Entered, Exclusive, Latch};
 pub use inspect::{
-    class_name, function_flags, is_known_plain, is_set, note_plain, share_between_threads,
-    traceback_entries,
+    TracebackEntry, class_name, function_flags, is_known_plain, is_set, note_plain,
+    share_between_threads, traceback_entries,
 };
 pub(crate) use lean::pool;
 pub use lean::{Lean, Pool, give_up};

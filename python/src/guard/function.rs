@@ -12,7 +12,7 @@ use crate::cpython::{
     Arguments, Callable, Flow, Lean, Object, VectorcallSlot, call, give_up, none, pool,
     share_between_threads,
 };
-use crate::package::{CLASS_METHOD, FUNCTION, METHOD};
+use crate::package::{CLASS_METHOD, FUNCTION, METHOD, STATIC_METHOD};
 
 /// A guarded function. To `inspect` and to frameworks it is a function like the one that it wraps.
 #[pyclass(frozen, dict, weakref, immutable_type, module = "tripword._native")]
@@ -121,14 +121,16 @@ impl Guarded {
         Ok(call(self.face.bind(name.py()), [name])?)
     }
 
-    /// A class makes these two class methods by itself, but only if they are real functions.
-    fn __set_name__(this: &Bound<'_, Self>, owner: &Object<'_>, name: &Object<'_>) -> PyResult<()> {
-        match name.extract() {
-            Ok(name @ ("__init_subclass__" | "__class_getitem__")) => {
-                owner.setattr(name, CLASS_METHOD.call(this.py(), [this])?)
-            }
-            _ => Ok(()),
-        }
+    /// Binds as what it guards would. A class makes two of its hooks class methods by itself, but
+    /// only if they are real functions.
+    fn __set_name__(this: &Bound<'_, Self>, owner: &Object<'_>, name: &str) -> PyResult<()> {
+        let py = this.py();
+        let binding = match name {
+            _ if !this.get().function.bind(py).get_type().hasattr("__get__")? => &STATIC_METHOD,
+            "__init_subclass__" | "__class_getitem__" => &CLASS_METHOD,
+            _ => return Ok(()),
+        };
+        owner.setattr(name, binding.call(py, [this])?)
     }
 
     /// Pickles by name, as a function does.

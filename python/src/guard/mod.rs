@@ -130,7 +130,8 @@ impl<'a, 'py> Guard<'a, 'py> {
         error: Raised<'py>,
         args: Arguments<'_>,
     ) -> Flow<'py> {
-        let (breaker, caller) = (self.breaker.get(), Caller { began: Some(began), task: None });
+        let (breaker, caller) =
+            (self.breaker.get(), Caller { began: Some(began), may_suspend: false });
         let verdict = breaker.judge_error(error.value(), Outcome::Failure.into());
         let finished = breaker.finish_raised(ticket, error.value(), verdict, None, caller);
         finished.map_err(|interruption| interruption.during(error.value()))?;

@@ -37,3 +37,25 @@ def test_a_greenlet_that_is_killed_inside_a_listener_ends():
         print(breaker.state)
     """
     assert run_python(source).stdout == "forced_open\n"
+
+
+def test_greenlets_that_fail_side_by_side_each_count_once():
+    source = """
+        import contextlib, gevent, tripword
+
+        breaker = tripword.Breaker("b", consecutive_failures=999)
+
+        @breaker
+        def fail():
+            gevent.sleep(0)
+            raise OSError
+
+        def ask():
+            for call in fail, breaker(fail):
+                with contextlib.suppress(OSError):
+                    call()
+
+        gevent.joinall([gevent.spawn(ask) for _ in range(20)], raise_error=True)
+        print(breaker.snapshot().failures)
+    """
+    assert run_python(source).stdout == "40\n"

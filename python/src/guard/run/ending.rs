@@ -14,7 +14,6 @@ use crate::guard::{SavedFallback, rest};
 use crate::nesting::Caller;
 use crate::package::AS_GENERATOR;
 use crate::verdict::Verdict;
-use crate::waiting::current_task;
 
 /// As in a generator's own code, a stray `StopIteration` is an error, and not the call's end.
 #[cold]
@@ -113,9 +112,8 @@ impl Run {
             }
             _ => breaker.judge_error(error.value(), Outcome::Failure.into()),
         };
-        let task = verdict.is_failure().then(|| current_task(py));
         let (label, caller) =
-            (timed_out.then_some("timeout"), Caller { began: Some(now.began), task });
+            (timed_out.then_some("timeout"), Caller { began: Some(now.began), may_suspend: true });
         breaker.finish_raised(ticket, error.value(), verdict, label, caller).map(|()| verdict)
     }
 

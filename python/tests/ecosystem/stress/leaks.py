@@ -121,19 +121,29 @@ class CutStream(Stream):
     cut = True
 
 
-def body(kind, stream):
-    """What the httpx transports put in a response."""
-    return kind(stream(), tolerant.acquire(), Outcome.SUCCESS)
+def transport(kind, stream):
+    return kind(tolerant, httpx.MockTransport(lambda request: httpx.Response(200, stream=stream())))
+
+
+REQUEST = httpx.Request("GET", "http://supplier.invalid")
+SYNC, ASYNC = (
+    {stream: transport(kind, stream) for stream in (Stream, CutStream)}
+    for kind in (tripword.httpx.Transport, tripword.httpx.AsyncTransport)
+)
+
+
+def body(stream):
+    return SYNC[stream].handle_request(REQUEST).stream
 
 
 def read(stream):
-    chunks = body(tripword.httpx._Body, stream)
+    chunks = body(stream)
     list(chunks)
     chunks.close()
 
 
 async def read_async(stream):
-    chunks = body(tripword.httpx._AsyncBody, stream)
+    chunks = (await ASYNC[stream].handle_async_request(REQUEST)).stream
     async for _ in chunks:
         pass
     await chunks.aclose()
@@ -235,7 +245,7 @@ KINDS = {
     "nested failure": catching(Down, tolerant(tolerant(broken))),
     "state": lambda: opened.state,
     "body": lambda: read(Stream),
-    "dropped body": lambda: next(iter(body(tripword.httpx._Body, Stream))),
+    "dropped body": lambda: next(iter(body(Stream))),
     "async body": lambda: drain(read_async(Stream)),
     "cut body": catching(httpx.ReadError, lambda value: read(CutStream)),
     "cut async body": catching(httpx.ReadError, lambda value: drain(read_async(CutStream))),
@@ -258,7 +268,7 @@ KINDS = {
 }
 WATCHED = [ARGUMENT, RESULT, Down, Rejected, tripword.Permit, Breaker, tripword.Reason.OPEN]
 WATCHED += [plain, broken, coroutine, fallback, closed, tolerant, opened, hosts, limits]
-WATCHED += [Limits, Registry, type(async_generator), Stream, tripword.httpx._AsyncBody]
+WATCHED += [Limits, Registry, type(async_generator), Stream, type(body(Stream)), REQUEST]
 
 
 def measure():
