@@ -1,18 +1,22 @@
 # The lab's random draws and pictures, and the default policy against a real server.
 
-.PHONY: lab-draws lab-pictures test-lab lint-lab
+.PHONY: lab-command lab-draws lab-manual test-lab lint-lab
 test: test-lab
 lint: lint-lab
 
-LAB := cargo run -q --locked --release -p tripword-cli --no-default-features -- lab
+LAB := $(TARGET)/release/tripword
+
+lab-command:
+	cargo build -q --locked --release -p tripword-cli --no-default-features
 
 # Takes the command's flags, as in `make lab-draws FLAGS="--replay 17"`.
-lab-draws:
-	$(LAB) draws $(FLAGS)
+lab-draws: lab-command
+	$(LAB) lab draws $(FLAGS)
 
-lab-pictures:
-	$(LAB) survey --plot docs/images/goodput.svg
-	cd docs/images && $(LAB) $$(sed -n 's/^$$ tripword lab \(.* --plot lab.svg\)$$/\1/p' ../lab.md) > /dev/null
+# After a change to the default policy. FLAGS=--quick leaves out the draws, which take minutes.
+lab-manual: lab-command
+	$(LAB) lab survey --plot docs/images/goodput.svg
+	$(PYTHON) scripts/refresh-lab-manual $(LAB) $(FLAGS)
 
 test-lab: python-dev
 	$(VENV)/bin/python -m pytest -q examples/crowded

@@ -178,13 +178,16 @@ fn the_table_has_a_row_for_each_second_and_the_two_summaries_side_by_side() {
 }
 
 #[test]
-fn the_manuals_picture_is_what_its_command_draws() {
-    let manual = include_str!("../../../docs/lab.md");
-    let command = manual.lines().find(|line| line.ends_with("--plot lab.svg")).unwrap();
+fn the_manuals_examples_and_picture_are_what_their_commands_give() {
+    const STALE: &str = "the manual is stale: run `make lab-manual FLAGS=--quick`";
     let directory = tempfile::tempdir().unwrap();
-    lab(command.trim_start_matches("$ tripword lab")).current_dir(&directory).text();
+    for example in include_str!("../../../docs/lab.md").split("$ tripword lab --").skip(1) {
+        let (flags, shown) = example.split_once("```").unwrap().0.split_once('\n').unwrap();
+        let output = lab(&format!("--{flags}")).current_dir(&directory).text();
+        assert!(output.ends_with(shown.trim_start_matches("...\n")), "{STALE}");
+    }
     let picture = std::fs::read_to_string(directory.path().join("lab.svg")).unwrap();
-    assert!(picture == include_str!("../../../docs/images/lab.svg"), "redraw it: {command}");
+    assert!(picture == include_str!("../../../docs/images/lab.svg"), "{STALE}");
 }
 
 #[test]
@@ -231,5 +234,35 @@ fn bad_input_is_refused_with_its_cause() {
     ] {
         let error = lab(args).error(status);
         assert!(error.contains(cause), "{args}: {error}");
+    }
+}
+
+#[test]
+fn the_table_and_the_plot_show_what_is_learned_while_it_is_in_force() {
+    let directory = tempfile::tempdir().unwrap();
+    let service = "--arrivals 200 --workers 8 --latency 20ms --timeout 1s --seconds 30 --breaker";
+    for (trouble, key, title, row) in [
+        ("surge=4", "learned_limit", "Learned limit", "by the limit"),
+        ("quota=50", "learned_rate", "Learned rate", "by the pace"),
+    ] {
+        let flags = format!("{service} --trouble {trouble}@5..30 --plot lab.svg");
+        let run = lab(&flags).current_dir(&directory).json();
+        assert!(run[key][4].is_null() && run[key][25].is_number() && list(&run, "shed")[25] > 0);
+        let picture = std::fs::read_to_string(directory.path().join("lab.svg")).unwrap();
+        let table = lab(&flags).current_dir(&directory).text();
+        assert!(picture.contains(title) && table.contains("LEARNED") && table.contains(row));
+    }
+}
+
+#[test]
+fn in_the_survey_the_default_policy_is_never_far_behind_and_leads_on_average() {
+    let directory = tempfile::tempdir().unwrap();
+    let rows = lab("survey --plot goodput.svg").current_dir(&directory).json();
+    let picture = std::fs::read_to_string(directory.path().join("goodput.svg")).unwrap();
+    for row in rows.as_array().unwrap() {
+        let goodput = |guard: usize| row["results"][guard]["goodput"].as_f64().unwrap();
+        let lead = goodput(0) - (1..4).map(goodput).fold(0.0, f64::max);
+        assert!(lead > if row["trouble"] == "average" { 0.25 } else { -0.2 }, "{row}");
+        assert!(picture.contains(row["trouble"].as_str().unwrap()));
     }
 }
