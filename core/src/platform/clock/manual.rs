@@ -46,9 +46,9 @@ impl ManualClock {
         }))
     }
 
-    /// Moves time forward. It stops at about 584 years.
+    /// Moves time forward. It stops at about 292 years, so that sums of times never overflow.
     pub fn advance(&self, by: Duration) {
-        let later = |now: u64| Some(now.saturating_add(nanos(by)));
+        let later = |now: u64| Some(now.saturating_add(nanos(by)).min(u64::MAX / 2));
         let _ = self.0.nanos.fetch_update(Ordering::SeqCst, Ordering::SeqCst, later);
     }
 
