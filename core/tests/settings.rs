@@ -24,8 +24,9 @@ fn the_defaults_are_as_documented() {
     assert_eq!(
         shown,
         "consecutive_failures=5 failure_count=off failure_rate=off min_calls=20 window=1m \
-         window_calls=off slow_call=off call_timeout=off cool_down=5s max_cool_down=5s jitter=0.0 \
-         max_retry_after=10m probes=2 close_after=2 probe_lease=30s stall_after=3s dry_run=false "
+         window_calls=off slow_call=off call_timeout=off cool_down=50ms max_cool_down=2s jitter=0.0 \
+         max_retry_after=10m probes=1 close_after=1 probe_lease=30s stall_after=3s dry_run=false \
+         adaptive=true "
     );
 }
 
@@ -78,7 +79,7 @@ fn a_bad_value_names_the_key_the_value_and_what_is_allowed() {
 fn keys_that_contradict_each_other_are_refused() {
     let cases: [(&[_], _); 5] = [
         (&[("consecutive_failures", "off")], "consecutive_failures"),
-        (&[("failure_rate", "0.5"), ("window_calls", "10")], "min_calls"),
+        (&[("min_calls", "11"), ("window_calls", "10")], "min_calls"),
         (&[("failure_count", "11"), ("window_calls", "10")], "failure_count"),
         (&[("window", "1s"), ("window_calls", "10")], "window"),
         (&[("call_timeout", "5s"), ("probe_lease", "1s")], "probe_lease"),
@@ -104,7 +105,7 @@ fn an_update_derives_the_defaults_again() {
     breaker.update(Policy::builder().window_calls(50)).unwrap();
     assert_eq!(breaker.policy().window(), WindowSize::Calls(50));
     breaker.update(Policy::builder().failure_count(None).probes(None)).unwrap();
-    assert_eq!((breaker.policy().consecutive_failures(), breaker.policy().probes()), (Some(5), 2));
+    assert_eq!((breaker.policy().consecutive_failures(), breaker.policy().probes()), (Some(5), 1));
     assert_eq!(breaker.policy_source(), PolicySource::Override);
 }
 

@@ -71,7 +71,7 @@ impl Core {
         if word.is_open()
             && self.wrapped_probes.load(Ordering::Relaxed) == 0
             && !self.mode().has(Mode::REMOTE | Mode::DRY_RUN)
-            && let Some(refusal) = self.cooling_down(word.unpack())
+            && let Some(refusal) = self.cooling_down(word)
         {
             self.tally(Tally::Rejected(Reason::Open));
             return Decision::Refused(refusal);
@@ -98,6 +98,10 @@ impl Core {
         if mode.has(Mode::ADAPTIVE) && !Word::load(self.word()).is_closed() {
             self.follow_circuit();
             self.pass_long_probe();
+            if let Some(refusal) = self.rest_between_probes() {
+                self.tally(Tally::Rejected(refusal.reason()));
+                return Decision::Refused(refusal);
+            }
         }
         let mut caller =
             Caller { attempt: *attempt, patience, holds: 0, had_turn: false, waiting_since: None };
@@ -129,11 +133,10 @@ impl Core {
 
     /// Refuses a call that is well before the deadline, with no policy and the cheap clock.
     #[inline(always)]
-    fn cooling_down(&self, circuit: Circuit) -> Option<Refusal> {
+    fn cooling_down(&self, word: Word) -> Option<Refusal> {
         let recent = self.clock.recent();
-        let left = circuit.cool_down_left(recent.now);
-        let refusal = Refusal::new(Reason::Open).with_label(self.last_failure.of(circuit.epoch));
-        (left > Clock::MAX_LAG).then(|| refusal.hint(left, recent))
+        let left = word.unpack().cool_down_beyond(recent.now, Clock::MAX_LAG)?;
+        Some(Refusal::new(Reason::Open).with_label(self.last_failure.of(word)).hint(left, recent))
     }
 
     #[inline(never)]
@@ -221,8 +224,10 @@ impl Core {
     }
 
     fn explain(&self, circuit: Circuit, reason: Reason, policy: &Policy) -> Refusal {
-        let (clock, refusal) =
-            (&self.clock, Refusal::new(reason).with_label(self.last_failure.of(circuit.epoch)));
+        let (clock, refusal) = (
+            &self.clock,
+            Refusal::new(reason).with_label(self.last_failure.of(Word::pack(circuit))),
+        );
         let recent = clock.recent();
         let wait = machine::hint(circuit, reason, policy, recent.now, || clock.random());
         wait.map_or(refusal, |wait| refusal.hint(wait, recent))

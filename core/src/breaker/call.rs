@@ -1,6 +1,5 @@
 //! Wrappers that acquire, make the call and report it.
 
-use std::cell::Cell;
 use std::future::poll_fn;
 use std::hint::cold_path;
 use std::pin::pin;
@@ -14,14 +13,7 @@ impl Breaker {
     /// An error that carries another breaker's [`Rejection`], made during the call, is ignored.
     #[inline(always)]
     pub fn call<T, E>(&self, call: impl FnOnce() -> Result<T, E>) -> Result<T, Error<E>> {
-        let rejections = Cell::new(0);
-        let counted = || {
-            let mut count = 0;
-            let result = Rejection::count_new::<E, _>(&mut count, call);
-            rejections.set(count);
-            result
-        };
-        self.call_with(counted, |result| Sample::of(result, rejections.get()))
+        self.guard(call, Sample::of)
     }
 
     /// Guards `call`, whose result `classify` turns into an [`Outcome`] or a [`Sample`].
@@ -44,12 +36,22 @@ impl Breaker {
         call: impl FnOnce() -> Result<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> S,
     ) -> Result<T, Error<E>> {
+        self.guard(call, |result, _| classify(result).into())
+    }
+
+    /// `classify` is also told how many rejections the call made and still holds.
+    #[inline(always)]
+    fn guard<T, E>(
+        &self,
+        call: impl FnOnce() -> Result<T, E>,
+        classify: impl FnOnce(&Result<T, E>, isize) -> Sample<'static>,
+    ) -> Result<T, Error<E>> {
         let Some(fast) = self.0.admit_fast() else { return self.admit_and_call(call, classify) };
-        let if_unwinding = Permit::new(&self.0, fast.ticket());
-        let result = call();
-        let sample = classify(&result).into();
+        let (if_unwinding, mut rejections) = (Permit::new(&self.0, fast.ticket()), 0);
+        let result = Rejection::count_new::<E, _>(&mut rejections, call);
+        let sample = classify(&result, rejections);
         std::mem::forget(if_unwinding);
-        if !(sample.outcome == Outcome::Success && fast.succeed()) {
+        if !(matches!(sample.outcome, Outcome::Success) && fast.succeed()) {
             cold_path();
             self.0.finish(fast.ticket(), &sample);
         }
@@ -57,17 +59,19 @@ impl Breaker {
     }
 
     #[inline(never)]
-    fn admit_and_call<T, E, S: Into<Sample<'static>>>(
+    fn admit_and_call<T, E>(
         &self,
         call: impl FnOnce() -> Result<T, E>,
-        classify: impl FnOnce(&Result<T, E>) -> S,
+        classify: impl FnOnce(&Result<T, E>, isize) -> Sample<'static>,
     ) -> Result<T, Error<E>> {
-        let permit = match self.0.admit(&Attempt::new(), Patience::Full, &native_task).block() {
-            Ok(ticket) => Permit::new(&self.0, ticket),
-            Err(refusal) => return Err(Error::Rejected(self.0.rejection(refusal))),
-        };
-        let result = permit.run(call);
-        permit.record(classify(&result));
+        let permit =
+            match self.0.admit(&const { Attempt::new() }, Patience::Full, &native_task).block() {
+                Ok(ticket) => Permit::new(&self.0, ticket),
+                Err(refusal) => return Err(Error::Rejected(self.0.rejection(refusal))),
+            };
+        let mut rejections = 0;
+        let result = Rejection::count_new::<E, _>(&mut rejections, || permit.run(call));
+        permit.record(classify(&result, rejections));
         result.map_err(Error::Inner)
     }
 
@@ -93,7 +97,6 @@ impl Breaker {
         self.guard_future(call, |result, _| classify(result).into())
     }
 
-    /// `classify` is also told how many rejections the call made and still holds.
     #[inline]
     async fn guard_future<T, E, F: Future<Output = Result<T, E>>>(
         &self,

@@ -6,9 +6,8 @@ use super::Core;
 use super::live::Mode;
 use crate::platform::contain;
 use crate::rules::learn::streak::OUTAGE_ROUNDS;
-use crate::rules::machine::Epoch;
-use crate::storage::word::Applied;
-use crate::vocabulary::{Cause, Label, Millis, State, Transition, TransitionCounts};
+use crate::storage::word::{Applied, Word};
+use crate::vocabulary::{Cause, Label, LabelSource, Millis, State, Transition, TransitionCounts};
 
 /// The log takes this many lines at once from one breaker, and then one in each interval.
 const BURST: Millis = 12;
@@ -49,29 +48,31 @@ impl History {
 pub(super) struct LastFailure(AtomicU32);
 
 impl LastFailure {
-    pub fn set(&self, epoch: Epoch, label: Option<Label>) {
-        self.0.store(u32::from(epoch.0) << 16 | Label::to_bits(label) as u32, Relaxed);
+    pub fn set(&self, opened: Word, label: Option<Label>) {
+        self.0.store((Label::to_bits(label) << 16 | opened.healthy().0) as u32, Relaxed);
     }
 
     pub fn get(&self) -> Option<Label> {
-        Label::from_bits(self.0.load(Relaxed).into())
+        Label::from_bits((self.0.load(Relaxed) >> 16).into())
     }
 
+    /// The label, if it is that of `word`'s outage.
     #[inline(always)]
-    pub fn of(&self, epoch: Epoch) -> Option<Label> {
-        let bits = self.0.load(Relaxed);
-        Label::from_bits(if bits >> 16 == u32::from(epoch.0) { bits.into() } else { 0 })
+    pub fn of(&self, word: Word) -> Option<Label> {
+        let bits = u64::from(self.0.load(Relaxed));
+        Label::from_bits(if Word(bits ^ word.0).healthy().0 == 0 { bits >> 16 } else { 0 })
     }
 }
 
 impl Core {
-    /// `label` is that of the failure that opened the circuit, if this step did.
+    /// `label` is that of the outcome behind the step.
     #[cold]
-    pub(super) fn fire(&self, Applied { from, step }: Applied, label: Option<Label>) {
+    pub(super) fn fire(&self, Applied { from, step }: Applied, label: &LabelSource<'_>) {
         let Some(cause) = step.cause else { return };
         let (old, new) = (from.stored_state(), step.next.stored_state());
+        let label = (new == State::Open).then(|| label.to_label()).flatten();
         if new == State::Open {
-            self.last_failure.set(step.next.epoch, label);
+            self.last_failure.set(Word::pack(step.next), label);
         }
         if self.mode().has(Mode::ADAPTIVE) {
             self.follow_circuit();

@@ -9,7 +9,7 @@ use super::{Core, Ticket};
 use crate::rules::machine::{Evidence, Verdict};
 use crate::storage::tally::Tally;
 use crate::storage::word::Word;
-use crate::vocabulary::{LabelSource, Outcome, Sample, State, millis_up};
+use crate::vocabulary::{LabelSource, Outcome, Sample, millis_up};
 
 /// An outcome as it counts.
 struct Judged<'a> {
@@ -53,36 +53,50 @@ impl Core {
         process: u32,
         label: &LabelSource<'_>,
     ) {
-        let outcome = if SUCCESS { Outcome::Success } else { Outcome::Failure };
+        let outcome = || if SUCCESS { Outcome::Success } else { Outcome::Failure };
         let ticket = Ticket { word, started, flags, process };
-        if ticket.has(Ticket::NOT_PLAIN_CLOSED) {
+        let mode = self.mode();
+        if ticket.has(Ticket::NOT_PLAIN_CLOSED) | mode.has(Mode::WATCHED) {
             return self.finish_any(
                 word,
                 started,
                 flags,
                 process,
-                &Sample { outcome, label: *label },
+                &Sample { outcome: outcome(), label: *label },
             );
         }
-        self.finish_steps(Ticket { word: word.healthy(), ..ticket }, outcome, label);
+        // Masked, so that the compiler knows it too.
+        let ticket =
+            Ticket { word: word.healthy(), flags: flags & !Ticket::NOT_PLAIN_CLOSED, ..ticket };
+        self.finish_steps(ticket, outcome(), label, Mode(mode.0 & !Mode::WATCHED));
     }
 
     #[inline(never)]
     fn finish_any(&self, word: Word, started: u64, flags: u32, process: u32, sample: &Sample<'_>) {
-        self.finish_steps(Ticket { word, started, flags, process }, sample.outcome, &sample.label);
+        self.finish_steps(
+            Ticket { word, started, flags, process },
+            sample.outcome,
+            &sample.label,
+            self.mode(),
+        );
     }
 
     #[inline(always)]
-    fn finish_steps(&self, ticket: Ticket, outcome: Outcome, label: &LabelSource<'_>) {
+    fn finish_steps(&self, ticket: Ticket, outcome: Outcome, label: &LabelSource<'_>, mode: Mode) {
         let mut owed = None;
         if !self.was_counted(ticket) && !ticket.is_rider() && self.scope.owns(ticket.process) {
             let Judged { verdict, tally, label } = self.judge(ticket, outcome, label);
             self.tally(tally);
-            let mode = self.mode();
             let (mut verdict, mut evidence) = (verdict, Evidence::None);
             if mode.has(Mode::ADAPTIVE) {
-                if mode.has(Mode::WATCHED) || matches!(outcome, Outcome::Throttled(_)) {
-                    (verdict, evidence) = self.learn_from(ticket, outcome, verdict);
+                if matches!(outcome, Outcome::Throttled(_)) {
+                    (verdict, evidence) = self.learn_from_throttle(ticket, verdict);
+                } else if mode.has(Mode::WATCHED) {
+                    self.learn_from(
+                        ticket,
+                        verdict == Verdict::Success,
+                        matches!(outcome, Outcome::Ignored),
+                    );
                 }
                 if verdict == Verdict::Success {
                     self.learn_from_run(ticket);
@@ -100,9 +114,7 @@ impl Core {
         // that a slow listener holds no slot.
         self.release(ticket.flags);
         if let Some((applied, label)) = owed {
-            let opened =
-                applied.step.cause.is_some() && applied.step.next.stored_state() == State::Open;
-            self.fire(applied, opened.then(|| label.to_label()).flatten());
+            self.fire(applied, label);
         }
     }
 
@@ -137,16 +149,18 @@ impl Core {
                 Judged::failure(wait.unwrap_or_default(), label)
             }
             Outcome::Ignored => harmless(Verdict::Neutral, Tally::Ignored),
-            Outcome::Abandoned if self.has_hung(ticket) => failure(&Sample::TIMEOUT.label),
+            Outcome::Abandoned if self.has_hung(self.time_left(ticket)) => {
+                failure(&Sample::TIMEOUT.label)
+            }
             Outcome::Abandoned => harmless(Verdict::Neutral, Tally::Abandoned),
         }
     }
 
     /// Whether an abandoned call counts as a failure.
     #[cold]
-    fn has_hung(&self, ticket: Ticket) -> bool {
+    fn has_hung(&self, time_left: Option<Duration>) -> bool {
         let stall_after = self.live.load().policy.stall_after();
         let stalled = stall_after.is_some_and(|after| self.stall.abandon(self.clock.now(), after));
-        stalled || self.time_left(ticket) == Some(Duration::ZERO)
+        stalled || time_left == Some(Duration::ZERO)
     }
 }

@@ -20,8 +20,10 @@ use crate::settings::Policy;
 use crate::storage::deadlines::Deadlines;
 use crate::storage::stall::StallTimer;
 use crate::storage::tally::{Tallies, Tally, Totals};
-use crate::storage::word::Applied;
-use crate::vocabulary::{Name, PolicySource, Reason, Refusal, Rejection, Scope, Snapshot};
+use crate::storage::word::{Applied, Word};
+use crate::vocabulary::{
+    LabelSource, Name, PolicySource, Reason, Refusal, Rejection, Scope, Snapshot,
+};
 
 /// A breaker without its conveniences: admission and recording by [`Ticket`](super::Ticket).
 // In this order. The name keeps what a healthy call reads off the line of the reference count.
@@ -116,7 +118,7 @@ impl Core {
         if command == Command::Reset {
             self.stall.clear();
             self.forget_lessons();
-            self.last_failure.set(Default::default(), None);
+            self.last_failure.set(Word(0), None);
         }
         self.scope.command(self, command)?;
         self.drop_old_window();
@@ -205,7 +207,7 @@ impl Member for Core {
     #[inline]
     fn announce(&self, applied: Applied) {
         if applied.step.cause.is_some() {
-            self.fire(applied, None);
+            self.fire(applied, &LabelSource::None);
         }
     }
 }

@@ -116,6 +116,13 @@ impl Core {
         }
     }
 
+    /// The refusal of a call that would be a probe, if the limit has it rest.
+    pub(super) fn rest_between_probes(&self) -> Option<Refusal> {
+        let left = self.watch.get()?.lessons.load().0.rest_until()? - seconds(self.clock.nanos());
+        let sheds = left > 0.0 && !self.mode().has(Mode::DRY_RUN) && self.foresee().is_ok();
+        sheds.then(|| self.shed(Resource::Request, left))
+    }
+
     /// How long the caller waits: as the pending queue has it, if there is one, or else `by_itself`.
     fn patience(&self, caller: &Caller, now: u64, by_itself: Option<Duration>) -> Option<Duration> {
         let queue = self.limits.as_ref().and_then(|it| it.pending_timeout(caller.attempt.priority));

@@ -18,7 +18,8 @@ use crate::rules::learn::{Event, Lessons, Seconds, Seen};
 use crate::rules::machine::{Evidence, Phase, Role, Verdict};
 use crate::scope::Member;
 use crate::storage::tally::{Tally, Totals};
-use crate::vocabulary::{Cause, Outcome};
+use crate::storage::word::Word;
+use crate::vocabulary::Cause;
 
 /// A sum of successes has their number in its low bits, and their microseconds above.
 const COUNT_BITS: u32 = 22;
@@ -130,7 +131,7 @@ impl Core {
             watch.due.store((lessons.due(now) * 1e9) as u64, Relaxed);
             watch.longest_success.store((lessons.longest_success() * 1e9).ceil() as u64, Relaxed);
             watch.latency.store((lessons.latency().0.unwrap_or(0.0) * 1e9) as u64, Relaxed);
-            watch.is_open.store(lessons.is_open, Relaxed);
+            watch.is_open.store(lessons.is_open(), Relaxed);
             watch.has_turns.store(lessons.turns.is_some(), Relaxed);
             watch.gate.set_ceiling(lessons.limit().map(|calls| (calls as u64).max(1)));
             crate::platform::sync::fence(std::sync::atomic::Ordering::SeqCst);
@@ -167,36 +168,43 @@ impl Core {
         }
     }
 
-    /// Tells the learners how a call ended, and gives its verdict and evidence as they see them.
-    #[inline(never)]
-    pub(super) fn learn_from(
+    /// Tells the learners how a watched call ended. To them a cancelled one is like a failure, since
+    /// its caller may have given up.
+    #[inline]
+    pub(super) fn learn_from(&self, ticket: Ticket, succeeded: bool, ignored: bool) {
+        self.unwatch_probe(ticket);
+        let is_exempt = ticket.has(Ticket::IN_NANOS) && !ticket.is_timed();
+        if ignored || is_exempt || (succeeded && ticket.has(Ticket::STREAMED)) {
+        } else if !succeeded {
+            self.learn(Event::Failure(self.took(ticket)));
+        } else if ticket.is_timed() {
+            self.learn_success(ticket);
+        } else {
+            self.learn(Event::Success(None));
+        }
+    }
+
+    /// Gives the throttle's verdict and evidence. It is no part of a learned streak, but opens the
+    /// circuit if nothing is accepted.
+    #[cold]
+    pub(super) fn learn_from_throttle(
         &self,
         ticket: Ticket,
-        outcome: Outcome,
         verdict: Verdict,
     ) -> (Verdict, Evidence) {
         self.unwatch_probe(ticket);
-        let exempt = ticket.has(Ticket::IN_NANOS) && !ticket.is_timed();
-        let took = || ticket.is_timed().then(|| seconds(self.waited(ticket)));
-        match (outcome, verdict) {
-            (Outcome::Throttled(_), _) => {
-                let (lessons, seen) = self.learn(Event::Throttle(took()));
-                let threshold = self.streak_threshold().unwrap_or(u32::MAX);
-                if lessons.is_starved(threshold, &seen) {
-                    return (verdict, Evidence::Trip(Cause::ConsecutiveFailures));
-                }
-                if !ticket.is_probe() && self.mode().has(Mode::LEARNS_STREAK) {
-                    return (Verdict::Neutral, Evidence::None);
-                }
-            }
-            (Outcome::Ignored, _) => {}
-            _ if exempt || !self.mode().has(Mode::WATCHED) => {}
-            (_, Verdict::Success) if ticket.has(Ticket::STREAMED) => {}
-            (_, Verdict::Success) if ticket.is_timed() => self.learn_success(ticket),
-            (_, Verdict::Success) => _ = self.learn(Event::Success(None)),
-            _ => _ = self.learn(Event::Failure(took())),
+        let (lessons, seen) = self.learn(Event::Throttle(self.took(ticket)));
+        if ticket.is_probe() || !self.mode().has(Mode::LEARNS_STREAK) {
+            (verdict, Evidence::None)
+        } else if lessons.is_starved(&seen) {
+            (verdict, Evidence::Trip(Cause::ConsecutiveFailures))
+        } else {
+            (Verdict::Neutral, Evidence::None)
         }
-        (verdict, Evidence::None)
+    }
+
+    fn took(&self, ticket: Ticket) -> Option<Seconds> {
+        ticket.is_timed().then(|| seconds(self.waited(ticket)))
     }
 
     /// A watched call has answered, or its stream has given an item.
@@ -264,8 +272,10 @@ impl Core {
     /// Learns from the run of failures that a success is about to end.
     #[inline(always)]
     pub(super) fn learn_from_run(&self, ticket: Ticket) {
-        let circuit = self.circuit();
-        if circuit.streak() >= SHORTEST_RUN && circuit.counts_closed(ticket.role()) {
+        if let Some(circuit) = Word::load(self.word()).as_closed()
+            && circuit.streak() >= SHORTEST_RUN
+            && circuit.counts_closed(ticket.role())
+        {
             self.note_run(circuit.streak());
         }
     }

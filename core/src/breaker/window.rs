@@ -54,20 +54,20 @@ impl Core {
         };
         match (ticket.role(), verdict) {
             (Role::Closed(_), Verdict::Failure { .. }) if mode.has(Mode::WINDOW) => {
-                self.add_to_window(ticket, true)
+                self.add_to_window(ticket.word, true)
             }
             (Role::Closed(_), Verdict::Success)
                 if mode.has(Mode::COUNTS_SUCCESSES) && !settled() =>
             {
-                self.add_to_window(ticket, false)
+                self.add_to_window(ticket.word, false)
             }
             _ => Evidence::None,
         }
     }
 
     #[inline(never)]
-    fn add_to_window(&self, ticket: Ticket, failed: bool) -> Evidence {
-        let epoch = ticket.word.unpack().epoch;
+    fn add_to_window(&self, healthy: Word, failed: bool) -> Evidence {
+        let epoch = healthy.unpack().epoch;
         let in_period = || self.circuit().counts_closed(Role::Closed(epoch));
         loop {
             let live = self.live.load();
@@ -77,7 +77,7 @@ impl Core {
                     return window.add_failure(around);
                 }
                 Some(window) if window.epoch == epoch && window.shape.counts_successes => {
-                    let stamp = live.mode(self.mode()).stamp(ticket.word);
+                    let stamp = live.mode(self.mode()).stamp(healthy);
                     return window.add_success(stamp, around);
                 }
                 Some(window) if window.epoch == epoch => return Evidence::None,

@@ -177,6 +177,14 @@ impl Circuit {
         if let Phase::Open { until, .. } = self.phase { until.left(now) } else { 0 }
     }
 
+    /// The same, if it is more than `margin`.
+    #[inline]
+    pub fn cool_down_beyond(self, now: Millis, margin: Millis) -> Option<Millis> {
+        let Phase::Open { until, .. } = self.phase else { return None };
+        Some(until.0.wrapping_sub(now) & Deadline::MASK)
+            .filter(|left| (margin + 1..=Deadline::HORIZON).contains(left))
+    }
+
     pub fn failed_rounds(self) -> u8 {
         match self.phase {
             Phase::Open { failed_rounds, .. } | Phase::HalfOpen(Round { failed_rounds, .. }) => {
@@ -231,54 +239,50 @@ pub(crate) fn admit(circuit: Circuit, policy: &Policy, now: Millis) -> (Step, Ad
     (circuit.step(Phase::HalfOpen(joined), cause), Admission::Admit(role))
 }
 
-/// The part of [`record`] that needs no clock and, of the policy, only the streak that opens.
-/// `None` if the result needs the rest.
+/// The part of [`record`] that needs no clock and no policy: the streak after a call of the present
+/// closed period, unless that reaches `threshold`.
 #[inline(always)]
-pub(crate) fn count(
+pub(crate) fn next_streak(
     circuit: Circuit,
     role: Role,
     verdict: Verdict,
-    streak_limit: Option<u32>,
-) -> Option<Step> {
-    if !circuit.counts_closed(role) {
-        let probing = matches!(circuit.phase, Phase::HalfOpen(_));
-        let of_this_round = matches!(role, Role::Probe(epoch, _) if epoch == circuit.epoch);
-        return (!(probing && of_this_round)).then(|| circuit.stay());
-    }
+    threshold: Option<u32>,
+) -> Option<u32> {
     let streak = match verdict {
-        Verdict::Success => 0,
+        _ if !circuit.counts_closed(role) => return None,
+        Verdict::Success => return Some(0),
+        Verdict::Neutral => return Some(circuit.streak()),
         Verdict::Failure { .. } => circuit.streak().saturating_add(1),
-        Verdict::Neutral => return Some(circuit.stay()),
     };
-    let below_limit = streak_limit.is_none_or(|limit| streak < limit);
-    below_limit.then(|| circuit.step(Phase::Closed { streak }, None))
+    threshold.is_none_or(|threshold| streak < threshold).then_some(streak)
 }
 
 pub(crate) fn record(circuit: Circuit, report: Report, policy: &Policy, now: Millis) -> Step {
     let Report { role, verdict, evidence, .. } = report;
     let open = |cause, failed_rounds| {
-        let until = Deadline::after(
-            now + Millis::from(report.mid_millisecond),
-            cool_down(policy, failed_rounds, report),
-        );
+        let start = now + Millis::from(report.mid_millisecond);
+        let until = Deadline::after(start, cool_down(policy, failed_rounds, report));
         circuit.next_epoch().step(Phase::Open { until, failed_rounds }, Some(cause))
     };
-    let Some(step) = count(circuit, role, verdict, report.streak_threshold) else {
-        return match (circuit.round(now), role, verdict) {
-            (Some(round), _, Verdict::Failure { .. }) => {
+    if let (Phase::HalfOpen(_), Some(round), Role::Probe(epoch, lease_end)) =
+        (circuit.phase, circuit.round(now), role)
+        && epoch == circuit.epoch
+    {
+        return match verdict {
+            Verdict::Failure { .. } => {
                 open(Cause::ProbeFailed, MAX_FAILED_ROUNDS.min(round.failed_rounds + 1))
             }
-            (Some(round), Role::Probe(_, lease_end), _) => {
-                end_probe(circuit, round, lease_end.left(now) > 0, verdict, policy)
-            }
-            _ => open(Cause::ConsecutiveFailures, 0),
+            _ => end_probe(circuit, round, lease_end.left(now) > 0, verdict, policy),
         };
-    };
-    match evidence {
-        _ if verdict == Verdict::Neutral || !circuit.counts_closed(role) => step,
-        Evidence::Trip(cause) => open(cause, 0),
-        Evidence::Thin if step.next.streak() >= policy.min_calls() => open(Cause::FailureRate, 0),
-        _ => step,
+    }
+    match (next_streak(circuit, role, verdict, report.streak_threshold), evidence) {
+        _ if verdict == Verdict::Neutral || !circuit.counts_closed(role) => circuit.stay(),
+        (None, _) => open(Cause::ConsecutiveFailures, 0),
+        (_, Evidence::Trip(cause)) => open(cause, 0),
+        (Some(streak), Evidence::Thin) if streak >= policy.min_calls() => {
+            open(Cause::FailureRate, 0)
+        }
+        (Some(streak), _) => circuit.step(Phase::Closed { streak }, None),
     }
 }
 

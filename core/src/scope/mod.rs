@@ -214,9 +214,10 @@ impl OpenScope {
             link.record(member, role, verdict);
             return None;
         }
-        let count = |circuit| machine::count(circuit, role, verdict, streak_limit);
-        (evidence != Evidence::None || !word::apply_if_any(member.word(), count))
-            .then(|| record_by_policy(member, role, verdict, evidence))
+        let count = |circuit| machine::next_streak(circuit, role, verdict, streak_limit);
+        let is_done = role == Role::Uncounted
+            || (evidence == Evidence::None && word::move_streak(member.word(), count));
+        (!is_done).then(|| record_by_policy(member, role, verdict, evidence))
     }
 
     /// Carries out an operator's decision.

@@ -1,4 +1,4 @@
-//! A circuit packed into 64 bits, and the one loop that changes it.
+//! A circuit packed into 64 bits, and the loops that change it.
 //!
 //! | bits | closed (tag 0) | open (1) | half-open (2) | forced (3) |
 //! |---|---|---|---|---|
@@ -79,6 +79,13 @@ impl Word {
         Self(self.0 & EPOCH.put(u64::MAX))
     }
 
+    /// [`unpack`](Self::unpack), for a closed word alone.
+    #[inline(always)]
+    pub fn as_closed(self) -> Option<Circuit> {
+        let (epoch, streak) = (Epoch(EPOCH.get(self.0) as u16), STREAK.get(self.0) as u32);
+        self.is_closed().then_some(Circuit { epoch, phase: Phase::Closed { streak } })
+    }
+
     #[inline]
     pub fn unpack(self) -> Circuit {
         let Self(word) = self;
@@ -155,14 +162,21 @@ pub(crate) fn apply<T>(
     }
 }
 
-/// Applies a step that owes no event, if `decide` has one. Otherwise it changes nothing.
+/// Moves a closed word's streak to what `count` makes of the circuit, if it makes anything of it.
+/// On `false` nothing was done.
 #[inline(always)]
-pub(crate) fn apply_if_any(atomic: &AtomicU64, decide: impl Fn(Circuit) -> Option<Step>) -> bool {
-    let stay = |circuit| (Step { next: circuit, cause: None }, false);
-    apply(
-        atomic,
-        #[inline(always)]
-        |circuit| decide(circuit).map_or(stay(circuit), |step| (step, true)),
-    )
-    .1
+pub(crate) fn move_streak(atomic: &AtomicU64, count: impl Fn(Circuit) -> Option<u32>) -> bool {
+    let mut seen = Word::load(atomic);
+    loop {
+        let Some(streak) = seen.as_closed().and_then(&count) else { return false };
+        let next = seen.healthy().0 | STREAK.put(streak.into());
+        if next == seen.0 {
+            return true;
+        }
+        // AcqRel and Acquire: as for `Word::load`.
+        match atomic.compare_exchange(seen.0, next, Ordering::AcqRel, Ordering::Acquire) {
+            Ok(_) => return true,
+            Err(current) => seen = Word(current),
+        }
+    }
 }

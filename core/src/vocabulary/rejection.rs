@@ -101,7 +101,7 @@ impl Refusal {
     pub(crate) fn hint(self, wait: Millis, at: Reading) -> Self {
         let retry_after = wait.min(u64::MAX >> Self::RETRY_AFTER_SHIFT);
         let packed = self.packed | Self::HINTED | retry_after << Self::RETRY_AFTER_SHIFT;
-        Self { not_before: at.wall.saturating_add(wait), packed }
+        Self { not_before: at.wall.wrapping_add(retry_after), packed }
     }
 
     /// Gives a refusal that has no label that of the failure behind it.

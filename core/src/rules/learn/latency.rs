@@ -14,38 +14,35 @@ pub(super) struct Latency {
     pub longest_success: Seconds,
     /// How long the recent failures took, at most.
     pub failure: Seconds,
-    /// The longest failure, and how many took as long. Timeouts all take the same time.
-    longest_failure: (Seconds, u32),
+    longest_failure: Seconds,
+    /// The last failure's time, and how many in a row took as long. Timeouts all take the same.
+    alike: (Seconds, u32),
+    timeout: Option<Seconds>,
     successes: f64,
 }
 
 impl Latency {
-    /// When callers give up, if that is known.
+    /// When callers give up, if that is known: failures end there, and successes well before.
     pub fn timeout(&self) -> Option<Seconds> {
-        let (took, alike) = self.longest_failure;
-        let outlasts = |times: f64| took * times > self.longest_success;
-        (took > 0.0 && (outlasts(0.5) || (alike >= 3 && outlasts(1.05)))).then_some(took)
+        let repeated = self.timeout.filter(|timeout| {
+            self.longest_success < 1.05 * timeout
+                && self.floor.is_none_or(|floor| floor < 0.95 * timeout)
+        });
+        repeated
+            .or(Some(self.longest_failure).filter(|longest| *longest > 2.0 * self.longest_success))
     }
 
     /// Says whether the failure looks like a timeout.
     pub fn failed(&mut self, took: Seconds) -> bool {
-        let (longest, alike) = self.longest_failure;
-        self.failure = took.max(0.5 * self.failure);
-        if took > 1.03 * longest {
-            self.longest_failure = (took, 1);
-        } else if took >= 0.97 * longest {
-            self.longest_failure = (took.max(longest), alike.saturating_add(1));
+        let (last, count) = self.alike;
+        self.alike =
+            (took, if (took - last).abs() < 0.02 * took { count.saturating_add(1) } else { 1 });
+        (self.failure, self.longest_failure) =
+            (took.max(0.5 * self.failure), took.max(self.longest_failure));
+        if self.alike.1 >= 3 && took > 0.95 * self.longest_success {
+            self.timeout = Some(took);
         }
-        took >= 0.97 * longest
-    }
-
-    /// The calls that opened the circuit show best when callers give up now.
-    pub fn tripped(&mut self) {
-        if self.failure > 2.0 * self.floor.unwrap_or(0.0)
-            && self.failure < 0.9 * self.longest_failure.0
-        {
-            (self.longest_failure, self.longest_success) = ((self.failure, 3), 0.0);
-        }
+        self.timeout().is_some_and(|timeout| took > 0.95 * timeout)
     }
 
     pub fn succeeded(&mut self, count: f64, mean: Seconds) {

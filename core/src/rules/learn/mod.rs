@@ -78,7 +78,6 @@ impl Turns {
 pub(crate) struct Lessons {
     /// When watching began, and the last trip or throttle.
     watch: Option<(Seconds, Seconds)>,
-    pub is_open: bool,
     limit: Limit,
     pace: Pace,
     pub turns: Option<Turns>,
@@ -89,7 +88,7 @@ impl Lessons {
     pub fn after(mut self, event: Event, seen: &Seen) -> Self {
         let last_shed = seen.limited_at.max(seen.paced_at);
         let is_calm = |(_, troubled): (_, Seconds)| seen.now - troubled.max(last_shed) >= MINUTE;
-        if event == Event::Reset || (!self.is_open && self.watch.is_some_and(is_calm)) {
+        if event == Event::Reset || (!self.is_open() && self.watch.is_some_and(is_calm)) {
             self = Self::default();
         }
         let is_trouble = matches!(event, Event::Opened | Event::Closed | Event::Throttle(_));
@@ -113,20 +112,16 @@ impl Lessons {
                 let longest = &mut self.limit.latency.longest_success;
                 *longest = at_least(took).max(*longest);
             }
-            Event::Failure(took) => self.limit.failed(at_least(took), seen.now),
+            Event::Failure(took) => self.limit.failed(at_least(took), took.is_some(), seen.now),
             Event::Throttle(took) => self.pace.throttled(took, seen),
-            Event::Opened if !self.is_open => {
-                self.is_open = true;
-                self.limit.tripped(seen);
-            }
-            Event::Closed if self.is_open => {
-                self.is_open = false;
+            Event::Opened if !self.is_open() => self.limit.tripped(seen),
+            Event::Closed if self.is_open() => {
                 self.limit.restart(seen.now);
                 self.pace.interrupt();
             }
             _ => {}
         }
-        if !self.is_open {
+        if !self.is_open() {
             self.limit.review(seen);
             self.pace.review(seen);
         }
@@ -142,6 +137,10 @@ impl Lessons {
         let (rate, resource) = rates.min_by(|a, b| a.0.total_cmp(&b.0))?;
         let due_then = self.turns.map_or(seen.turns_taken, |turns| turns.due(seen.now));
         Some(Turns { rate, resource, due_then, then: seen.now })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.limit.outage.is_some()
     }
 
     pub fn is_watching(&self) -> bool {
@@ -181,13 +180,18 @@ impl Lessons {
 
     /// How long the ramp should take to make room for so many calls.
     pub fn ramp_time(&self, calls: f64) -> Seconds {
-        let steps = (calls / self.limit().unwrap_or(calls)).log(3.0).ceil().max(1.0);
+        let steps = (calls / self.limit().unwrap_or(calls)).log(limit::RAMP_GROWTH).ceil().max(1.0);
         steps * self.limit.latency.mean.unwrap_or(0.0).min(self.long_enough())
     }
 
-    /// Whether the dependency accepts nothing, and has throttled `threshold` calls in a row.
-    pub fn is_starved(&self, threshold: u32, seen: &Seen) -> bool {
-        self.pace.is_starved(threshold, seen)
+    /// Whether the dependency throttles every call, and has for a while.
+    pub fn is_starved(&self, seen: &Seen) -> bool {
+        self.pace.is_starved(seen)
+    }
+
+    /// While the circuit is open: the time before which there should be no probe.
+    pub fn rest_until(&self) -> Option<Seconds> {
+        self.limit.outage.map(|outage| outage.rest_until)
     }
 
     /// The time from which a success could change something.

@@ -1,15 +1,17 @@
 //! The pace: the rate of calls that a dependency accepts before it throttles.
 //!
 //! Each round of calls moves the rate a little above the one that was accepted, and by more and
-//! more while nothing is throttled. Throttles that go on when the rate has fallen are not about
-//! our rate, and their share is tolerated.
+//! more while nothing is throttled. Throttles whose share stays the same when the rate has fallen
+//! are not about our rate, and that share is tolerated.
 
 use super::{Seconds, Seen};
+use crate::settings::Policy;
 
-const ROUND_CALLS: f64 = 8.0;
-const ROUND: Seconds = 0.2;
-const LEAST_RATE: f64 = 0.01;
-/// Nothing has been accepted for this long: the circuit should open.
+const ROUND: Seconds = 0.3;
+/// So many throttles, if they are most of a round, end it early.
+const FLOOD: f64 = 6.0;
+const LEAST_RATE: f64 = 0.02;
+/// When nothing has been accepted for this long, the circuit should open.
 const STARVED: Seconds = 1.0;
 
 #[derive(Clone, Copy, Default)]
@@ -20,7 +22,7 @@ pub(super) struct Pace {
     tolerated: f64,
     calm_rounds: i32,
     round: Option<Round>,
-    descent: Option<Descent>,
+    trial: Trial,
     /// How many throttles have come in a row, since when, and the successes before them.
     run: (u32, Seconds, u64),
 }
@@ -34,10 +36,12 @@ struct Round {
     delay: Seconds,
 }
 
-/// Rounds in which the rate has been kept under one that was accepted before.
-#[derive(Clone, Copy)]
-struct Descent {
-    accepted: f64,
+/// The rate and the share that began the pace, and the calls made since at a clearly lower rate
+/// than was accepted then.
+#[derive(Clone, Copy, Default)]
+struct Trial {
+    sent: f64,
+    share: f64,
     calls: f64,
     throttled: f64,
 }
@@ -49,22 +53,22 @@ impl Pace {
         if let Some(took) = took.filter(|took| seen.now - took >= round.began) {
             (round.throttled, round.delay) = (round.throttled + 1.0, round.delay.max(took));
         }
-        let (count, since, successes) = self.run;
-        self.run = match count > 0 && successes == seen.successes {
-            true => (count.saturating_add(1), since, successes),
-            false => (1, seen.now, seen.successes),
+        self.run = match self.run {
+            (count @ 1.., since, successes) if successes == seen.successes => {
+                (count.saturating_add(1), since, successes)
+            }
+            _ => (1, seen.now, seen.successes),
         };
     }
 
-    /// Whether `threshold` throttles have come in a row, and nothing is being accepted.
-    pub fn is_starved(&self, threshold: u32, seen: &Seen) -> bool {
+    pub fn is_starved(&self, seen: &Seen) -> bool {
         let (count, since, successes) = self.run;
-        count >= threshold
+        count >= Policy::LEAST_STREAK
             && seen.unfinished == 0
             && (successes == 0 || seen.now - since >= STARVED)
     }
 
-    /// Starts a new round, since the circuit has kept calls out of this one.
+    /// Forgets the round, since the circuit has kept calls out of it.
     pub fn interrupt(&mut self) {
         (self.round, self.run) = (None, Default::default());
     }
@@ -76,51 +80,58 @@ impl Pace {
         };
         let (span, calls) =
             (seen.now - round.began, (seen.admitted - round.admitted_before) as f64);
-        let share = (round.throttled / calls).min(1.0);
-        let flooded = round.throttled >= ROUND_CALLS && share > 0.5 + self.tolerated / 2.0;
-        let enough = calls >= ROUND_CALLS || (calls >= 2.0 && span >= 10.0 * ROUND);
-        if !enough || span <= 3.0 * round.delay || (span < ROUND && !flooded) {
+        let (sent, share) = (calls / span, (round.throttled / calls).min(1.0));
+        let excess = (share - self.tolerated) / (1.0 - self.tolerated);
+        let is_flood = round.throttled >= FLOOD && excess > 0.5;
+        if calls < 1.0
+            || span <= 3.0 * round.delay
+            || !(is_flood || (span >= ROUND && calls * span >= 1.5))
+        {
             return;
         }
-        let sent = calls / span;
-        self.notice_stray_throttles(sent, calls, round.throttled);
-        let excess = ((share - self.tolerated) / (1.0 - self.tolerated)).max(0.0);
         // Long rounds gain more, so that clients who share a quota drift toward equal rates.
-        let margin = 0.03 + 0.03 * span.min(2.0);
-        if excess > 0.0 {
-            let rate = self.rate.filter(|_| seen.paced_at >= round.began).unwrap_or(sent);
-            let accepted = rate.min(2.0 * sent) * (1.0 - excess).max(0.3);
-            (self.rate, self.calm_rounds) = (Some((accepted * (1.0 + margin)).max(LEAST_RATE)), 0);
-        } else {
-            let growth = (1.0 + margin * 2_f64.powi(self.calm_rounds)).min(2.0);
-            self.rate = self.rate.map(|rate| rate * growth).filter(|rate| *rate < 4.0 * sent);
-            self.calm_rounds = (self.calm_rounds + 1).min(8);
-        }
-        self.round = Some(Round::at(seen));
-    }
-
-    fn notice_stray_throttles(&mut self, sent: f64, calls: f64, throttled: f64) {
-        let accepted = sent * (1.0 - throttled / calls).max(0.0);
-        self.tolerated *= 0.995;
-        let Some(descent) = self.descent.as_mut().filter(|_| self.rate.is_some()) else {
-            self.descent = Some(Descent { accepted, calls: 0.0, throttled: 0.0 });
-            return;
+        let margin = 0.03 + 0.02 * span.min(2.0);
+        let cut = |rate: f64| {
+            (rate * (1.0 - excess * calls / (calls + 2.0)).max(0.3) * (1.0 + margin))
+                .max(LEAST_RATE)
         };
-        if sent < 0.8 * descent.accepted {
-            (descent.calls, descent.throttled) =
-                (descent.calls + calls, descent.throttled + throttled);
+        match self.rate {
+            None if excess > 0.02 + 1.5 / calls.sqrt() => {
+                self.trial = Trial { sent, share, ..Trial::default() };
+                (self.rate, self.calm_rounds) = (Some(cut(sent)), 0);
+            }
+            // Too few throttles to tell. More calls may.
+            None if excess > 0.02 => return,
+            None => {}
+            Some(_) if self.trial.shows_stray_throttles(sent, calls, round.throttled) => {
+                (self.rate, self.tolerated) = (None, (1.2 * self.trial.share).min(0.8));
+            }
+            Some(rate) if excess > 0.0 => {
+                (self.rate, self.calm_rounds) = (Some(cut(rate.min(2.0 * sent))), 0)
+            }
+            Some(rate) => {
+                let growth = (1.0 + margin * 1.6_f64.powi(self.calm_rounds)).min(2.0);
+                self.rate = Some(rate * growth)
+                    .filter(|rate| *rate < 8.0 * sent || seen.paced_at >= round.began);
+                self.calm_rounds = (self.calm_rounds + 1).min(16);
+            }
         }
-        let share = descent.throttled / descent.calls;
-        if descent.throttled >= 5.0 && share < 0.7 && sent < 0.6 * descent.accepted {
-            (self.tolerated, self.rate) =
-                ((1.2 * share + 0.05).min(0.8), Some(descent.accepted * 2.0));
-            self.descent = None;
-        }
+        self.round = self.rate.map(|_| Round::at(seen));
     }
 }
 
 impl Round {
     fn at(seen: &Seen) -> Self {
         Self { began: seen.now, admitted_before: seen.admitted, throttled: 0.0, delay: 0.0 }
+    }
+}
+
+impl Trial {
+    fn shows_stray_throttles(&mut self, sent: f64, calls: f64, throttled: f64) -> bool {
+        if sent < 0.9 * self.sent * (1.0 - self.share) {
+            (self.calls, self.throttled) = (self.calls + calls, self.throttled + throttled);
+        }
+        let (share, expected) = (self.throttled / self.calls, self.share * self.calls);
+        expected >= 8.0 && self.share < 0.7 && (0.6 * self.share..1.5 * self.share).contains(&share)
     }
 }

@@ -8,7 +8,7 @@ use crate::vocabulary::Millis;
 
 const MOST_THRESHOLD: u32 = 200;
 /// Shorter runs are common at any rate of errors, and are not looked at.
-pub(crate) const SHORTEST_RUN: u32 = 2;
+pub(crate) const SHORTEST_RUN: u32 = 3;
 /// After this many failed rounds the failures just before the trip were the outage's, not chance.
 pub(crate) const OUTAGE_ROUNDS: u8 = 5;
 const KEPT_SECONDS: u64 = 55;
