@@ -111,8 +111,12 @@ unsafe extern "C" fn admit_and_call(
 }
 
 /// Ends the call, unless the work has recorded it.
-#[inline(always)]
-fn finish(core: &Core, permit: &mut tripword_permit, outcome: tripword_outcome) -> tripword_status {
+#[inline(never)]
+extern "C" fn finish(
+    core: &Core,
+    permit: &mut tripword_permit,
+    outcome: tripword_outcome,
+) -> tripword_status {
     match outcome {
         _ if permit.breaker.is_null() => TRIPWORD_OK,
         TRIPWORD_SUCCESS => finish_as::<TRIPWORD_SUCCESS>(core, permit),

@@ -13,7 +13,7 @@ use crate::enums::{
 };
 use crate::sized::{Input, Output};
 use crate::status::{Failed, Result, TRIPWORD_REJECTED, tripword_status};
-use crate::units::{duration, label_text, or_none, time, tripword_text};
+use crate::units::{TRIPWORD_NONE, duration, label_text, time, tripword_text};
 
 /// How one call is to be admitted. All zeros is a first attempt at the default priority.
 #[repr(C)]
@@ -76,11 +76,13 @@ pub(crate) unsafe fn rejection_from_c(
 #[inline(always)]
 pub(crate) fn reject(out: Output<tripword_rejection>, name: &str, refusal: Refusal) -> Failed {
     out.fill(|| {
-        let (retry_after, not_before) = refusal.hint_millis().unzip();
+        let (retry_after_ms, not_before_ms) = refusal
+            .hint_millis()
+            .map_or((TRIPWORD_NONE, TRIPWORD_NONE), |(wait, at)| (wait as i64, at as i64));
         tripword_rejection {
             name: tripword_text::of(name),
-            retry_after_ms: or_none(retry_after),
-            not_before_ms: or_none(not_before),
+            retry_after_ms,
+            not_before_ms,
             reason: refusal.reason() as i32,
             resource: refusal.resource().map_or(TRIPWORD_RESOURCE_NONE, |full| full as i32),
             label: label_text(refusal.label()),
