@@ -21,7 +21,7 @@ TEST(stray_errors_lengthen_the_streak_unless_adaptive_is_off) {
         fixture *f = start_with(policy);
         CHECK_EQ(snapshot_of(f->breaker).streak_threshold, 5);
         for (int i = 0; i < 500; i++) {
-            report(f->breaker, TRIPWORD_FAILURE, i % 3);
+            report(f->breaker, TRIPWORD_FAILURE, i % 5);
             report(f->breaker, TRIPWORD_SUCCESS, 1);
             advance(f, 10);
         }
