@@ -57,9 +57,9 @@ def with_pybreaker(send: Any) -> Any:
 def with_purgatory(send: Any) -> Any:
     breakers = purgatory.SyncCircuitBreakerFactory()
 
-    def guarded(*args: Any) -> Any:
+    def guarded(*args: Any, **kwargs: Any) -> Any:
         with breakers.get_breaker("server"):
-            return send(*args)
+            return send(*args, **kwargs)
 
     return guarded
 
@@ -67,9 +67,9 @@ def with_purgatory(send: Any) -> Any:
 def with_async_purgatory(send: Any) -> Any:
     breakers = purgatory.AsyncCircuitBreakerFactory()
 
-    async def guarded(*args: Any) -> Any:
+    async def guarded(*args: Any, **kwargs: Any) -> Any:
         async with await breakers.get_breaker("server"):
-            return await send(*args)
+            return await send(*args, **kwargs)
 
     return guarded
 
@@ -92,14 +92,20 @@ class CannedAsyncRedis(redis.asyncio.Redis):
 
 
 def bench_redis() -> None:
-    def pair(kind: Any) -> list[Send]:
-        clients = kind(), tripword.redis.protect(kind(), Registry())
-        return [functools.partial(client.get, "tea") for client in clients]
+    def get(client: Any) -> Send:
+        return functools.partial(client.get, "tea")
 
-    compare_with_peers("redis command", *pair(CannedRedis))
-    bare, protected = pair(CannedAsyncRedis)
-    guarded = {"tripword": protected, "purgatory": with_async_purgatory(bare)}
-    compare("redis async command", run_async, bare, guarded)
+    def hooked(client: Any, guard: Any) -> Any:
+        client.execute_command = guard(client.execute_command)
+        return client
+
+    for path, runner, kind, peers in (
+        ("redis command", run, CannedRedis, PEERS),
+        ("redis async command", run_async, CannedAsyncRedis, {"purgatory": with_async_purgatory}),
+    ):
+        guarded = {who: get(hooked(kind(), guard)) for who, guard in peers.items()}
+        guarded["tripword"] = get(tripword.redis.protect(kind(), Registry()))
+        compare(path, runner, get(kind()), guarded)
 
 
 def bench_sqlalchemy() -> None:
@@ -199,6 +205,7 @@ def bench_botocore() -> None:
     request = AWSRequest("GET", f"{url}/shop/tea")
     reply = {"ResponseMetadata": {"HTTPStatusCode": 200}, "ETag": "7", "ContentLength": 3}
     received = {"parsed_response": reply, "context": request.context, "exception": None}
+    received["response_dict"] = {"status_code": 200, "body": b""}
 
     def attempt(protect: Callable[[Any], Any]) -> Send:
         client = session.create_client("s3", "us-east-1", endpoint_url=url, config=config)

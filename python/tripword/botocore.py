@@ -90,7 +90,8 @@ class _Guard(Guard):
         if exception is not None:
             return self.broke(exception, context)
         permit = context.pop(_PERMIT)
-        for member in reply.values():
+        is_read = isinstance(event["response_dict"]["body"], bytes)
+        for member in () if is_read else reply.values():
             if isinstance(member, StreamingBody):
                 # Not the `Body`, since its `with` block hands out this stream.
                 return watch(member._raw_stream, self, permit, Outcome.SUCCESS)  # type: ignore[attr-defined]

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -17,6 +16,7 @@ import tripword
 from . import Permit
 from ._clients import FAILURE, IGNORED, SUCCESS, Breakers, Guard, Verdict, require
 from ._http import origin
+from ._native import settle
 
 __all__ = ["CLASSIFICATION", "Rejected", "protect"]
 
@@ -33,8 +33,8 @@ _OUTAGES = (
 )
 _POOL_IS_FULL = ("Too many connections", "No connection available.")
 _CLUSTER_IS_DOWN = ("All slots are not covered", "Redis Cluster cannot be connected")
-_BLOCKING = {"BLMOVE", "BLMPOP", "BLPOP", "BRPOP", "BRPOPLPUSH", "BZMPOP", "BZPOPMAX", "BZPOPMIN"}
-_BLOCKING |= {"WAIT", "WAITAOF"}
+_MAY_BLOCK = {"BLMOVE", "BLMPOP", "BLPOP", "BRPOP", "BRPOPLPUSH", "BZMPOP", "BZPOPMAX", "BZPOPMIN"}
+_MAY_BLOCK |= {"WAIT", "WAITAOF", "XREAD", "XREADGROUP"}
 # The methods that send, and those that give another object that does.
 _SENDERS = ("execute_command",)
 _PIPELINE_SENDERS = ("execute", "immediate_execute_command", "_immediate_execute_command")
@@ -99,6 +99,8 @@ def protect(client: Client, breakers: Breakers) -> Client:
     """
     if not isinstance(client, _Client) or hasattr(client, "execute"):
         raise TypeError(f"expected a Redis or a RedisCluster of redis-py, not {type(client)}")
+    if "execute_command" in vars(client):
+        raise TypeError("this client's execute_command is patched: protect it before that")
     guard = _Guard(breakers)
     if isinstance(client, redis.RedisCluster | redis.asyncio.RedisCluster):
         pipeline: Any = client.pipeline(transaction=True)
@@ -153,11 +155,14 @@ def _maker(base: type, name: str) -> Callable[..., Any]:
 
 def _sender(base: type, name: str) -> Callable[..., Any]:
     is_batch = name == "execute"
-    end = _Guard.replied if is_batch else _Guard.answered
+    # One node's command never runs another.
+    is_whole = name == "execute_command" and issubclass(base, redis.Redis | redis.asyncio.Redis)
 
     def send(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        guard, commands = self._tripword, _queued(self) if is_batch else (args,)
-        if not _is_call(guard, commands):
+        guard = self._tripword
+        is_plain = is_whole and guard and args[0] not in _MAY_BLOCK
+        blocks = False if is_plain else _plan(guard, _queued(self) if is_batch else [args])
+        if blocks is None:
             return getattr(base, name)(self, *args, **kwargs)
         try:
             permit = guard.acquire(guard.name)
@@ -165,22 +170,26 @@ def _sender(base: type, name: str) -> Callable[..., Any]:
             if is_batch:
                 self.reset()
             raise
-        if blocks := any(map(_blocks, commands)):
+        if blocks:
             permit.untimed()
-        _calling.set(guard)
+        if not is_whole:
+            _calling.set(guard)
         try:
             reply = getattr(base, name)(self, *args, **kwargs)
         except BaseException as error:
             guard.broke(permit, error, blocks)
             raise
         finally:
-            _calling.set(None)
-        end(guard, permit, reply)
+            if not is_whole:
+                _calling.set(None)
+        (guard.replied if is_batch else settle)(permit, reply)
         return reply
 
     async def send_async(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        guard, commands = self._tripword, _queued(self) if is_batch else (args,)
-        if not _is_call(guard, commands):
+        guard = self._tripword
+        is_plain = is_whole and guard and args[0] not in _MAY_BLOCK
+        blocks = False if is_plain else _plan(guard, _queued(self) if is_batch else [args])
+        if blocks is None:
             return await getattr(base, name)(self, *args, **kwargs)
         try:
             permit = await guard.acquire_async(guard.name)
@@ -188,20 +197,23 @@ def _sender(base: type, name: str) -> Callable[..., Any]:
             if is_batch:
                 await self.reset()
             raise
-        if blocks := any(map(_blocks, commands)):
+        if blocks:
             permit.untimed()
-        _calling.set(guard)
+        if not is_whole:
+            _calling.set(guard)
         try:
             reply = await guard.in_time(permit, getattr(base, name)(self, *args, **kwargs))
         except BaseException as error:
             guard.broke(permit, error, blocks)
             raise
         finally:
-            _calling.set(None)
-        end(guard, permit, reply)
+            if not is_whole:
+                _calling.set(None)
+        (guard.replied if is_batch else settle)(permit, reply)
         return reply
 
-    return send_async if inspect.iscoroutinefunction(getattr(base, name)) else send
+    is_async = any(kind.__module__.startswith("redis.asyncio.") for kind in base.__mro__)
+    return send_async if is_async else send
 
 
 def _queued(pipeline: Any) -> list[Command]:
@@ -210,14 +222,17 @@ def _queued(pipeline: Any) -> list[Command]:
     return [command.args for command in pipeline._command_queue]
 
 
-def _is_call(guard: _Guard | None, commands: Sequence[Command]) -> bool:
-    """False for an empty pipeline, for a part of another call, and for cleaning up."""
-    if guard is None or not commands or _calling.get() is guard:
-        return False
-    return len(commands) > 1 or commands[0][0] not in ("UNWATCH", "DISCARD")
+def _plan(guard: _Guard | None, commands: list[Command]) -> bool | None:
+    """Whether a call waits by design. None for what is no call: an empty pipeline, a part of
+    another call, or cleaning up."""
+    if guard is None or _calling.get() is guard:
+        return None
+    if all(command[0] in ("UNWATCH", "DISCARD") for command in commands):
+        return None
+    return any(map(_blocks, commands))
 
 
 def _blocks(command: Command) -> bool:
     if command[0] in ("XREAD", "XREADGROUP"):
         return b"BLOCK" in command or "BLOCK" in command
-    return command[0] in _BLOCKING
+    return command[0] in _MAY_BLOCK

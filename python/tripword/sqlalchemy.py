@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import functools
 import re
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from sqlalchemy import Engine, ExecutionContext, event, exc
@@ -16,6 +15,7 @@ import tripword
 from . import Permit, State
 from ._clients import FAILURE, IGNORED, SUCCESS, Breakers, Guard, Verdict, require
 from ._http import origin
+from ._native import settle
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
@@ -78,12 +78,12 @@ class _Guard(Guard):
         except tripword.Rejected:  # The registry is full.
             return None
 
-    def run(self, permit: Permit, on: Any, sql: str | None, step: Callable[[], Any]) -> Any:
+    def run(self, permit: Permit, on: Any, sql: str | None, step: Any, *args: Any) -> Any:
         """One `step` of a call, `on` a connection or a statement's context. An error ends it."""
         try:
             if self.dialect.is_async and (left := permit.time_left) is not None:
-                return await_only(self.within(left, greenlet_spawn(step)))
-            return step()
+                return await_only(self.within(left, greenlet_spawn(step, *args)))
+            return step(*args)
         except BaseException as error:
             self.raised(permit, self.as_raised(error, on, sql))
             raise
@@ -103,23 +103,26 @@ class _Guard(Guard):
             sql, None, error, base, connection_invalidated=lost, dialect=dialect
         )
 
-    def execute(self, send: Any, cursor: Any, sql: str, *args: Any, **kwargs: Any) -> None:
-        context = kwargs.get("context") or args[-1]
-        step = functools.partial(send, cursor, sql, *args, **kwargs)
+    def execute(
+        self, send: Any, cursor: Any, sql: str, parameters: Any, context: Any = None
+    ) -> None:
         if _CONTROL.match(sql):
-            return self.finish(context, sql, step)
+            return self.finish(context, sql, send, cursor, sql, parameters, context)
         permit = self.admit()
-        self.run(permit, context, sql, step)
+        self.run(permit, context, sql, send, cursor, sql, parameters, context)
         if context and context._is_server_side and context.cursor is cursor:
             context.cursor = _Cursor(self, permit, context, sql)
         else:
-            self.answered(permit, cursor)
+            settle(permit, cursor)
 
-    def finish(self, on: Any, sql: str, step: Callable[[], Any]) -> None:
+    def execute_no_params(self, send: Any, cursor: Any, sql: str, context: Any = None) -> None:
+        self.execute(lambda *_: send(cursor, sql, context), cursor, sql, None, context)
+
+    def finish(self, on: Any, sql: str, step: Any, *args: Any) -> None:
         """A step that is never rejected or cut short, though its failure counts."""
         permit = self.breaker_for(self.name).try_acquire() if self.state() is State.CLOSED else None
         try:
-            step()
+            step(*args)
         except BaseException as error:
             if permit:
                 self.raised(permit, self.as_raised(error, on, sql))
@@ -128,11 +131,11 @@ class _Guard(Guard):
             permit.ignore()
 
     def commit(self, commit: Any, connection: Any) -> None:
-        self.finish(connection, "COMMIT", functools.partial(commit, connection))
+        self.finish(connection, "COMMIT", commit, connection)
 
     def connect(self, connect: Any, record: Any) -> Any:
         permit = self.admit()
-        connection = self.run(permit, None, None, functools.partial(connect, record))
+        connection = self.run(permit, None, None, connect, record)
         # As a success, it would break every run of failed statements that each reconnect.
         permit.ignore()
         return connection
@@ -183,7 +186,7 @@ class _Cursor:
 
     def _fetch(self, fetch: Any, *args: Any) -> Any:
         self._permit.item_awaited()
-        rows = self._run(functools.partial(fetch, *args))
+        rows = self._run(fetch, *args)
         self._permit.item_arrived()
         return rows
 
@@ -214,11 +217,15 @@ def protect(engine: AnyEngine, breakers: Breakers) -> AnyEngine:
     require(sync.dialect.execution_ctx_cls, "_is_server_side")
     guard, dialect = _Guard(breakers, sync), sync.dialect
     if guard.claim(dialect):
-        # A listener for the events of these names could only wrap a statement by handling it,
-        # which would silence the listeners after it.
-        for name in ("do_execute", "do_executemany", "do_execute_no_params"):
-            setattr(dialect, name, functools.partial(guard.execute, getattr(dialect, name)))
-        dialect.do_commit = functools.partial(guard.commit, dialect.do_commit)
-        dialect.do_ping = functools.partial(guard.ping, dialect.do_ping)
+        # An event's listener could only wrap a statement by handling it, which would silence the
+        # listeners after it.
+        for name, hook in (
+            ("do_execute", guard.execute),
+            ("do_executemany", guard.execute),
+            ("do_execute_no_params", guard.execute_no_params),
+            ("do_commit", guard.commit),
+            ("do_ping", guard.ping),
+        ):
+            setattr(dialect, name, functools.partial(hook, getattr(dialect, name)))
         event.listen(guard.hook(sync.pool), "checkin", _end_streams)
     return engine

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import select
-import shutil
 import signal
 import socket
 import subprocess
@@ -120,7 +119,9 @@ class PostgreSQL(Server):
         if os.geteuid() == 0:
             # It refuses to run as root, and nobody else may be able to enter root's folders.
             self.options |= {"user": 65534, "group": 65534, "extra_groups": []}
-            shutil.copytree(POSTGRESQL, folder / "home", symlinks=True, copy_function=link_or_copy)
+            # A plain copy would still look for its files there.
+            clone = ["micromamba", "create", "--quiet", "--yes", "--clone", POSTGRESQL]
+            subprocess.run([*clone, "--prefix", folder / "home"], check=True, umask=0o022)
             self.programs = folder / "home/bin"
             for path in (folder, folder / "password"):
                 os.chown(path, 65534, 65534)
@@ -131,10 +132,3 @@ class PostgreSQL(Server):
     def command(self):
         listen = ["-h", HOST, "-p", str(self.port), "-k", ""]
         return [self.programs / "postgres", "-D", "data", "-F", *listen]
-
-
-def link_or_copy(source, target):
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)

@@ -13,7 +13,7 @@ from botocore.config import Config
 from loopback import PATIENCE
 
 import tripword
-from tripword import Limits, Registry
+from tripword import Breaker, Limits, Registry
 from tripword.botocore import CLASSIFICATION, Rejected, protect
 
 OBJECT = {"Bucket": "shop", "Key": "tea"}
@@ -256,3 +256,15 @@ def test_the_classification_serves_the_decorator(connect, make, s3):
     with pytest.raises(exceptions.ClientError):
         breaker.call(download, client)
     assert outcomes(breaker) == {"successes": 1, "failures": 1}
+
+
+def test_with_default_settings_throttles_set_a_pace(connect, s3, clock):
+    client = connect(breaker := Breaker("s3", clock=clock))
+    for turn in range(400):
+        refuse(s3, *(503, "SlowDown") if turn % 2 else (404, "NoSuchKey"))
+        with pytest.raises(exceptions.ClientError):
+            download(client)
+        if breaker.snapshot().learned_rate:
+            break
+        clock.advance(0.05)
+    assert (breaker.state, bool(breaker.snapshot().learned_rate)) == ("closed", True)

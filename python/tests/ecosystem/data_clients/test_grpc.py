@@ -13,7 +13,7 @@ from grpc import StatusCode, aio
 from loopback import PATIENCE, wait_until
 
 import tripword
-from tripword import Limits, Registry
+from tripword import Breaker, Limits, Registry
 from tripword.grpc import CLASSIFICATION, Rejected, aio_interceptors, protect
 
 KINDS = ["unary_unary", "unary_stream", "stream_unary", "stream_stream"]
@@ -346,3 +346,14 @@ def test_a_release_without_the_private_hook_is_refused(connect, breaker):
     del channel._stream_unary_interceptors
     with pytest.raises(TypeError, match="_stream_unary_interceptors"):
         protect(channel, breaker)
+
+
+def test_with_default_settings_throttles_set_a_pace(connect, call, clock):
+    channel = connect(breaker := Breaker("shop", clock=clock))
+    for turn in range(400):
+        with pytest.raises(grpc.RpcError):
+            call(channel, "unary_unary", "RESOURCE_EXHAUSTED" if turn % 2 else "NOT_FOUND")
+        if breaker.snapshot().learned_rate:
+            break
+        clock.advance(0.05)
+    assert (breaker.state, bool(breaker.snapshot().learned_rate)) == ("closed", True)

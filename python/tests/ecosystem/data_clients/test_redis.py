@@ -140,6 +140,12 @@ def test_a_cluster_that_is_down_fails(connect, breaker, admin, run):
     assert outcomes(breaker) == {"failures": 1}
 
 
+def test_a_server_that_says_it_is_loading_fails(connect, breaker, run):
+    with pytest.raises(OUTAGE):
+        run(connect(breaker).eval("return redis.error_reply('LOADING wait')", 1, "tea"))
+    assert outcomes(breaker) == {"failures": 1}
+
+
 def test_the_callers_mistakes_do_not_count(connect, breaker, run):
     client = connect(breaker)
     run(client.set("tea", "green"))
@@ -347,6 +353,13 @@ def test_a_name_is_the_address_alone(client, name):
 @pytest.mark.parametrize("client", [object(), redis.Redis(HOST).pipeline()])
 def test_what_is_no_client_is_refused(breaker, client):
     with pytest.raises(TypeError, match="expected a Redis"):
+        protect(client, breaker)
+
+
+def test_a_client_whose_patch_would_bypass_the_guard_is_refused(breaker):
+    client = redis.Redis(HOST)
+    client.execute_command = client.execute_command
+    with pytest.raises(TypeError, match="patched"):
         protect(client, breaker)
 
 

@@ -276,6 +276,11 @@ def test_every_way_to_execute_is_guarded(create, breaker):
         ):
             with pytest.raises(Rejected):
                 way()
+        breaker.reset()
+        assert (
+            connection.exec_driver_sql("SELECT '%'", None, {"no_parameters": True}).scalar() == "%"
+        )
+        assert connection.execute(orders.insert(), rows).rowcount in (2, -1)
 
 
 @pytest.mark.parametrize("how", ["cut", "terminated"])
