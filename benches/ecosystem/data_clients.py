@@ -10,6 +10,8 @@ from __future__ import annotations
 import asyncio
 import functools
 import os
+import statistics
+import time
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -23,7 +25,7 @@ import redis.asyncio
 import sqlalchemy
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
-from integrations import URLS, compare
+from integrations import URLS, compare, report
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.util import greenlet_spawn
 
@@ -178,6 +180,12 @@ def bench_grpc() -> None:
     compare("gRPC unary call", run, stub(canned), guarded)
 
 
+def cpu_ns(send: Send) -> float:
+    start = time.process_time_ns()
+    run_async(send)
+    return (time.process_time_ns() - start) / len(URLS)
+
+
 def bench_grpc_aio() -> None:
     """An asyncio channel cannot be canned, so this has a server on the same loop."""
 
@@ -193,7 +201,13 @@ def bench_grpc_aio() -> None:
         "tripword": stub(tripword.grpc.protect(connect(), Registry())),
         "purgatory": stub(connect(interceptors=[AsyncInterceptor()])),
     }
-    compare("gRPC async unary call", run_async, stub(connect()), guarded)
+    bare, added = stub(connect()), {who: [] for who in guarded}
+    # The best round would be the scheduler's luck, so this takes the median of paired rounds.
+    for _ in range(100):
+        for who, send in guarded.items():
+            added[who].append(cpu_ns(send) - cpu_ns(bare))
+    for who, times in added.items():
+        report("gRPC async unary call, CPU time added", who, ns=round(statistics.median(times)))
     LOOP.run_until_complete(server.stop(None))
 
 
