@@ -27,9 +27,17 @@ groups:
           summary: "{{ $labels.breaker }} has been {{ $labels.state }} for an hour"
 
       - alert: CircuitStoreUnavailable
-        expr: sum by (job) (increase(tripword_admissions_total{reason="unavailable"}[2m])) > 0
+        expr: max by (job) (tripword_store_outage) == 1
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.job }} is refusing calls because it cannot reach the circuit store"
+          summary: "{{ $labels.job }} cannot use the circuit store"
+
+      - alert: CircuitReplicaIsolated
+        expr: tripword_isolated == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} fails its calls to {{ $labels.breaker }} while other replicas succeed"

@@ -94,16 +94,30 @@ pub fn init(options: &Options, out: &mut dyn Write) -> Result<()> {
 }
 
 fn table(out: &mut dyn Write, circuits: &[Circuit]) -> io::Result<()> {
+    let header = [
+        "NAME",
+        "STATE",
+        "TIME LEFT",
+        "STREAK",
+        "PROBES",
+        "FAILED ROUNDS",
+        "TRIPPED BY",
+        "ISOLATED",
+    ];
+    let names_replicas = circuits.iter().any(|it| it.tripped_by().or(it.isolated()).is_some());
+    let columns = if names_replicas { header.len() } else { header.len() - 2 };
     let row = |circuit: &Circuit| {
-        [
-            text::harmless(&circuit.name).into_owned(),
-            circuit.state.to_owned(),
-            circuit.time_left().unwrap_or_else(|| "-".to_owned()),
-            circuit.consecutive_failures.to_string(),
-            circuit.probes().unwrap_or_else(|| "-".to_owned()),
-            circuit.failed_rounds.to_string(),
-        ]
+        let cells = [
+            Some(text::harmless(&circuit.name).into_owned()),
+            Some(circuit.state.to_owned()),
+            circuit.time_left(),
+            Some(circuit.consecutive_failures.to_string()),
+            circuit.probes(),
+            Some(circuit.failed_rounds.to_string()),
+            circuit.tripped_by(),
+            circuit.isolated(),
+        ];
+        cells.into_iter().take(columns).map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
     };
-    let header = ["NAME", "STATE", "TIME LEFT", "STREAK", "PROBES", "FAILED ROUNDS"];
-    text::table(out, header, circuits.iter().map(row))
+    text::table(out, &header[..columns], circuits.iter().map(row))
 }

@@ -8,6 +8,8 @@ use anyhow::{Result, anyhow};
 use serde::Serialize;
 use tripword::{Breaker, State, Value, fleet, host};
 
+use crate::text;
+
 /// A circuit as `status` shows it. The field names are the JSON keys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Circuit {
@@ -19,6 +21,8 @@ pub struct Circuit {
     pub probes_in_flight: u32,
     pub probes_succeeded: u32,
     pub failed_rounds: u32,
+    pub tripped_by: Option<String>,
+    pub isolated: Vec<String>,
 }
 
 impl Circuit {
@@ -33,6 +37,14 @@ impl Circuit {
         (self.state == State::HalfOpen.as_str())
             .then(|| format!("{probes_in_flight} in flight, {probes_succeeded} succeeded"))
     }
+
+    pub fn tripped_by(&self) -> Option<String> {
+        self.tripped_by.as_deref().map(|replica| text::harmless(replica).into_owned())
+    }
+
+    pub fn isolated(&self) -> Option<String> {
+        (!self.isolated.is_empty()).then(|| text::harmless(&self.isolated.join(", ")).into_owned())
+    }
 }
 
 impl From<host::Status> for Circuit {
@@ -45,6 +57,8 @@ impl From<host::Status> for Circuit {
             probes_in_flight: status.probes_in_flight.into(),
             probes_succeeded: status.probes_succeeded.into(),
             failed_rounds: status.failed_rounds.into(),
+            tripped_by: status.tripped_by,
+            isolated: status.isolated,
         }
     }
 }

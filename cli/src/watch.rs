@@ -105,6 +105,8 @@ fn line(out: &mut dyn Write, at: &str, circuit: &Circuit) -> io::Result<()> {
         count("streak", circuit.consecutive_failures),
         circuit.probes().map(|probes| format!("probes: {probes}")),
         count("failed rounds", circuit.failed_rounds),
+        circuit.tripped_by().map(|replica| format!("tripped by {replica}")),
+        circuit.isolated().map(|replicas| format!("isolated: {replicas}")),
     ];
     write!(out, "{at}  {}  {}", text::harmless(&circuit.name), circuit.state)?;
     details.iter().flatten().try_for_each(|detail| write!(out, "  {detail}"))?;

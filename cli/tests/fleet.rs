@@ -33,6 +33,7 @@ impl Fleet {
     fn replica(&self, name: &str, failures: u32) -> Breaker {
         let policy = Policy::builder().consecutive_failures(3).cool_down(Duration::from_secs(3600));
         let builder = Breaker::builder(name).policy(policy.build().unwrap()).fleet(&self.0);
+        let builder = builder.replica(&format!("failed {failures}"));
         let breaker = builder.store_timeout(Duration::from_secs(60)).build().unwrap();
         (0..failures).for_each(|_| breaker.acquire().unwrap().failure());
         breaker.flush().unwrap();
@@ -87,6 +88,24 @@ fn operate(fleet: &Fleet) {
 #[cfg(feature = "valkey")]
 fn circuits_in_valkey_are_shown_watched_and_steered() {
     operate(&Fleet::new("TRIPWORD_TEST_VALKEY"));
+}
+
+#[test]
+#[cfg(feature = "valkey")]
+fn status_names_the_replica_that_tripped_a_circuit_and_those_that_are_isolated() {
+    let fleet = Fleet::new("TRIPWORD_TEST_VALKEY");
+    let healthy = fleet.replica("supplier", 0);
+    let succeed = |calls| (0..calls).for_each(|_| healthy.acquire().unwrap().success());
+    succeed(1);
+    let _sick = fleet.replica("supplier", 3);
+    assert_eq!(fleet.run(&["status", "supplier"]).json()["tripped_by"], "failed 3");
+    assert!(fleet.run(&["status"]).text().contains("TRIPPED BY  ISOLATED\n"));
+    healthy.flush().unwrap();
+    succeed(3);
+    healthy.flush().unwrap();
+    assert_eq!(fleet.run(&["status", "supplier"]).json()["isolated"], json!(["failed 3"]));
+    assert!(fleet.run(&["status"]).text().ends_with("-           failed 3\n"));
+    assert!(!fleet.run(&["reset", "supplier"]).text().contains("ISOLATED"));
 }
 
 #[test]

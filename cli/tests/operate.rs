@@ -66,6 +66,7 @@ fn status_shows_state_time_left_streak_probes_and_failed_rounds() {
     let expected = json!({
         "name": "probing", "state": "half_open", "time_left": null, "consecutive_failures": 0,
         "probes_in_flight": 1, "probes_succeeded": 1, "failed_rounds": 1,
+        "tripped_by": null, "isolated": [],
     });
     assert_eq!(listed[2], expected);
     assert_eq!(host.run(&["status", "probing"]).json(), expected);

@@ -132,6 +132,8 @@ pub fn run(budget: &Budget) -> String {
                 answers && bystander_meets() == Some(State::Closed) && all_closed
             });
             slowest = slowest.max(restarted.elapsed());
+            // A replica that its streaks have isolated would propose no trip.
+            wait_until("reset", &|| replicas.iter().all(|each| each.reset().is_ok()));
             percent_failing.store(100, Relaxed);
             wait_until("opened", &|| bystander_meets().is_some_and(|state| state != State::Closed));
         }

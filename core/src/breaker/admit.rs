@@ -209,8 +209,9 @@ impl Core {
 
     #[inline(always)]
     fn ticket(&self, caller: &mut Caller, role: Role) -> Ticket {
-        let remote = if self.mode().has(Mode::REMOTE) { Ticket::REMOTE } else { 0 };
-        Ticket::new(role, OpenScope::process()).with(std::mem::take(&mut caller.holds) | remote)
+        let ticket =
+            Ticket::new(role, OpenScope::process()).with(std::mem::take(&mut caller.holds));
+        if self.mode().has(Mode::REMOTE) { ticket.marked(self.scope.mark(role)) } else { ticket }
     }
 
     #[cold]

@@ -128,7 +128,20 @@ macro_rules! recipe_setters {
             self
         }
 
-        /// Fleet scope: the longest wait for the store. Default: 500 ms.
+        /// Fleet scope: this replica's name in the record and the logs. Default: `HOST:PID`.
+        pub fn replica(mut self, name: &str) -> Self {
+            self.recipe.set("replica", name);
+            self
+        }
+
+        /// Fleet scope: what calls meet while the store is down. `"reject"`, the default, rejects
+        /// them as unavailable; `"local"` leaves them to this replica's own breaker.
+        pub fn on_store_outage(mut self, choice: &str) -> Self {
+            self.recipe.set("on_store_outage", choice);
+            self
+        }
+
+        /// Fleet scope: the longest that a caller waits for the store. Default: 500 ms.
         pub fn store_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.recipe.set("store_timeout", timeout);
             self

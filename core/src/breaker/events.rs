@@ -67,7 +67,12 @@ impl LastFailure {
 impl Core {
     /// `label` is that of the outcome behind the step.
     #[cold]
-    pub(super) fn fire(&self, Applied { from, step }: Applied, label: &LabelSource<'_>) {
+    pub(super) fn fire(
+        &self,
+        Applied { from, step }: Applied,
+        label: &LabelSource<'_>,
+        peer: Option<String>,
+    ) {
         let Some(cause) = step.cause else { return };
         let (old, new) = (from.stored_state(), step.next.stored_state());
         let label = (new == State::Open).then(|| label.to_label()).flatten();
@@ -91,6 +96,7 @@ impl Core {
             at: self.clock.wall(),
             failed_rounds: from.failed_rounds().max(step.next.failed_rounds()),
             label,
+            peer,
         };
         match history.admit_to_log(&transition, self.clock.now()) {
             Some(0) => self.log(transition.level(), format_args!("{transition}")),

@@ -59,9 +59,12 @@ impl Core {
         let mine = self.my_tallies()?;
         let atomic = self.word();
         let word = Word::load(atomic);
-        if !word.is_closed() | self.mode().has(Mode::MUST_ASK | Mode::TIMED | Mode::WATCHED) {
+        let others = self.mode().0 & (Mode::MUST_ASK | Mode::TIMED | Mode::WATCHED);
+        if !word.is_closed() | (others != 0) {
             cold_path();
-            return None;
+            if !(others == Mode::REMOTE && word.is_closed() && self.scope.is_armed(&self.clock)) {
+                return None;
+            }
         }
         mine.add(Tally::Admitted);
         let (healthy, process) = (word.healthy(), OpenScope::process());

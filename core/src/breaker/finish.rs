@@ -53,10 +53,11 @@ impl Core {
         process: u32,
         label: &LabelSource<'_>,
     ) {
+        const RARE: u64 = Mode::WATCHED | Mode::REMOTE;
         let outcome = || if SUCCESS { Outcome::Success } else { Outcome::Failure };
         let ticket = Ticket { word, started, flags, process };
         let mode = self.mode();
-        if ticket.has(Ticket::NOT_PLAIN_CLOSED) | mode.has(Mode::WATCHED) {
+        if ticket.has(Ticket::NOT_PLAIN_CLOSED) | mode.has(RARE) {
             return self.finish_any(
                 word,
                 started,
@@ -68,7 +69,7 @@ impl Core {
         // Masked, so that the compiler knows it too.
         let ticket =
             Ticket { word: word.healthy(), flags: flags & !Ticket::NOT_PLAIN_CLOSED, ..ticket };
-        self.finish_steps(ticket, outcome(), label, Mode(mode.0 & !Mode::WATCHED));
+        self.finish_steps(ticket, outcome(), label, Mode(mode.0 & !RARE));
     }
 
     #[inline(never)]
@@ -106,15 +107,14 @@ impl Core {
                 evidence = self.observe(ticket, verdict, mode);
             }
             let report = (ticket.role(), verdict, evidence);
-            let applied =
-                self.scope.record(self, ticket.has(Ticket::REMOTE), report, mode.streak_limit());
-            owed = applied.map(|applied| (applied, label));
+            let remote = mode.has(Mode::REMOTE).then(|| ticket.mark());
+            owed = self.scope.record(self, remote, report, mode.streak_limit()).zip(Some(label));
         }
         // After the step, so that the next in the queue meets the new state. Before the event, so
         // that a slow listener holds no slot.
         self.release(ticket.flags);
-        if let Some((applied, label)) = owed {
-            self.fire(applied, label);
+        if let Some((owed, label)) = owed {
+            self.scope.announce(self, owed, label);
         }
     }
 

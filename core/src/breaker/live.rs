@@ -33,9 +33,8 @@ impl Live {
     }
 
     pub fn mode(&self, fixed: Mode) -> Mode {
-        // A fleet keeps its window in the store.
-        let shape = Shape::of(&self.policy).filter(|_| !fixed.has(Mode::REMOTE));
-        let adaptive = self.policy.adaptive() && !fixed.has(Mode::REMOTE);
+        let shape = Shape::of(&self.policy);
+        let adaptive = self.policy.adaptive();
         let flags = [
             (adaptive, Mode::ADAPTIVE),
             (adaptive && self.watched, Mode::WATCHED),
@@ -70,7 +69,7 @@ pub(super) struct Mode(pub u64);
 
 impl Mode {
     const LIMITED: u64 = 1;
-    /// The word is a copy of what a store holds.
+    /// The word is a fleet replica's, which alone writes it.
     pub const REMOTE: u64 = 1 << 5;
     /// A closed word is not enough to admit a call.
     pub const MUST_ASK: u64 = Self::LIMITED | Self::REMOTE;

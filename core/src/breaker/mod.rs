@@ -83,7 +83,7 @@ impl Breaker {
     pub fn state(&self) -> State {
         #[cfg(feature = "fleet")]
         if let Some(link) = self.0.scope.link() {
-            link.observe(&self.0.clock);
+            link.observe(&*self.0);
         }
         let circuit = self.0.circuit();
         match circuit.phase {
@@ -158,7 +158,7 @@ impl Breaker {
     pub fn flush(&self) -> Result<(), ScopeError> {
         #[cfg(feature = "fleet")]
         if let Some(link) = self.0.scope.link() {
-            return link.order(None).map_err(ScopeError::new);
+            return link.replica().order(None).map_err(ScopeError::new);
         }
         Ok(())
     }

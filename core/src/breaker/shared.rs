@@ -14,7 +14,7 @@ use crate::limits::Limits;
 use crate::platform::Clock;
 use crate::platform::sync::{AtomicU64, Ordering, Swap};
 use crate::rules::learn::streak::LongestRun;
-use crate::rules::machine::{Command, Role};
+use crate::rules::machine::Command;
 use crate::scope::{Member, OpenScope, ScopeError};
 use crate::settings::Policy;
 use crate::storage::deadlines::Deadlines;
@@ -116,9 +116,7 @@ impl Core {
 
     pub(super) fn command(&self, command: Command) -> Result<(), ScopeError> {
         if command == Command::Reset {
-            self.stall.clear();
-            self.forget_lessons();
-            self.last_failure.set(Word(0), None);
+            self.forget();
         }
         self.scope.command(self, command)?;
         self.drop_old_window();
@@ -139,9 +137,7 @@ impl Core {
         let circuit = self.circuit();
         let now = self.clock.now();
         let round = circuit.round(now);
-        let (window_calls, window_failures) = (live.window.as_ref())
-            .filter(|window| circuit.counts_closed(Role::Closed(window.epoch)))
-            .map_or((0, 0), |window| window.contents(self.surroundings(&live.policy)));
+        let (window_calls, window_failures) = self.window_contents();
         let totals = Totals::of(&self.tallies);
         let rejections = std::array::from_fn(|i| totals.get(Tally::Rejected(Reason::ALL[i])));
         let transitions = self.history.get().map_or_else(Default::default, |history| {
@@ -177,6 +173,8 @@ impl Core {
             policy_source: live.source,
             snapshot_age: None,
             store_errors: 0,
+            store_outage: false,
+            isolated: false,
             rejections,
             transitions,
         }
@@ -205,10 +203,32 @@ impl Member for Core {
     }
 
     #[inline]
-    fn announce(&self, applied: Applied) {
+    fn announce(&self, applied: Applied, label: &LabelSource<'_>, peer: Option<String>) {
         if applied.step.cause.is_some() {
-            self.fire(applied, &LabelSource::None);
+            self.fire(applied, label, peer);
         }
+    }
+
+    fn forget(&self) {
+        self.stall.clear();
+        self.forget_lessons();
+        self.last_failure.set(Word(0), None);
+    }
+
+    #[cfg(feature = "fleet")]
+    fn totals(&self) -> Totals {
+        Totals::of(&self.tallies)
+    }
+
+    #[cfg(feature = "fleet")]
+    fn streak_that_opens(&self) -> Option<u32> {
+        let policy = &self.live.load().policy;
+        let thin = |_: &f64| self.window_contents().0 < policy.min_calls().into();
+        let by_rate = policy.failure_rate().filter(thin).map(|_| policy.min_calls());
+        let by_count = policy
+            .failure_count()
+            .filter(|_| matches!(policy.window(), crate::settings::WindowSize::Calls(_)));
+        [self.streak_threshold(), by_count, by_rate].into_iter().flatten().min()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::limits::Claim;
 use crate::rules::machine::{Circuit, Phase, Role};
+use crate::scope::MAX_MARK;
 use crate::storage::deadlines::ROW_BITS;
 use crate::storage::word::Word;
 use crate::vocabulary::{Attempt, Priority, Resource};
@@ -43,6 +44,8 @@ impl Ticket {
     pub(super) const STREAMED: u32 = 1 << 11;
     /// It holds a slot under the learned limit.
     pub(super) const WATCHED: u32 = 1 << 12;
+    /// Three bits that a fleet gives the call, and gets back at its end.
+    const MARK_SHIFT: u32 = 13;
     /// The highest bits are its row among the deadlines.
     const ROW_SHIFT: u32 = u32::BITS - ROW_BITS;
     /// Below them is [`Claim::process`].
@@ -90,6 +93,16 @@ impl Ticket {
     }
 
     #[inline]
+    pub(super) fn marked(self, mark: u8) -> Self {
+        self.with(Self::REMOTE | u32::from(mark) << Self::MARK_SHIFT)
+    }
+
+    #[inline]
+    pub(super) fn mark(self) -> u8 {
+        (self.flags >> Self::MARK_SHIFT) as u8 & MAX_MARK
+    }
+
+    #[inline]
     pub(super) fn in_row(self, row: u32) -> Self {
         self.with(row << Self::ROW_SHIFT)
     }
@@ -101,7 +114,7 @@ impl Ticket {
 
     /// A ticket of the same role, which holds nothing.
     pub(super) fn for_counting_only(self) -> Self {
-        Self { flags: self.flags & (Self::PROBE | Self::UNCOUNTED | Self::REMOTE), ..self }
+        Self { flags: self.flags & (Self::PROBE | Self::UNCOUNTED), ..self }.marked(self.mark())
     }
 
     /// Whether the call rides on a probe, and so reports nothing.

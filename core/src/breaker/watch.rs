@@ -19,7 +19,7 @@ use crate::rules::machine::{Evidence, Phase, Role, Verdict};
 use crate::scope::Member;
 use crate::storage::tally::{Tally, Totals};
 use crate::storage::word::Word;
-use crate::vocabulary::Cause;
+use crate::vocabulary::{Cause, LabelSource};
 
 /// A sum of successes has their number in its low bits, and their microseconds above.
 const COUNT_BITS: u32 = 22;
@@ -265,8 +265,9 @@ impl Core {
 
     fn pass_probe(&self, role: Role) {
         let report = (role, Verdict::Success, Evidence::None);
-        let applied = self.scope.record(self, self.mode().has(Mode::REMOTE), report, None);
-        applied.into_iter().for_each(|applied| self.announce(applied));
+        let owed =
+            self.scope.record(self, self.mode().has(Mode::REMOTE).then_some(0), report, None);
+        owed.into_iter().for_each(|owed| self.scope.announce(self, owed, &LabelSource::None));
     }
 
     /// Learns from the run of failures that a success is about to end.

@@ -17,6 +17,14 @@ impl Core {
         Surroundings { policy, tallies: &self.tallies, clock: &self.clock }
     }
 
+    /// The calls in the window, and the failures among them.
+    pub(super) fn window_contents(&self) -> (u64, u64) {
+        let (live, circuit) = (self.live.load(), self.circuit());
+        (live.window.as_ref())
+            .filter(|window| circuit.counts_closed(Role::Closed(window.epoch)))
+            .map_or((0, 0), |window| window.contents(self.surroundings(&live.policy)))
+    }
+
     /// Frees the window of a period that is over, before its epoch can come round again.
     pub(super) fn drop_old_window(&self) {
         if self.mode().has(Mode::WINDOW) {

@@ -48,7 +48,7 @@ impl Deadline {
 }
 
 /// Everything that a scope shares.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Circuit {
     pub epoch: Epoch,
     pub phase: Phase,
@@ -61,6 +61,12 @@ pub(crate) enum Phase {
     HalfOpen(Round),
     ForcedOpen,
     ForcedClosed,
+}
+
+impl Default for Phase {
+    fn default() -> Self {
+        Self::Closed { streak: 0 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,7 +149,7 @@ impl Circuit {
         Step { next: Self { phase, ..self }, cause }
     }
 
-    fn next_epoch(self) -> Self {
+    pub fn next_epoch(self) -> Self {
         Self { epoch: self.epoch.next(), ..self }
     }
 

@@ -9,15 +9,12 @@ mod status;
 
 use std::time::Duration;
 
-#[cfg(feature = "fleet")]
-pub(crate) use fleet::StoreWait;
-
 use crate::platform::sync::AtomicU64;
 use crate::platform::{Clock, fork};
 use crate::rules::machine::{self, Admission, Circuit, Command, Evidence, Report, Role, Verdict};
 use crate::settings::{Policy, ScopeKeys};
 use crate::storage::word::{self, Applied, Word};
-use crate::vocabulary::{Reason, Refusal, Scope};
+use crate::vocabulary::{LabelSource, Reason, Refusal, Scope};
 
 /// The scope could not be set up, or its store did not take a command.
 #[derive(Debug, thiserror::Error)]
@@ -44,12 +41,30 @@ pub(crate) trait Member: Send + Sync {
     /// The streak that opens the circuit now, named or learned.
     fn streak_threshold(&self) -> Option<u32>;
     /// Fires the event that a step owes, if any.
-    fn announce(&self, applied: Applied);
+    fn announce(&self, applied: Applied, label: &LabelSource<'_>, peer: Option<String>);
+    /// Clears what a reset clears, besides the circuit.
+    fn forget(&self);
+    #[cfg(feature = "fleet")]
+    fn totals(&self) -> crate::storage::tally::Totals;
+    /// The shortest streak that would meet one of its rules now.
+    #[cfg(feature = "fleet")]
+    fn streak_that_opens(&self) -> Option<u32>;
 
     #[inline]
     fn circuit(&self) -> Circuit {
         Word::load(self.word()).unpack()
     }
+}
+
+pub(crate) const MAX_MARK: u8 = 7;
+
+/// The events that a caller owes for what it has recorded.
+#[derive(Clone, Copy)]
+pub(crate) enum Owed {
+    Step(Applied),
+    /// The fleet's replica holds them.
+    #[cfg(feature = "fleet")]
+    Queued,
 }
 
 /// What a scope says to a caller.
@@ -62,6 +77,9 @@ pub(crate) enum Answer {
     Refuse(Refusal),
     Wait(StoreWait),
 }
+
+#[cfg(feature = "fleet")]
+pub(crate) type StoreWait = Box<fleet::Waiter>;
 
 #[cfg(not(feature = "fleet"))]
 pub(crate) enum StoreWait {}
@@ -168,6 +186,16 @@ impl OpenScope {
 
 #[cfg_attr(not(feature = "fleet"), expect(unused_variables, reason = "only a store needs them"))]
 impl OpenScope {
+    /// Whether a closed word is enough to admit a call in fleet scope.
+    #[inline(always)]
+    pub fn is_armed(&self, clock: &Clock) -> bool {
+        #[cfg(feature = "fleet")]
+        if let Some(link) = &self.link {
+            return link.is_armed(clock);
+        }
+        false
+    }
+
     /// The word, if a call may be refused on it without asking further.
     #[inline(always)]
     pub fn known_word(&self, member: &impl Member) -> Result<Option<Word>, Refusal> {
@@ -200,33 +228,52 @@ impl OpenScope {
         }
     }
 
-    /// Counts a call's verdict, and gives the step whose event the caller may now owe.
+    /// What a fleet's call carries from its start to [`record`](Self::record): up to [`MAX_MARK`].
+    pub fn mark(&self, role: Role) -> u8 {
+        #[cfg(feature = "fleet")]
+        if let Some(link) = &self.link {
+            return link.mark(role);
+        }
+        0
+    }
+
+    /// Counts a call's verdict. In fleet scope the call has a `mark`.
     #[inline(always)]
     pub fn record(
         &self,
         member: &impl Member,
-        remote: bool,
+        mark: Option<u8>,
         (role, verdict, evidence): (Role, Verdict, Evidence),
         streak_limit: Option<u32>,
-    ) -> Option<Applied> {
+    ) -> Option<Owed> {
         #[cfg(feature = "fleet")]
-        if remote && let Some(link) = &self.link {
-            link.record(member, role, verdict);
-            return None;
+        if let (Some(mark), Some(link)) = (mark, &self.link) {
+            return link.record(member, (role, verdict, evidence), mark).then_some(Owed::Queued);
         }
         let count = |circuit| machine::next_streak(circuit, role, verdict, streak_limit);
         let is_done = role == Role::Uncounted
             || (evidence == Evidence::None && word::move_streak(member.word(), count));
-        (!is_done).then(|| record_by_policy(member, role, verdict, evidence))
+        (!is_done).then(|| Owed::Step(record_by_policy(member, role, verdict, evidence)))
+    }
+
+    /// Fires what [`record`](Self::record) left owing, for an outcome with this label.
+    #[cold]
+    pub fn announce(&self, member: &impl Member, owed: Owed, label: &LabelSource<'_>) {
+        match owed {
+            Owed::Step(applied) => member.announce(applied, label, None),
+            #[cfg(feature = "fleet")]
+            Owed::Queued => self.link.iter().for_each(|link| link.replica().announce(label)),
+        }
     }
 
     /// Carries out an operator's decision.
     pub fn command(&self, member: &impl Member, command: Command) -> Result<(), ScopeError> {
         #[cfg(feature = "fleet")]
         if let Some(link) = &self.link {
-            return link.order(Some(command)).map_err(ScopeError::new);
+            return link.replica().order(Some(command)).map_err(ScopeError::new);
         }
-        member.announce(word::apply(member.word(), |now| (machine::command(now, command), ())).0);
+        let (applied, ()) = word::apply(member.word(), |now| (machine::command(now, command), ()));
+        member.announce(applied, &LabelSource::None, None);
         Ok(())
     }
 }
@@ -235,7 +282,7 @@ impl OpenScope {
 fn admit_by_policy(member: &impl Member) -> Answer {
     let admit = |circuit| machine::admit(circuit, &member.policy(), member.clock().now());
     let (applied, admission) = word::apply(member.word(), admit);
-    member.announce(applied);
+    member.announce(applied, &LabelSource::None, None);
     match admission {
         Admission::Admit(role) => Answer::Admit(role),
         Admission::Reject(reason) => Answer::Reject(applied.from, reason),
@@ -252,17 +299,21 @@ fn record_by_policy(
 ) -> Applied {
     let record = |circuit| {
         let (policy, clock) = (member.policy(), member.clock());
-        let random = if policy.jitter() > 0.0 { clock.random() } else { 0.0 };
-        let (now, nanos) = (clock.now(), clock.nanos());
-        let report = Report {
-            role,
-            verdict,
-            evidence,
-            streak_threshold: member.streak_threshold(),
-            random,
-            mid_millisecond: nanos > now * 1_000_000,
-        };
-        (machine::record(circuit, report, &policy, now), ())
+        let now = clock.now();
+        (machine::record(circuit, report(member, (role, verdict, evidence), now), &policy, now), ())
     };
     word::apply(member.word(), record).0
+}
+
+/// Adds what the machine needs of chance and of the clock, which has just read `now`.
+fn report(
+    member: &(impl Member + ?Sized),
+    (role, verdict, evidence): (Role, Verdict, Evidence),
+    now: crate::vocabulary::Millis,
+) -> Report {
+    let clock = member.clock();
+    let random = if member.policy().jitter() > 0.0 { clock.random() } else { 0.0 };
+    let (streak_threshold, mid_millisecond) =
+        (member.streak_threshold(), clock.nanos() > now * 1_000_000);
+    Report { role, verdict, evidence, streak_threshold, random, mid_millisecond }
 }

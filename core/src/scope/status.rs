@@ -23,6 +23,10 @@ pub struct Status {
     pub probes_succeeded: u8,
     /// The rounds of probes that have failed in this outage, at most 15.
     pub failed_rounds: u8,
+    /// Fleet scope: the replica that tripped the circuit, until that closes.
+    pub tripped_by: Option<String>,
+    /// Fleet scope: up to 32 replicas that are isolated.
+    pub isolated: Vec<String>,
 }
 
 impl Status {
@@ -37,6 +41,8 @@ impl Status {
             probes_in_flight: round.map_or(0, |round| round.in_flight),
             probes_succeeded: round.map_or(0, |round| round.succeeded),
             failed_rounds: circuit.failed_rounds(),
+            tripped_by: None,
+            isolated: Vec::new(),
         }
     }
 }

@@ -8,9 +8,9 @@ mod value;
 pub use error::{SettingError, SettingErrorKind, nearest};
 pub(crate) use error::{check_name, shorten};
 pub use policy::{Policy, PolicyBuilder, WindowSize};
-#[cfg(feature = "fleet")]
-pub(crate) use scope_keys::OwnStore;
 pub(crate) use scope_keys::ScopeKeys;
+#[cfg(feature = "fleet")]
+pub(crate) use scope_keys::{OwnStore, is_replica_name};
 pub use value::Value;
 pub(crate) use value::setters;
 

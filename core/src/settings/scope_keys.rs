@@ -27,11 +27,26 @@ pub(crate) struct ScopeKeys {
     pub max_staleness: Option<Duration>,
     pub store_retry_delay: Option<Duration>,
     pub store_timeout: Option<Duration>,
+    pub replica: Option<String>,
+    /// `on_store_outage` is `local`.
+    pub goes_local: bool,
+}
+
+/// Short and printable, since a record holds dozens and an operator reads them.
+pub(crate) fn is_replica_name(name: &str) -> bool {
+    (1..=128).contains(&name.len()) && !name.contains(char::is_control)
 }
 
 impl ScopeKeys {
-    pub const KEYS: [&str; 5] =
-        ["scope", "store", "max_staleness", "store_retry_delay", "store_timeout"];
+    pub const KEYS: [&str; 7] = [
+        "scope",
+        "store",
+        "max_staleness",
+        "store_retry_delay",
+        "store_timeout",
+        "replica",
+        "on_store_outage",
+    ];
 
     /// Sets one of [`KEYS`](Self::KEYS).
     pub fn set(&mut self, key: &str, value: &Value) -> Result<(), SettingError> {
@@ -52,6 +67,21 @@ impl ScopeKeys {
             "max_staleness" => self.max_staleness = duration()?,
             "store_retry_delay" => self.store_retry_delay = duration()?,
             "store_timeout" => self.store_timeout = duration()?,
+            "replica" => {
+                const ALLOWED: &str = "a name of 1 to 128 bytes, with no control character";
+                self.replica = match text(ALLOWED)? {
+                    Some(name) if !is_replica_name(name) => return Err(value.bad(key, ALLOWED)),
+                    name => name.map(str::to_owned),
+                };
+            }
+            "on_store_outage" => {
+                const ALLOWED: &str = r#""reject" or "local""#;
+                self.goes_local = match text(ALLOWED)? {
+                    None | Some("reject") => false,
+                    Some("local") => true,
+                    Some(_) => return Err(value.bad(key, ALLOWED)),
+                };
+            }
             _ => return Err(SettingError::unknown_key(key, Self::KEYS)),
         }
         Ok(())

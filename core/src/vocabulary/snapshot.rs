@@ -72,6 +72,10 @@ pub struct Snapshot {
     pub snapshot_age: Option<Duration>,
     /// Fleet scope: requests to the store that failed.
     pub store_errors: u64,
+    /// Fleet scope: the latest request for this circuit failed.
+    pub store_outage: bool,
+    /// Fleet scope: this replica fails where others succeed, so it keeps its failures to itself.
+    pub isolated: bool,
     pub(crate) rejections: [u64; Reason::ALL.len()],
     pub(crate) transitions: TransitionCounts<u64>,
 }

@@ -7,8 +7,10 @@ use crate::vocabulary::{Label, Name, named_enum};
 
 named_enum! {
     /// What a breaker does with the next call.
+    #[derive(Default)]
     State {
         /// Calls are admitted and counted.
+        #[default]
         Closed = "closed",
         /// Calls are rejected until the cool-down is over.
         Open = "open",
@@ -60,6 +62,8 @@ pub struct Transition {
     pub failed_rounds: u8,
     /// On opening, the kind of failure that did it.
     pub label: Option<Label>,
+    /// Fleet scope: the other replica whose trip this one has stopped for.
+    pub peer: Option<String>,
 }
 
 impl Transition {
@@ -79,6 +83,7 @@ impl fmt::Display for Transition {
         let Self { name, old, new, cause, at, .. } = self;
         let at = jiff::Timestamp::try_from(*at).unwrap_or(jiff::Timestamp::MAX);
         write!(f, "breaker {name:?}: {old} -> {new} ({cause}")?;
+        self.peer.iter().try_for_each(|peer| write!(f, " {peer:?}"))?;
         self.label.map_or(Ok(()), |label| write!(f, ": {label}"))?;
         write!(f, ") at {at:.3}")
     }

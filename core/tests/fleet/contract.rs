@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use tripword::fleet::StoreErrorKind;
-use tripword::{Attempt, Breaker, Cause, Limits, Reason, Registry, Scope, State};
+use tripword::{Attempt, Breaker, BreakerBuilder, Cause, Limits, Reason, Registry, Scope, State};
 
 use crate::support::*;
 
@@ -31,6 +31,8 @@ on_each_store!(
     calls_are_not_serialised,
     dry_run_lets_rejected_calls_through,
     a_registry_shares_its_circuits_and_flushes_those_it_evicts,
+    a_caller_who_never_waits_finds_the_circuit_fresh_for_a_minute,
+    the_keys_of_a_replica_are_checked,
 );
 
 fn a_fresh_snapshot_admits_with_no_request_and_a_healthy_fleet_writes_nothing(fleet: Fleet) {
@@ -56,7 +58,7 @@ fn a_circuit_in_use_is_refreshed_and_an_idle_one_is_not(fleet: Fleet) {
     for reads in 2..6 {
         fleet.clock.advance(SECOND / 2);
         eventually("it is refreshed", || replica.snapshot().snapshot_age == Some(Duration::ZERO));
-        replica.try_acquire().unwrap().success();
+        succeed(&replica, 1);
         assert_eq!(store.reads(), reads);
     }
     for _ in 0..5 {
@@ -190,7 +192,7 @@ fn an_outage_rejects_once_the_snapshot_expires_and_is_retried(fleet: Fleet) {
 fn a_trip_stops_its_replica_at_once_and_the_others_within_max_staleness(fleet: Fleet) {
     let [first, second] = fleet.replicas(policy());
     let (own, learnt) = (events(&first), events(&second));
-    succeed(&second, 1);
+    second.acquire().unwrap().ignore();
     fail(&first, 3);
     assert_eq!(first.try_acquire().unwrap_err().retry_after(), Some(COOL_DOWN));
     eventually("the trip is written unasked", || fleet.stored().is_some());
@@ -261,7 +263,7 @@ fn a_listener_may_block_or_steer_its_breaker(fleet: Fleet) {
             count.fetch_add(1, Ordering::SeqCst);
         }
     });
-    succeed(&second, 1);
+    second.acquire().unwrap().ignore();
     trip(&first);
     fleet.clock.advance(SECOND / 2);
     eventually("the worker learns of it", || second.snapshot().state == State::Open);
@@ -301,4 +303,29 @@ fn a_registry_shares_its_circuits_and_flushes_those_it_evicts(fleet: Fleet) {
         fleet.stored().is_some()
     });
     assert_eq!(fleet.streak(), 2);
+}
+
+fn a_caller_who_never_waits_finds_the_circuit_fresh_for_a_minute(fleet: Fleet) {
+    let (replica, store) = fleet.watched(policy());
+    replica.flush().unwrap();
+    let is_fresh = || replica.snapshot().snapshot_age == Some(Duration::ZERO);
+    for pause in [3, 3, 59] {
+        replica.try_acquire().unwrap().success();
+        fleet.clock.advance(pause * SECOND);
+        eventually("it is refreshed unasked", is_fresh);
+    }
+    fleet.clock.advance(2 * SECOND);
+    fleet.neighbour(&store).flush().unwrap();
+    assert!(!is_fresh() && !replica.snapshot().store_outage);
+}
+
+fn the_keys_of_a_replica_are_checked(fleet: Fleet) {
+    let build = |change: fn(BreakerBuilder) -> BreakerBuilder| {
+        change(fleet.builder(&fleet.store(), policy())).build().unwrap_err().to_string()
+    };
+    assert!(build(|it| it.on_store_outage("allow")).contains(r#""reject" or "local""#));
+    assert!(build(|it| it.replica("")).contains("1 to 128 bytes"));
+    assert!(build(|it| it.replica("a\nb")).contains("no control character"));
+    trip(&fleet.replica(policy()));
+    assert!(fleet.status().tripped_by.unwrap().ends_with(&format!(":{}", std::process::id())));
 }

@@ -1,5 +1,8 @@
 //! Stores that lose replies, records and time.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Wake};
 use std::time::{Duration, Instant};
 
 use tripword::fleet::{self, StoreErrorKind, Stored};
@@ -30,6 +33,8 @@ on_each_store!(
     a_caller_that_was_frozen_waits_anew_once_and_does_not_blame_the_store,
     a_read_that_a_freeze_outlasted_is_repeated_and_is_no_outage,
     after_a_refused_last_flush_the_next_drop_does_not_wait,
+    replicas_that_nobody_calls_put_back_a_force_that_is_lost,
+    a_waker_that_panics_does_not_stop_the_worker,
 );
 
 fn a_write_whose_reply_is_lost_counts_once(fleet: Fleet) {
@@ -97,7 +102,7 @@ fn loser_of_a_race(fleet: &Fleet) -> Breaker {
         peer.flush().unwrap();
     })));
     fail(&replica, 1);
-    fleet.clock.advance(SECOND / 10);
+    fleet.clock.advance(SECOND / 2);
     eventually("it reads the winner's record", || replica.snapshot().consecutive_failures == 2);
     // The worker ends that turn before it serves another circuit.
     fleet.neighbour(&store).flush().unwrap();
@@ -185,7 +190,7 @@ fn what_an_idle_replica_knew_long_ago_is_not_restored(fleet: Fleet) {
     let replica = fleet.replica(policy());
     fleet::create(&fleet.url, NAME).unwrap();
     let before = fleet.stored().unwrap();
-    replica.force_open().unwrap();
+    trip(&replica);
     fleet.clock.advance(3600 * SECOND);
     fleet.overwrite(&before);
     succeed(&replica, 1);
@@ -194,7 +199,7 @@ fn what_an_idle_replica_knew_long_ago_is_not_restored(fleet: Fleet) {
 fn a_store_clock_set_back_does_not_prolong_a_cool_down(fleet: Fleet) {
     let store = fleet.store();
     let brief = policy().cool_down(Duration::from_millis(50));
-    let replica = fleet.in_real_time(&store, brief).max_staleness(PATIENCE).build().unwrap();
+    let replica = fleet.in_real_time(&store, brief).build().unwrap();
     trip(&replica);
     store.shift_clock(-3600);
     replica.flush().unwrap();
@@ -262,7 +267,7 @@ fn the_stored_samples_open(fleet: Fleet) {
 
 fn outcomes_that_lose_a_race_are_written_after_a_pause(fleet: Fleet) {
     let _replica = loser_of_a_race(&fleet);
-    fleet.clock.advance(SECOND * 3 / 10);
+    fleet.clock.advance(SECOND / 2);
     eventually("they are written unasked", || fleet.streak() == 2);
 }
 
@@ -291,7 +296,7 @@ fn a_caller_that_was_frozen_waits_anew_once_and_does_not_blame_the_store(fleet: 
 
 fn a_read_that_a_freeze_outlasted_is_repeated_and_is_no_outage(fleet: Fleet) {
     let ((replica, store), clock) = (fleet.watched(policy()), fleet.clock.clone());
-    store.on_next_read(Fault::TimeOutAfter(Box::new(move || clock.advance(2 * PATIENCE))));
+    store.on_next_read(Fault::TimeOutAfter(Box::new(move || clock.advance(8 * PATIENCE))));
     succeed(&replica, 1);
     assert_eq!(replica.snapshot().store_errors, 0);
 }
@@ -308,4 +313,32 @@ fn after_a_refused_last_flush_the_next_drop_does_not_wait(fleet: Fleet) {
     drop(second);
     assert!(started.elapsed() < PATIENCE);
     assert_eq!(store.writes(), 1);
+}
+
+fn replicas_that_nobody_calls_put_back_a_force_that_is_lost(fleet: Fleet) {
+    let replica = fleet.replica(policy());
+    fleet::create(&fleet.url, NAME).unwrap();
+    let before = fleet.stored().unwrap();
+    replica.force_open().unwrap();
+    fleet.clock.advance(3600 * SECOND);
+    fleet.overwrite(&before);
+    fleet.clock.advance(SECOND);
+    eventually("it is put back unasked", || fleet.status().state == State::ForcedOpen);
+    assert_eq!(refusal(&fleet.replica(policy())), Reason::ForcedOpen);
+}
+
+fn a_waker_that_panics_does_not_stop_the_worker(fleet: Fleet) {
+    struct Broken(AtomicBool);
+    impl Wake for Broken {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Ordering::SeqCst);
+            std::panic::resume_unwind(Box::new(()));
+        }
+    }
+    let ((replica, store), waker) = (fleet.watched(policy()), Arc::new(Broken(false.into())));
+    let (stall, mut caller) = (store.stall_next_read(), Box::pin(replica.acquire_async()));
+    assert!(caller.as_mut().poll(&mut Context::from_waker(&waker.clone().into())).is_pending());
+    drop(stall);
+    eventually("it is woken", || waker.0.load(Ordering::SeqCst));
+    trip(&replica);
 }

@@ -6,12 +6,15 @@ mod support;
 
 mod admin;
 mod contract;
+#[cfg(all(feature = "valkey", unix))]
+mod deployments;
 mod faults;
 mod limits;
+mod objections;
+mod outages;
 mod pooling;
 mod probes;
 #[cfg(unix)]
 mod processes;
-mod retraction;
 #[cfg(target_os = "linux")]
 mod threadless;

@@ -20,6 +20,9 @@ on_each_store!(
     a_lease_that_nobody_takes_is_given_back,
     a_probes_own_calls_ride_on_it,
     a_store_an_hour_away_keeps_the_cool_down_and_the_bound,
+    a_replica_whose_callers_are_far_apart_keeps_its_lease_for_the_next,
+    the_cool_down_is_at_least_max_staleness,
+    one_that_has_just_failed_leaves_the_round_to_another_that_asks,
 );
 
 fn half_open(fleet: &Fleet, replica: &Breaker) {
@@ -143,7 +146,7 @@ fn a_store_an_hour_away_keeps_the_cool_down_and_the_bound(fleet: Fleet) {
         let store = fleet.store();
         store.shift_clock(-3600);
         let policy = policy().cool_down(cool_down).probe_lease(30 * PATIENCE);
-        fleet.in_real_time(&store, policy).max_staleness(PATIENCE).build().unwrap()
+        fleet.in_real_time(&store, policy).build().unwrap()
     };
     trip(&replica(Duration::from_millis(50)));
     let newcomer = replica(10 * PATIENCE);
@@ -157,4 +160,44 @@ fn a_store_an_hour_away_keeps_the_cool_down_and_the_bound(fleet: Fleet) {
     newcomer.flush().unwrap();
     let left = replica(SECOND).acquire().unwrap_err().retry_after().unwrap();
     assert!((9 * PATIENCE..11 * PATIENCE).contains(&left), "{left:?}");
+}
+
+fn a_replica_whose_callers_are_far_apart_keeps_its_lease_for_the_next(fleet: Fleet) {
+    let replica = fleet.replica(policy());
+    half_open(&fleet, &replica);
+    for _ in 0..2 {
+        replica.flush().unwrap();
+        assert_eq!(replica.try_acquire().unwrap_err().reason(), Reason::Probing);
+        eventually("the lease is granted", || replica.snapshot().probes_in_flight == 1);
+        fleet.clock.advance(3 * SECOND);
+    }
+    replica.flush().unwrap();
+    assert!(replica.try_acquire().unwrap().is_probe());
+}
+
+fn the_cool_down_is_at_least_max_staleness(fleet: Fleet) {
+    let replica = fleet.replica(policy().cool_down(Duration::from_millis(50)));
+    trip(&replica);
+    assert_eq!(replica.acquire().unwrap_err().retry_after(), Some(SECOND));
+    fleet.clock.advance(SECOND);
+    replica.acquire().unwrap().failure();
+    assert_eq!(replica.acquire().unwrap_err().retry_after(), Some(SECOND));
+}
+
+fn one_that_has_just_failed_leaves_the_round_to_another_that_asks(fleet: Fleet) {
+    let [first, second] = fleet.replicas(policy().max_cool_down(COOL_DOWN));
+    trip(&first);
+    for [failed, other] in [[&first, &second], [&second, &first]] {
+        assert_eq!(refusal(other), Reason::Open);
+        other.flush().unwrap();
+        fleet.clock.advance(COOL_DOWN);
+        assert_eq!(failed.acquire().unwrap_err().retry_after(), Some(2 * SECOND));
+        other.acquire().unwrap().failure();
+        other.flush().unwrap();
+    }
+    // One that asks and does not come holds it up no longer than that.
+    assert_eq!(refusal(&second), Reason::Open);
+    second.flush().unwrap();
+    fleet.clock.advance(COOL_DOWN + 2 * SECOND);
+    assert!(first.acquire().unwrap().is_probe());
 }

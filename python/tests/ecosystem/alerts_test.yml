@@ -57,17 +57,33 @@ tests:
           - exp_labels: { job: shop, breaker: supplier, state: forced_open, severity: warning }
             exp_annotations: { summary: supplier has been forced_open for an hour }
 
-  - name: a lasting loss of the store alerts, and a blip does not
+  - name: a lasting store outage alerts, and a blip or callers who would not wait do not
     interval: 1m
     input_series:
-      - series: tripword_admissions_total{job="shop",result="rejected",reason="unavailable"}
+      - series: tripword_store_outage{job="shop",breaker="supplier"}
+        values: 0 1+0x6
+      - series: tripword_store_outage{job="thin",breaker="supplier"}
+        values: 0 1 0+0x5
+      - series: tripword_admissions_total{job="thin",result="rejected",reason="unavailable"}
         values: 0+20x7
-      - series: tripword_admissions_total{job="blip",result="rejected",reason="unavailable"}
-        values: 0 20+0x6
     alert_rule_test:
       - eval_time: 7m
         alertname: CircuitStoreUnavailable
         exp_alerts:
           - exp_labels: { job: shop, severity: critical }
+            exp_annotations: { summary: shop cannot use the circuit store }
+
+  - name: a replica that stays isolated alerts, and one that had a chance streak does not
+    interval: 1m
+    input_series:
+      - series: tripword_isolated{instance="web-3",breaker="supplier"}
+        values: 1+0x7
+      - series: tripword_isolated{instance="web-4",breaker="supplier"}
+        values: 0 1 0 0 0 0 1 0
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: CircuitReplicaIsolated
+        exp_alerts:
+          - exp_labels: { instance: web-3, breaker: supplier, severity: warning }
             exp_annotations:
-              summary: shop is refusing calls because it cannot reach the circuit store
+              summary: web-3 fails its calls to supplier while other replicas succeed

@@ -90,7 +90,14 @@ pub static FAMILIES: &[Family] = &[
         "Age of the state last read from the store",
         |breaker, emit| if_any(breaker.snapshot_age.map(|age| age.as_secs_f64()), emit)),
     of_breaker!(Counter "tripword_store_errors_total" []
-        "Requests to the store that failed", store_errors),
+        "Requests to the store that failed",
+        |breaker, emit| if_fleet(breaker, breaker.store_errors as f64, emit)),
+    of_breaker!(Gauge "tripword_store_outage" []
+        "1 while the store cannot be used",
+        |breaker, emit| if_fleet(breaker, breaker.store_outage.into(), emit)),
+    of_breaker!(Gauge "tripword_isolated" []
+        "1 while this replica is isolated, since it fails where others succeed",
+        |breaker, emit| if_fleet(breaker, breaker.isolated.into(), emit)),
     of_limits!(Gauge "tripword_limit_in_use" "Slots in use", |usage| Some(usage.in_use as f64)),
     of_limits!(Gauge "tripword_limit_remaining" "Slots free, where there is a limit",
         |usage| usage.remaining.map(|free| free as f64)),
@@ -140,10 +147,8 @@ fn if_any(value: Option<f64>, emit: Emit<'_>) {
     value.into_iter().for_each(|value| emit(&[], value));
 }
 
-fn store_errors(breaker: &Snapshot, emit: Emit<'_>) {
-    if breaker.scope == Scope::Fleet {
-        emit(&[], breaker.store_errors as f64);
-    }
+fn if_fleet(breaker: &Snapshot, value: f64, emit: Emit<'_>) {
+    if_any((breaker.scope == Scope::Fleet).then_some(value), emit);
 }
 
 fn each_usage(limits: &Limits, emit: Emit<'_>, read: fn(Usage) -> Option<f64>) {

@@ -1,9 +1,9 @@
 //! For operators: looking at a store's circuits and steering them, with no breaker.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::ledger::{Ledger, Moment, Proposal, Wishes};
-use super::record::Record;
+use super::protocol::{Draft, Ledger, Moment, Record};
 use super::time::{Bounds, Micros};
 use super::{Connection, Found, StoreError, StoreErrorKind, Written, process};
 use crate::platform::Clock;
@@ -15,7 +15,14 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Status {
     fn of_record(name: &str, record: &Record, now: Micros) -> Self {
-        Self::new(name.to_owned(), record.at(now), now / 1000)
+        let isolated = record.isolated.iter().filter(|entry| now < entry.until);
+        let isolated = BTreeSet::from_iter(isolated.map(|entry| entry.replica.clone()));
+        Self {
+            consecutive_failures: record.outcomes.streak(),
+            tripped_by: record.trip.as_ref().map(|trip| trip.by.clone()),
+            isolated: isolated.into_iter().collect(),
+            ..Self::new(name.to_owned(), record.at(now), now / 1000)
+        }
     }
 
     fn of(name: &str, found: Found, now: Micros) -> Result<Option<Self>, StoreError> {
@@ -64,7 +71,7 @@ pub fn create(url: &str, name: &str) -> Result<bool, StoreError> {
             return Ok(false);
         }
         let record = Record { written_at: now, ..Record::default() };
-        write(store, name, &Proposal { expected: None, version: process::unique() | 1, record })
+        write(store, name, &Draft { expected: None, version: process::unique(), record })
     })
 }
 
@@ -96,7 +103,7 @@ pub fn create_table(url: &str) -> Result<bool, StoreError> {
 
 fn steer(url: &str, name: &str, command: Command) -> Result<Option<Status>, StoreError> {
     with_store(url, |store| {
-        let (mut ledger, policy) = (Ledger::new(process::new_writer()), Policy::default());
+        let (mut ledger, policy) = (Ledger::default(), Policy::default());
         let mut failure = StoreError::new(StoreErrorKind::Throttled, "it changes too often");
         let started = Instant::now();
         while started.elapsed() < 2 * TIMEOUT {
@@ -106,14 +113,13 @@ fn steer(url: &str, name: &str, command: Command) -> Result<Option<Status>, Stor
                 StoreErrorKind::Damaged => Ok(Record::default()),
                 _ => Err(error.of_circuit(name)),
             })?;
-            let moment = Moment { policy: &policy, now, random: 0.0 };
-            let landed = ledger.read(record, Some(stored.version), moment).command.is_some();
-            let wishes = Wishes { command: Some((0, command)), ..Wishes::default() };
-            let Some(proposal) = (!landed).then(|| ledger.propose(wishes, moment)).flatten() else {
-                return Ok(Some(Status::of_record(name, ledger.view(), now)));
-            };
-            match write(store, name, &proposal) {
-                Ok(true) => return Ok(Some(Status::of_record(name, &proposal.record, now))),
+            let moment = Moment::at(now, &policy, process::unique);
+            if ledger.read(record, Some(stored.version), moment).command.is_some() {
+                return Ok(Some(Status::of_record(name, &ledger.view, now)));
+            }
+            let draft = ledger.command(0, command, moment);
+            match write(store, name, &draft) {
+                Ok(true) => return Ok(Some(Status::of_record(name, &draft.record, now))),
                 Ok(false) => {}
                 Err(error) if error.kind() == StoreErrorKind::Unreachable => failure = error,
                 Err(error) => return Err(error),
@@ -151,6 +157,6 @@ fn read_one(store: &mut dyn Connection, name: &str) -> Result<(Found, Micros), S
     Ok((records.pop().unwrap_or_else(missing), now))
 }
 
-fn write(store: &mut dyn Connection, name: &str, proposal: &Proposal) -> Written {
-    store.write(&[proposal.to_write(name)], TIMEOUT).pop().unwrap_or(Ok(false))
+fn write(store: &mut dyn Connection, name: &str, draft: &Draft) -> Written {
+    store.write(&[draft.to_write(name)], TIMEOUT).pop().unwrap_or(Ok(false))
 }

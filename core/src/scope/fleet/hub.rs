@@ -7,11 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::process::Starting;
+use log::Level;
+
+use super::process::{self, Starting};
 use super::replica::Replica;
 use super::worker::Worker;
 use super::{Store, StoreError};
-use crate::platform::{Clock, Lock};
+use crate::platform::{Clock, Lock, fork};
 use crate::settings::ScopeKeys;
 use crate::vocabulary::{Millis, millis};
 
@@ -74,20 +76,10 @@ impl Source {
         self.max_staleness.div_ceil(2)
     }
 
-    /// How long outcomes wait for others to join their write.
-    pub fn write_pause(&self) -> Millis {
-        self.max_staleness.div_ceil(10)
+    /// Longer than a caller waits, so that a store which is only slow is not taken to be down.
+    pub fn request_timeout(&self) -> Duration {
+        4 * self.timeout
     }
-}
-
-/// How soon a replica needs the store.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Need {
-    /// At each sweep, for as long as it is in use.
-    Routine,
-    /// After a pause, in which more outcomes can join the write or make it needless.
-    Soon,
-    Now,
 }
 
 #[derive(Default)]
@@ -95,24 +87,27 @@ struct Agenda {
     members: HashMap<usize, Arc<Replica>>,
     active: HashMap<usize, Arc<Replica>>,
     urgent: VecDeque<Arc<Replica>>,
-    soon: VecDeque<(Millis, Arc<Replica>)>,
     /// What is left of the sweep under way.
     sweep: Vec<Arc<Replica>>,
     sweep_at: Millis,
     worker: Option<Thread>,
     /// The log has heard that the worker cannot start.
     lacks_worker: bool,
-    /// Why the store is being left alone.
-    outage: Option<StoreError>,
+    /// Why the store is being left alone, and until when.
+    outage: Option<(StoreError, Millis)>,
+    /// When the worker's latest request ended.
+    answered_at: Option<Instant>,
     impatient_until: Option<Instant>,
 }
 
 pub(super) struct Hub {
     pub source: Source,
     pub store: Arc<dyn Store>,
-    /// The store has failed, and is left alone until this local time. Zero while it answers.
+    /// The store has failed, and no caller waits for it before this local time.
     pub down_until: AtomicU64,
     pub generation: u32,
+    /// A test's manual clock is the fleet's time too, so that it can skip a cool-down.
+    pub in_real_time: bool,
     agenda: Lock<Agenda>,
 }
 
@@ -123,14 +118,8 @@ fn key(replica: &Arc<Replica>) -> usize {
 impl Hub {
     pub fn new(store: Arc<dyn Store>, source: Source) -> Self {
         let (down_until, agenda) = Default::default();
-        Self { source, store, down_until, generation: crate::platform::fork::generation(), agenda }
-    }
-
-    /// A hub whose worker the caller runs, step by step.
-    #[cfg(test)]
-    pub fn without_thread(self) -> Self {
-        self.agenda.lock().worker = Some(thread::current());
-        self
+        let (generation, in_real_time) = (fork::generation(), !source.clock.is_manual());
+        Self { source, store, down_until, generation, in_real_time, agenda }
     }
 
     pub fn join(self: &Arc<Self>, replica: &Arc<Replica>) {
@@ -153,25 +142,23 @@ impl Hub {
         self.agenda.lock().members.values().cloned().collect()
     }
 
-    pub fn schedule(self: &Arc<Self>, replica: &Arc<Replica>, need: Need) {
-        let (mut agenda, now) = (self.agenda.lock(), self.source.clock.now());
+    /// Has it read at each sweep for as long as it is in use, and at once if it is `urgent`.
+    pub fn schedule(self: &Arc<Self>, replica: &Arc<Replica>, urgent: bool) {
+        let mut agenda = self.agenda.lock();
         let was_idle = agenda.active.is_empty();
         if was_idle {
-            agenda.sweep_at = now + self.source.refresh_period();
+            // Replicas that start together must not read together: the first to read a false trip
+            // ends it for all.
+            let (clock, period) = (&self.source.clock, self.source.refresh_period());
+            let early = if self.in_real_time { period as f64 * clock.random() } else { 0.0 };
+            agenda.sweep_at = clock.now() + period - early as Millis;
         }
         agenda.active.entry(key(replica)).or_insert_with(|| replica.clone());
-        match need {
-            Need::Routine if !was_idle => return,
-            Need::Routine => {}
-            Need::Soon => {
-                let due = replica.yields_until().max(now + self.source.write_pause());
-                let place = agenda.soon.partition_point(|(other, _)| *other <= due);
-                agenda.soon.insert(place, (due, replica.clone()));
-            }
-            Need::Now => agenda.urgent.push_back(replica.clone()),
+        agenda.urgent.extend(urgent.then(|| replica.clone()));
+        if urgent || was_idle {
+            let _ = self.start_worker(&mut agenda);
+            agenda.worker.iter().for_each(Thread::unpark);
         }
-        let _ = self.start_worker(&mut agenda);
-        agenda.worker.iter().for_each(Thread::unpark);
     }
 
     /// Tries again to start a worker that could not be, and logs why not. So the caller must hold
@@ -182,7 +169,7 @@ impl Hub {
         let logged = std::mem::replace(&mut agenda.lacks_worker, error.is_some());
         drop(agenda);
         if let Some(error) = error.filter(|_| !logged) {
-            log::error!(target: "tripword", "no thread for the fleet: {error}");
+            process::log(Level::Error, format_args!("no thread for the fleet: {error}"));
         }
     }
 
@@ -215,58 +202,70 @@ impl Hub {
         }
     }
 
-    /// The replicas that are due, if any.
-    #[cfg(test)]
-    pub fn due(&self) -> Option<Vec<Arc<Replica>>> {
-        self.take_due(&mut self.agenda.lock()).ok()
-    }
-
     /// The replicas that are due, or else how long it is until one will be.
     fn take_due(&self, agenda: &mut Agenda) -> Result<Vec<Arc<Replica>>, Option<Millis>> {
-        let Agenda { active, urgent, soon, sweep, sweep_at, .. } = agenda;
-        let (now, down_until) = (self.source.clock.now(), self.down_until.load(Ordering::Relaxed));
+        let (Agenda { active, urgent, sweep, sweep_at, outage, .. }, clock) =
+            (agenda, &self.source.clock);
+        let now = clock.now();
         if sweep.is_empty() && now >= *sweep_at {
             *sweep_at = now + self.source.refresh_period();
-            // Callers who are refused during an outage are owed its end, however seldom they call.
-            let outage = self.source.retry_delay + millis(self.source.timeout);
-            let idle_after = self.source.max_staleness + if down_until > 0 { outage } else { 0 };
             active.retain(|_, replica| {
-                let wanted = replica.is_busy(now, idle_after);
+                // An outage is followed to its end, whether or not anyone calls.
+                let wanted = outage.is_some() || replica.signals.is_wanted(now);
                 sweep.extend(wanted.then(|| replica.clone()));
                 // While its snapshot lasts, a call can bring it back without a lock.
-                wanted || now < replica.signals.fresh_until()
+                wanted || replica.signals.is_fresh(clock)
             });
         }
         let mut batch: Vec<_> = urgent.drain(..urgent.len().min(MAX_BATCH)).collect();
-        while batch.len() < MAX_BATCH
-            && let Some((_, replica)) = soon.pop_front_if(|(due, _)| *due <= now)
-        {
-            // A success, or an earlier turn, may have left nothing to write.
-            batch.extend(replica.owes_store().then_some(replica));
-        }
         batch.extend(sweep.drain(sweep.len().saturating_sub(MAX_BATCH - batch.len())..));
-        let next_sweep = (!active.is_empty()).then_some(*sweep_at);
-        let next = next_sweep.into_iter().chain(soon.front().map(|(due, _)| *due)).min();
-        if batch.is_empty() { Err(next.map(|at| at.saturating_sub(now))) } else { Ok(batch) }
+        let next = (!active.is_empty()).then(|| sweep_at.saturating_sub(now));
+        if batch.is_empty() { Err(next) } else { Ok(batch) }
     }
 
     pub fn outage(&self) -> Option<StoreError> {
-        self.agenda.lock().outage.clone()
+        self.agenda.lock().outage.clone().map(|(error, _)| error)
     }
 
-    /// Says whether there was one.
-    pub fn end_outage(&self) -> bool {
-        self.down_until.store(0, Ordering::Relaxed);
-        self.agenda.lock().outage.take().is_some()
+    /// Refuses a read while the store is left alone, unless it is for an order.
+    pub fn begin_read(&self, ordered: impl FnOnce() -> bool) -> Result<(), StoreError> {
+        let Some((error, retry_at)) = self.agenda.lock().outage.clone() else { return Ok(()) };
+        let now = self.source.clock.now();
+        // While an outage goes on, nobody waits for a retry. After a long silence they do.
+        if (retry_at..retry_at + self.source.retry_delay).contains(&now) {
+            self.down_until.store(now + millis(self.source.request_timeout()), Ordering::Relaxed);
+        }
+        if now < retry_at && !ordered() { Err(error) } else { Ok(()) }
     }
 
-    /// Leaves the store alone for `store_retry_delay`, and says whether the outage is new.
-    pub fn back_off(&self, cause: &StoreError) -> bool {
+    /// Begins, prolongs or ends an outage. The delay runs from when the read was `sent`, so a store
+    /// that hangs always has a request to answer when it wakes.
+    pub fn end_read(&self, failure: Option<&StoreError>, sent: Millis) {
         let (mut agenda, now) = (self.agenda.lock(), self.source.clock.now());
-        agenda.sweep.clear();
-        agenda.sweep_at = now + self.source.retry_delay;
-        self.down_until.store(agenda.sweep_at, Ordering::Relaxed);
-        agenda.outage.replace(cause.clone()).is_none()
+        let retry_at = (sent + self.source.retry_delay).max(now);
+        let was_down = agenda.outage.is_some();
+        agenda.outage = failure.map(|error| (error.clone(), retry_at));
+        let down_until = failure.map_or(0, |_| retry_at.max(now + Clock::MAX_LAG));
+        self.down_until.store(down_until, Ordering::Relaxed);
+        if failure.is_some() {
+            (agenda.sweep, agenda.sweep_at) = (Vec::new(), retry_at);
+        }
+        drop(agenda);
+        match (failure, was_down) {
+            (Some(error), false) => {
+                process::log(Level::Error, format_args!("the fleet's store is down: {error}"));
+            }
+            (None, true) => process::log(Level::Warn, "the fleet's store answers again"),
+            _ => {}
+        }
+    }
+
+    pub fn note_answer(&self) {
+        self.agenda.lock().answered_at = Some(Instant::now());
+    }
+
+    pub fn answered_at(&self) -> Option<Instant> {
+        self.agenda.lock().answered_at
     }
 
     /// Whether a drop or the exit may wait. One that has waited in vain spares those after it.
@@ -276,5 +275,22 @@ impl Hub {
 
     pub fn lose_patience(&self) {
         self.agenda.lock().impatient_until = Some(Instant::now() + LINGER);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For the simulation, which runs the worker step by step.
+    impl Hub {
+        pub fn without_thread(self) -> Self {
+            self.agenda.lock().worker = Some(thread::current());
+            Self { in_real_time: true, ..self }
+        }
+
+        pub fn due(&self) -> Result<Vec<Arc<Replica>>, Option<Millis>> {
+            self.take_due(&mut self.agenda.lock())
+        }
     }
 }

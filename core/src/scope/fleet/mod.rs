@@ -12,9 +12,9 @@
 //! ```
 
 // From the caller down:
-// - `link` is what a breaker holds; `signals` is all that a healthy call touches.
+// - `link` is what a breaker holds, and all that a healthy call touches.
 // - `replica` is one breaker's state in this process, under a lock that is never held across I/O.
-// - `ledger`, `record` and `outcomes` are pure: what the store said, and what it has yet to hear.
+// - `protocol` is pure: the rules, the record, and what the store has yet to hear.
 // - `hub` schedules the replicas of one store, and `worker` makes their requests.
 
 mod address;
@@ -25,22 +25,17 @@ mod error;
 #[cfg(any(feature = "valkey", feature = "dynamodb"))]
 mod executor;
 mod hub;
-mod ledger;
 mod link;
-mod operations;
-mod outcomes;
 mod process;
-mod record;
+mod protocol;
 mod replica;
 #[cfg(test)]
 #[path = "../../../tests/fuzz/seeds.rs"]
 mod seeds;
-mod signals;
 #[cfg(all(test, not(loom)))]
 mod simulation;
 mod store;
 mod time;
-mod timeline;
 #[cfg(feature = "valkey")]
 mod valkey;
 mod worker;
@@ -52,6 +47,6 @@ pub use admin::{
 pub use error::{StoreError, StoreErrorKind};
 pub(crate) use hub::CustomStore;
 pub(crate) use link::Link;
-pub(crate) use operations::StoreWait;
 pub use process::flush_all;
+pub(crate) use replica::Waiter;
 pub use store::{Connection, Found, Reading, Store, Stored, Write, Written};

@@ -7,12 +7,12 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::hub::{Hub, Source};
+use super::protocol::MAX_NUMBER;
 use super::replica::Waiter;
 use super::{Store, StoreError};
-use crate::platform::Lock;
-use crate::platform::fork;
+use crate::platform::{Lock, contain, fork};
 
-static HUBS: Lock<Vec<Weak<Hub>>> = Lock::new(Vec::new());
+pub(super) static HUBS: Lock<Vec<Weak<Hub>>> = Lock::new(Vec::new());
 
 /// Breakers with the same store, timings and clock share a hub, and so a worker.
 pub(super) fn hub_for(source: Source) -> Result<Arc<Hub>, StoreError> {
@@ -43,14 +43,6 @@ fn find_or_add<E>(
     Ok(hub)
 }
 
-/// Has breakers find a hub that a test has made.
-#[cfg(test)]
-pub(super) fn register(hub: Hub) -> Arc<Hub> {
-    let hub = Arc::new(hub);
-    HUBS.lock().push(Arc::downgrade(&hub));
-    hub
-}
-
 fn all_upgraded(hubs: &[Weak<Hub>]) -> Vec<Arc<Hub>> {
     hubs.iter().filter_map(Weak::upgrade).collect()
 }
@@ -72,15 +64,22 @@ pub fn flush_all() -> Result<(), StoreError> {
     flushes.into_iter().map(Waiter::finish_last_flush).fold(Ok(()), Result::and)
 }
 
-/// A number that no other process, and no other call, is likely to get.
+/// A number that no other process, and no other call, is likely to get. It is never zero.
 pub(super) fn unique() -> u64 {
-    // The hasher's keys are the same in every child of one parent.
-    RandomState::new().hash_one((std::process::id(), SystemTime::now()))
+    // The hasher's keys are the same in every child of one parent, and the id too in every clone.
+    (RandomState::new().hash_one((std::process::id(), SystemTime::now())) % MAX_NUMBER).max(1)
 }
 
-/// A name for a ledger's receipts, short enough for any JSON reader.
-pub(super) fn new_writer() -> u64 {
-    unique() >> 20
+pub(super) fn default_name() -> String {
+    let host = gethostname::gethostname();
+    let host = host.to_string_lossy();
+    let plain = host.chars().filter(char::is_ascii_graphic).take(100);
+    format!("{}:{}", String::from_iter(plain), std::process::id())
+}
+
+/// The logger is the program's, and may panic.
+pub(super) fn log(level: log::Level, line: impl std::fmt::Display) {
+    contain(|| log::log!(target: "tripword", level, "{line}"));
 }
 
 thread_local! {

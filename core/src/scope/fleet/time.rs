@@ -40,10 +40,6 @@ impl Offset {
     pub fn fleet(self, local: Micros) -> Micros {
         local.saturating_add_signed(self.ahead)
     }
-
-    pub fn local(self, fleet: Micros) -> Micros {
-        fleet.saturating_add_signed(-self.ahead)
-    }
 }
 
 /// The offsets that agree with every recent reading of the store's clock.

@@ -1,57 +1,108 @@
 //! The thread that talks to a store: one batched read, then the writes that it calls for.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Sender};
 
 use super::hub::Hub;
 use super::process::{self, Starting};
+use super::protocol::Draft;
 use super::replica::Replica;
-use super::time::{Bounds, Offset, micros};
-use super::{Connection, Reading, StoreError, StoreErrorKind};
-use crate::vocabulary::millis;
+use super::time::{Bounds, Micros, Offset, micros};
+use super::{Connection, Reading, StoreError, StoreErrorKind, Written};
+use crate::platform::contain;
+use crate::vocabulary::{LabelSource, Millis};
 
 pub(super) struct Worker {
     hub: Arc<Hub>,
     connection: Option<Box<dyn Connection>>,
     bounds: Bounds,
-    /// A test's manual clock is the fleet's time too, so that it can skip a cool-down.
-    follows_store: bool,
     /// Runs listeners, so that one which blocks or uses its breaker holds up no request.
     announcer: Option<Sender<Arc<Replica>>>,
 }
 
+/// One batch on its way through the worker's steps. Times are local, and of sending.
+#[derive(Default)]
+pub(super) struct Turn {
+    batch: Vec<Arc<Replica>>,
+    reading: Option<(Micros, Result<Reading, StoreError>)>,
+    drafts: Vec<(Arc<Replica>, Draft)>,
+    replies: (Millis, Vec<Written>),
+}
+
 impl Worker {
     pub fn new(hub: Arc<Hub>) -> Self {
-        let follows_store = !hub.source.clock.is_manual();
         let (connection, bounds, announcer) = Default::default();
-        Self { hub, connection, bounds, follows_store, announcer }
-    }
-
-    /// A worker that takes its manual clock for a machine's own.
-    #[cfg(test)]
-    pub fn following_store(hub: Arc<Hub>) -> Self {
-        Self { follows_store: true, ..Self::new(hub) }
+        Self { hub, connection, bounds, announcer }
     }
 
     pub fn run(mut self, starting: Starting) {
         process::become_worker();
         // An error here comes again with the first read, which has callers to tell.
-        let _ = self.with_connection(|_| ());
+        let _ = self.with_connection(|_| Ok(()));
         drop(starting);
         let mut first = true;
         while let Some(batch) = self.hub.next_batch() {
             let starting = std::mem::take(&mut first).then(Starting::now);
-            self.serve(batch);
+            let mut turn = self.begin(batch);
+            self.take_reading(&mut turn);
+            self.write(&mut turn);
+            self.end(turn);
             drop(starting);
         }
     }
 
-    /// Gives each replica its turn.
-    pub fn serve(&mut self, mut batch: Vec<Arc<Replica>>) {
+    /// Reads for the replicas that have a use for it.
+    pub fn begin(&mut self, mut batch: Vec<Arc<Replica>>) -> Turn {
         batch.retain(|replica| replica.begin_turn());
-        self.exchange(&batch);
+        batch.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        let reading = match self.hub.begin_read(|| batch.iter().any(|it| it.has_orders())) {
+            Ok(()) if !batch.is_empty() => Some(self.read(&names(&batch))),
+            Ok(()) => None,
+            Err(outage) => {
+                batch.iter().for_each(|replica| replica.fail(&outage, false));
+                None
+            }
+        };
+        Turn { batch, reading, ..Turn::default() }
+    }
+
+    pub fn take_reading(&mut self, turn: &mut Turn) {
+        let Some((sent, reading)) = turn.reading.take() else { return };
+        self.hub.end_read(reading.as_ref().err(), sent / 1000);
+        let reading = match reading {
+            Ok(reading) => reading,
+            Err(error) => return turn.batch.iter().for_each(|replica| replica.fail(&error, true)),
+        };
+        let offset = match self.hub.in_real_time {
+            true => self.bounds.narrow(&reading, sent, &self.hub.source.clock),
+            false => Offset::of_wall(&self.hub.source.clock),
+        };
+        let namesakes = turn.batch.chunk_by(|one, other| one.name == other.name);
+        for (replicas, found) in namesakes.zip(&reading.records) {
+            for replica in replicas {
+                let draft = replica.take_reading(found, sent / 1000, offset);
+                turn.drafts.extend(draft.map(|draft| (replica.clone(), draft)));
+            }
+        }
+    }
+
+    pub fn write(&mut self, turn: &mut Turn) {
+        let writes: Vec<_> =
+            turn.drafts.iter().map(|(of, draft)| draft.to_write(&of.name)).collect();
+        let (sent, timeout) = (self.hub.source.clock.now(), self.hub.source.request_timeout());
+        if !writes.is_empty() {
+            let replies = self.with_connection(|store| Ok(store.write(&writes, timeout)));
+            turn.replies = (sent, replies.unwrap_or_default());
+            self.hub.note_answer();
+        }
+    }
+
+    pub fn end(&mut self, Turn { batch, drafts, replies: (sent, replies), .. }: Turn) {
+        let mut replies = replies.into_iter();
+        for (replica, draft) in drafts {
+            let reply = replies.next().unwrap_or_else(|| Err(broken("left a write unanswered")));
+            replica.take_reply(draft, reply, sent);
+        }
         for replica in batch {
             if replica.end_turn() {
                 self.announce(replica);
@@ -59,109 +110,49 @@ impl Worker {
         }
     }
 
-    fn exchange(&mut self, batch: &[Arc<Replica>]) {
-        let hub = self.hub.clone();
-        let (clock, timeout) = (&hub.source.clock, hub.source.timeout);
-        if batch.is_empty() {
-            return;
-        }
-        if let Some(outage) = &hub.outage() {
-            let (now, retry_at) = (clock.now(), hub.down_until.load(Ordering::Relaxed));
-            if now < retry_at && !batch.iter().any(|replica| replica.has_orders()) {
-                batch.iter().for_each(|replica| replica.fail(outage));
-                return;
+    /// The local time at which the request was sent, and its answer.
+    fn read(&mut self, names: &[&str]) -> (Micros, Result<Reading, StoreError>) {
+        let (clock, timeout) = (self.hub.source.clock.clone(), self.hub.source.request_timeout());
+        let mut sent = clock.micros();
+        let reading = self.with_connection(|store| {
+            sent = clock.micros();
+            let mut reading = store.read(names, timeout);
+            // So long a wait means that this process was frozen, which is not the store's fault.
+            if reading.is_err() && clock.micros() - sent > micros(timeout * 3 / 2) {
+                sent = clock.micros();
+                reading = store.read(names, timeout);
             }
-            // While an outage goes on, nobody waits for a retry. After a long silence they do.
-            if (retry_at..retry_at + hub.source.retry_delay).contains(&now) {
-                hub.down_until.store(now + millis(timeout), Ordering::Relaxed);
-            }
-        }
-
-        // Two breakers of one process may have the same name.
-        let mut names: Vec<&str> = batch.iter().map(|replica| &*replica.name).collect();
-        names.sort_unstable();
-        names.dedup();
-        let (reading, sent) = match self.read(&names) {
-            Ok(answer) => answer,
-            Err(error) => {
-                if hub.back_off(&error) {
-                    log::error!(target: "tripword", "calls will be rejected as unavailable: {error}");
-                }
-                for replica in batch {
-                    replica.signals.store_errors.fetch_add(1, Ordering::Relaxed);
-                    replica.fail(&error);
-                }
-                return;
-            }
-        };
-        let offset = match self.follows_store {
-            true => self.bounds.narrow(&reading, sent, clock),
-            false => Offset::of_wall(clock),
-        };
-        let proposals: Vec<_> = (batch.iter())
-            .filter_map(|replica| {
-                let found = &reading.records[names.binary_search(&&*replica.name).ok()?];
-                Some((replica, replica.take_reading(found, sent / 1000, offset)?))
-            })
-            .collect();
-        if hub.end_outage() {
-            log::warn!(target: "tripword", "the fleet's store answers again");
-        }
-        if proposals.is_empty() {
-            return;
-        }
-
-        let writes: Vec<_> =
-            proposals.iter().map(|(replica, proposal)| proposal.to_write(&replica.name)).collect();
-        let sent = clock.now();
-        let replies = self.with_connection(|store| store.write(&writes, timeout));
-        let mut replies = replies.unwrap_or_default().into_iter();
-        for (replica, proposal) in proposals {
-            let reply = replies.next().unwrap_or_else(|| Err(broken("left a write unanswered")));
-            replica.take_reply(proposal, reply, sent);
-        }
-    }
-
-    /// The reading, and the local time at which its request was sent.
-    fn read(&mut self, names: &[&str]) -> Result<(Reading, u64), StoreError> {
-        let hub = self.hub.clone();
-        let (sent, reading) = self.with_connection(|store| {
-            let (clock, timeout) = (&hub.source.clock, hub.source.timeout);
-            let mut read = || (clock.micros(), store.read(names, timeout));
-            match read() {
-                // So long a wait means that this process was frozen, which is not the store's fault.
-                (sent, Err(_)) if clock.micros() - sent > micros(timeout * 3 / 2) => read(),
-                answer => answer,
-            }
-        })?;
-        match reading? {
-            reading if reading.records.len() == names.len() => Ok((reading, sent)),
-            _ => Err(broken("did not answer for each name")),
-        }
+            let whole = Some(reading?).filter(|reading| reading.records.len() == names.len());
+            whole.ok_or_else(|| broken("did not answer for each name"))
+        });
+        self.hub.note_answer();
+        (sent, reading)
     }
 
     fn with_connection<T>(
         &mut self,
-        request: impl FnOnce(&mut dyn Connection) -> T,
+        request: impl FnOnce(&mut dyn Connection) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        let attempt = AssertUnwindSafe(|| {
+        let reply = contain(|| {
             let mut connection =
                 self.connection.take().map_or_else(|| self.hub.store.connect(), Ok)?;
             let reply = request(&mut *connection);
             self.connection = Some(connection);
-            Ok(reply)
+            reply
         });
-        catch_unwind(attempt).unwrap_or_else(|_| Err(broken("panicked")))
+        reply.unwrap_or_else(|| Err(broken("panicked")))
     }
 
     fn announce(&mut self, replica: Arc<Replica>) {
         if !process::is_worker() {
-            return replica.announce();
+            return replica.announce(&LabelSource::None);
         }
         let announcer = self.announcer.get_or_insert_with(|| {
             let (announcer, replicas) = mpsc::channel::<Arc<Replica>>();
             let thread = std::thread::Builder::new().name("tripword-events".to_owned());
-            let _ = thread.spawn(|| replicas.into_iter().for_each(|replica| replica.announce()));
+            let _ = thread.spawn(|| {
+                replicas.into_iter().for_each(|replica| replica.announce(&LabelSource::None))
+            });
             announcer
         });
         // Without a thread, the events stay with the replica until the next try.
@@ -169,6 +160,11 @@ impl Worker {
             self.announcer = None;
         }
     }
+}
+
+/// Each once, since two breakers of one process may have the same.
+fn names(sorted: &[Arc<Replica>]) -> Vec<&str> {
+    sorted.chunk_by(|one, other| one.name == other.name).map(|same| &*same[0].name).collect()
 }
 
 fn broken(what: &str) -> StoreError {

@@ -30,6 +30,7 @@ struct State {
     reads: AtomicUsize,
     writes: AtomicUsize,
     down: AtomicBool,
+    read_only: AtomicBool,
     clock_shift: AtomicI64,
     read_faults: Mutex<VecDeque<Fault>>,
     write_faults: Mutex<VecDeque<Fault>>,
@@ -51,6 +52,10 @@ impl Faulty {
 
     pub fn set_down(&self, down: bool) {
         self.state.down.store(down, SeqCst);
+    }
+
+    pub fn set_read_only(&self, read_only: bool) {
+        self.state.read_only.store(read_only, SeqCst);
     }
 
     /// Sets the store's clock apart from this machine's.
@@ -138,6 +143,12 @@ impl Connection for Spoilt {
 
     fn write(&mut self, writes: &[Write<'_>], timeout: Duration) -> Vec<Written> {
         let Self { inner, state } = self;
+        if state.read_only.load(SeqCst) {
+            return vec![
+                Err(StoreError::new(StoreErrorKind::Unwritable, "it is full"));
+                writes.len()
+            ];
+        }
         let replies =
             state.spoil(&state.write_faults, &state.writes, || inner.write(writes, timeout));
         replies.unwrap_or_else(|error| vec![Err(error); writes.len()])

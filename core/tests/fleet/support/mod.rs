@@ -2,6 +2,8 @@
 
 mod faulty;
 mod proxy;
+#[cfg(all(feature = "valkey", unix))]
+pub mod replica;
 
 use std::pin::Pin;
 use std::process::{Command, Output};
@@ -86,6 +88,14 @@ impl Fleet {
 
     pub fn replicas<const N: usize>(&self, policy: PolicyBuilder) -> [Breaker; N] {
         std::array::from_fn(|_| self.replica(policy.clone()))
+    }
+
+    pub fn named(&self, name: &str, policy: PolicyBuilder) -> Breaker {
+        self.builder(&self.store(), policy).replica(name).build().unwrap()
+    }
+
+    pub fn status(&self) -> fleet::Status {
+        fleet::status(&self.url, NAME).unwrap().unwrap()
     }
 
     /// A replica, and the handle on its requests.

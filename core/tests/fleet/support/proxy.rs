@@ -13,6 +13,8 @@ pub enum Traffic {
     RepliesHeld,
     /// The next write arrives, and its connection is cut in place of its reply.
     WriteUnanswered,
+    /// Each reply takes this long.
+    Far(Duration),
     /// Every connection is cut.
     Cut,
 }
@@ -20,7 +22,6 @@ pub enum Traffic {
 pub struct Proxy {
     pub url: String,
     traffic: Arc<Mutex<Traffic>>,
-    connections: Arc<Mutex<usize>>,
 }
 
 impl Proxy {
@@ -32,20 +33,13 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = url.replacen(&target, &listener.local_addr().unwrap().to_string(), 1);
         let traffic = Arc::new(Mutex::new(Traffic::Flows));
-        let connections = Arc::new(Mutex::new(0));
-        let (shared, count) = (traffic.clone(), connections.clone());
+        let shared = traffic.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                *count.lock().unwrap() += 1;
                 relay(client, TcpStream::connect(&target).unwrap(), shared.clone());
             }
         });
-        Self { url, traffic, connections }
-    }
-
-    #[cfg_attr(not(all(feature = "valkey", target_os = "linux")), allow(dead_code))]
-    pub fn connections(&self) -> usize {
-        *self.connections.lock().unwrap()
+        Self { url, traffic }
     }
 
     pub fn set(&self, traffic: Traffic) {
@@ -72,6 +66,10 @@ fn relay(client: TcpStream, server: TcpStream, traffic: Arc<Mutex<Traffic>>) {
     pump(&server, &client, move |_| {
         while *traffic.lock().unwrap() == Traffic::RepliesHeld {
             thread::sleep(Duration::from_millis(2));
+        }
+        let now = *traffic.lock().unwrap();
+        if let Traffic::Far(round_trip) = now {
+            thread::sleep(round_trip);
         }
         !*doomed.lock().unwrap()
     });

@@ -1,153 +1,102 @@
-//! One breaker's part in its fleet, in this process.
+//! One breaker's part in its fleet, in this process: the protocol, under a lock.
 //!
-//! The breaker's word mirrors the ledger's view, in local time, and is written only under the
-//! replica's lock. That lock is never held across I/O or a listener, and comes before the hub's.
+//! The breaker's word is written only under that lock, which is never held across I/O or foreign
+//! code, and comes before the hub's.
 
 mod turn;
 mod waiter;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-pub(crate) use waiter::Waiter;
-
 use once_cell::race::OnceBox;
+pub(crate) use waiter::{Waiter, Want};
 
-use self::waiter::Seat;
-use super::StoreError;
-use super::hub::{Hub, Need};
-use super::ledger::{Ledger, Moment};
-use super::process;
-use super::signals::Signals;
-use super::time::{Micros, Offset};
-use crate::platform::{Clock, Lock, Locked};
-use crate::rules::machine::{self, Admission, Circuit, Command, Deadline, Role, Step, Verdict};
-use crate::scope::Member;
-use crate::settings::Policy;
-use crate::storage::word::{Applied, Word};
-use crate::vocabulary::{Cause, Millis, Reason, Snapshot, State};
+use self::waiter::Request;
+use super::hub::Hub;
+use super::link::Signals;
+use super::protocol::{Counts, Event, MEMORY, Moment, Protocol};
+use super::time::Offset;
+use super::{StoreError, StoreErrorKind, process};
+use crate::platform::{Clock, Lock, contain};
+use crate::rules::machine::{self, Admission, Report, Role};
+use crate::scope::{Answer, Member};
+use crate::settings::{Policy, ScopeKeys};
+use crate::storage::word::Word;
+use crate::vocabulary::{LabelSource, Millis, Reason, Refusal, Snapshot, State, millis};
 
-/// What the fleet says to a caller.
-#[derive(Clone, Copy)]
-pub(crate) enum Answer {
-    Admit(Role),
-    /// This circuit refuses, for this reason.
-    Reject(Circuit, Reason),
-    /// The store is next tried after this long.
-    Unavailable(Millis),
-    /// The store must be asked: for fresh state, or else for a lease on this circuit.
-    Ask(Option<Circuit>),
+/// What the store must give before a caller can be answered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lack {
+    State,
+    Lease,
 }
 
 pub(crate) struct Replica {
+    /// The circuit's.
     pub(super) name: Box<str>,
     pub(super) signals: Arc<Signals>,
+    keys: ScopeKeys,
     hub: Arc<Hub>,
-    core: OnceBox<Weak<dyn Member>>,
-    /// It has news or a spare lease, so it is swept even if nobody calls.
-    owes_store: AtomicBool,
-    /// Local times before which this one record is not read, or not written, again.
+    member: OnceBox<Weak<dyn Member>>,
+    /// Local times before which no caller waits for a read, or a write, of this one record.
     read_retry_at: AtomicU64,
     write_retry_at: AtomicU64,
-    /// It has lost a race, and writes no mere outcomes before this local time.
-    yields_until: AtomicU64,
     inner: Lock<Inner>,
 }
 
-/// A lease that no caller has taken yet.
-struct Spare {
-    end: Deadline,
-    granted_at: Millis,
-}
-
+#[derive(Default)]
 struct Inner {
-    ledger: Ledger,
-    /// The breaker's, as last seen. The last flush outlives the breaker.
-    policy: Policy,
+    protocol: Protocol,
+    /// The breaker's policy, streak threshold and tallies, which the last flush outlives.
+    last_seen: (Policy, Option<u32>, Counts),
     offset: Offset,
-    /// How many of the signals' successes the ledger has.
-    successes_taken: u64,
-    /// The period that the word shows.
-    shown: Option<Micros>,
-    events: Vec<Applied>,
-    spares: Vec<Spare>,
-    /// A caller who would not wait wanted a lease.
+    /// A caller who has left wanted a lease.
     lease_wanted: bool,
-    seats: BTreeMap<u64, Seat>,
-    seats_given: u64,
-    scheduled: Option<Need>,
+    requests: BTreeMap<u64, Request>,
+    requests_made: u64,
+    /// It is queued for a turn, or is having one.
+    queued: bool,
     in_turn: bool,
-    /// The last write lost a race, or its reply.
-    retry_now: bool,
+    /// Another turn must follow at once.
+    turn_owed: bool,
     reply_lost: bool,
-    /// Rises with each race lost, and falls with each won.
-    contention: u32,
+    /// Rises with each race lost, and falls with each won. Outcomes wait until the local time.
+    contention: (u32, Millis),
     error: Option<StoreError>,
-    /// The error is new, and not in the log yet.
-    unlogged: bool,
     departed: bool,
-    /// A drop or the exit has asked for a turn that has not begun.
-    last_turn_owed: bool,
-}
-
-/// A replica under its lock, with its breaker if that still lives.
-struct Held<'a> {
-    replica: &'a Arc<Replica>,
-    inner: Locked<'a, Inner>,
-    /// Dropped after the guard, since the breaker's own drop takes the lock.
-    core: Option<Arc<dyn Member>>,
 }
 
 impl Replica {
-    pub(super) fn new(name: &str, hub: Arc<Hub>, signals: Arc<Signals>) -> Arc<Self> {
-        let inner = Inner {
-            ledger: Ledger::new(process::new_writer()),
-            policy: Policy::default(),
-            offset: Offset::default(),
-            successes_taken: signals.successes().0,
-            shown: None,
-            events: Vec::new(),
-            spares: Vec::new(),
-            lease_wanted: false,
-            seats: BTreeMap::new(),
-            seats_given: 0,
-            scheduled: None,
-            in_turn: false,
-            retry_now: false,
-            reply_lost: false,
-            contention: 0,
-            error: None,
-            unlogged: false,
-            departed: false,
-            last_turn_owed: false,
-        };
-        let (core, owes_store, read_retry_at, write_retry_at, yields_until) = Default::default();
-        let (name, inner) = (name.into(), Lock::new(inner));
-        Arc::new(Self {
-            name,
-            signals,
-            hub,
-            core,
-            owes_store,
-            read_retry_at,
-            write_retry_at,
-            yields_until,
-            inner,
-        })
+    pub(super) fn new(
+        name: &str,
+        keys: &ScopeKeys,
+        hub: Arc<Hub>,
+        signals: Arc<Signals>,
+    ) -> Arc<Self> {
+        let protocol = Protocol::new(keys.replica.clone().unwrap_or_else(process::default_name));
+        let offset = Offset::of_wall(&hub.source.clock);
+        let inner = Lock::new(Inner { protocol, offset, ..Inner::default() });
+        let (name, keys) = (name.into(), keys.clone());
+        let (member, read_retry_at, write_retry_at) = Default::default();
+        Arc::new(Self { name, signals, keys, hub, member, read_retry_at, write_retry_at, inner })
     }
 
-    pub(super) fn attach(self: &Arc<Self>, core: Weak<dyn Member>) {
-        let _ = self.core.set(Box::new(core));
+    pub(super) fn attach(self: &Arc<Self>, member: Weak<dyn Member>) {
+        let _ = self.member.set(Box::new(member));
         self.hub.join(self);
     }
 
-    /// A replica of the same breaker for a forked child. It takes none of this one's locks.
-    pub(super) fn for_child(&self) -> Arc<Self> {
-        let child = Self::new(&self.name, process::hub_like(&self.hub), self.signals.clone());
-        self.core.get().into_iter().for_each(|core| child.attach(core.clone()));
+    /// A replica of the same breaker for a forked child.
+    pub(super) fn for_child(self: &Arc<Self>) -> Arc<Self> {
+        let hub = process::hub_like(&self.hub);
+        let child = Self::new(&self.name, &self.keys, hub, self.signals.clone());
+        self.act(|parent, _| child.inner.lock().protocol.inherit(&parent.protocol));
+        self.member.get().inspect(|member| child.attach(Weak::clone(member)));
+        child.act(|_, _| ());
         child
     }
 
@@ -155,143 +104,203 @@ impl Replica {
         &self.hub.source.clock
     }
 
-    fn hold(self: &Arc<Self>) -> Held<'_> {
-        let core = self.core.get().and_then(Weak::upgrade);
+    /// Brings the protocol up to date, runs `work` under the lock, and shows callers the result.
+    fn act<T>(&self, work: impl FnOnce(&mut Inner, Moment<'_>) -> T) -> T {
+        let member = self.member.get().and_then(Weak::upgrade);
         let mut inner = self.inner.lock();
-        if let Some(core) = &core {
-            inner.policy = core.policy();
+        if let Some(member) = &member {
+            inner.last_seen = (member.policy(), member.streak_that_opens(), member.totals().into());
         }
-        Held { replica: self, inner, core }
+        let (policy, streak_limit, counts) = inner.last_seen.clone();
+        let dated = Some(self.signals.dated_success.load(Relaxed)).filter(|at| *at > 0);
+        let (local, max_staleness) = (self.clock().micros(), self.hub.source.max_staleness * 1000);
+        let (now, clock_doubt, unique) =
+            (inner.offset.fleet(local), inner.offset.doubt, process::unique);
+        let moment = Moment {
+            policy: &policy,
+            streak_limit,
+            max_staleness,
+            now,
+            local,
+            clock_doubt,
+            unique,
+        };
+        inner.protocol.observe(counts, dated, moment);
+        let result = work(&mut inner, moment);
+
+        let protocol = &mut inner.protocol;
+        // Before the word, so that no caller finds the slots taken and misses its lease.
+        self.signals.set_wants_caller(protocol.wants_caller());
+        if let Some(member) = &member {
+            if std::mem::take(&mut protocol.was_reset) {
+                member.forget();
+            }
+            // Release: as for `Word::load`.
+            member.word().store(Word::pack(protocol.circuit).0, Release);
+        }
+        let owes = protocol.has_news(moment) || protocol.guards_force() || inner.error.is_some();
+        self.signals.owes_store.store(owes, Relaxed);
+        drop(inner);
+        // It may be the breaker's last handle, which takes the lock and drops the listeners.
+        contain(|| drop(member));
+        result
     }
 
-    /// Whether a sweep should read it.
-    pub(super) fn is_busy(&self, now: Millis, idle_after: Millis) -> bool {
-        now < self.signals.used_at.load(Relaxed) + idle_after || self.owes_store()
+    /// Asks for a turn: at once, or at the next sweep. One that is under way looks again at its end.
+    fn schedule(self: &Arc<Self>, inner: &mut Inner, urgent: bool) {
+        if !inner.in_turn && !inner.queued {
+            inner.queued = urgent;
+            self.hub.schedule(self, urgent);
+        }
     }
 
-    pub(super) fn owes_store(&self) -> bool {
-        self.owes_store.load(Relaxed)
-    }
-
-    pub(super) fn yields_until(&self) -> Millis {
-        self.yields_until.load(Relaxed)
-    }
-
-    pub(super) fn activate(self: &Arc<Self>) {
-        self.hub.schedule(self, Need::Routine);
-    }
-
-    fn retry_at(&self, own: &AtomicU64) -> Millis {
-        own.load(Relaxed).max(self.hub.down_until.load(Relaxed))
+    fn wait_before(&self, retry_at: &AtomicU64) -> Option<Millis> {
+        let retry_at = retry_at.load(Relaxed).max(self.hub.down_until.load(Relaxed));
+        retry_at.checked_sub(self.clock().now()).filter(|left| *left > 0)
     }
 
     /// How long it is until the store is next read, if it is being left alone.
-    pub(crate) fn down_for(&self) -> Option<Millis> {
-        self.retry_at(&self.read_retry_at).checked_sub(self.clock().now()).filter(|left| *left > 0)
+    pub(super) fn down_for(&self) -> Option<Millis> {
+        self.wait_before(&self.read_retry_at)
     }
 
-    /// Decides on a call. From a fresh snapshot it takes a lock only to hand out a lease.
-    pub(crate) fn answer(self: &Arc<Self>, core: &dyn Member) -> Answer {
-        let (fresh_until, circuit) = (self.signals.fresh_until(), core.circuit());
-        let now = self.clock().now();
-        let unless_down = |retry_at: &AtomicU64, answer| {
-            let retry_at = self.retry_at(retry_at);
-            if now < retry_at { Answer::Unavailable(retry_at - now) } else { answer }
-        };
-        if fresh_until <= now {
-            return unless_down(&self.read_retry_at, Answer::Ask(None));
-        }
-        if circuit.stored_state() == State::HalfOpen
-            && self.signals.spare_leases.load(Relaxed) > 0
-            && let Some(role) = self.hold().take_lease()
-        {
-            return Answer::Admit(role);
-        }
-        match machine::admit(circuit, &core.policy(), now).1 {
-            Admission::Admit(Role::Probe(..)) => {
-                unless_down(&self.write_retry_at, Answer::Ask(Some(circuit)))
-            }
-            Admission::Admit(role) => Answer::Admit(role),
-            Admission::Reject(reason) => Answer::Reject(circuit, reason),
-        }
+    /// Whether calls go on under the replica's own breaker for want of a store.
+    fn does_without_store(&self, member: &dyn Member) -> bool {
+        self.keys.goes_local
+            || member.circuit().stored_state() == State::ForcedClosed
+            || member.policy().dry_run()
     }
 
-    /// Asks for fresh state, and perhaps a lease, for a caller who will not wait. Gives the time
-    /// after which the answer should be here.
-    pub(crate) fn ask_in_background(self: &Arc<Self>, lease: bool) -> Millis {
-        let mut held = self.hold();
-        held.inner.lease_wanted |= lease;
+    fn refusal(&self, reason: Reason, wait: Millis) -> Refusal {
+        Refusal::new(reason).hint(wait, self.clock().recent())
+    }
+
+    /// For a caller who has found the snapshot stale. It fails if that caller must be refused.
+    pub(super) fn ask_for_state(self: &Arc<Self>, member: &dyn Member) -> Result<(), Refusal> {
+        let down_for = self.down_for();
         // During an outage the sweep does the asking.
-        let resting = self.clock().now() < self.retry_at(&self.read_retry_at);
-        held.schedule(if resting { Need::Routine } else { Need::Now });
-        drop(held);
+        self.schedule(&mut self.inner.lock(), down_for.is_none());
         self.hub.ensure_worker();
-        self.hub.source.refresh_period().min(crate::vocabulary::millis(self.hub.source.timeout))
+        let wait = down_for.filter(|_| !self.does_without_store(member));
+        wait.map_or(Ok(()), |wait| Err(self.refusal(Reason::Unavailable, wait)))
     }
 
-    /// Adds a call's outcome, and gives the events that the caller now owes.
-    pub(crate) fn record(self: &Arc<Self>, role: Role, verdict: Verdict) -> Vec<Applied> {
-        let mut held = self.hold();
-        let Some(circuit) = held.core.as_ref().map(|core| core.circuit()) else {
-            return Vec::new();
+    /// Decides on a call, unless the store must be asked. It locks only for a probe.
+    pub(super) fn answer(&self, member: &dyn Member, waits: bool) -> Result<Answer, Lack> {
+        let unavailable = |wait| Ok(Answer::Refuse(self.refusal(Reason::Unavailable, wait)));
+        let (stale, local) =
+            (!self.signals.is_fresh(self.clock()), self.does_without_store(member));
+        let down = self.down_for().filter(|_| stale);
+        match down {
+            Some(wait) if !local => return unavailable(wait),
+            None if stale && (waits || !local) => return Err(Lack::State),
+            _ => {}
+        }
+        let circuit = member.circuit();
+        let plain = machine::admit(circuit, &member.policy(), self.clock().now()).1;
+        let needs_lock = match plain {
+            Admission::Admit(Role::Probe(..)) => true,
+            Admission::Admit(_) => false,
+            Admission::Reject(_) => down.is_some() || self.signals.wants_caller(),
         };
-        held.take_successes();
-        let fresh = self.signals.is_fresh(self.clock());
-        let cause = match role {
-            Role::Closed(_) if circuit.counts_closed(role) => {
-                if verdict == Verdict::Success {
-                    self.signals.success_times.note(self.clock().micros());
-                }
-                held.with_ledger(|ledger, moment| ledger.add_outcome(verdict, fresh, moment))
+        let unwritable = self.wait_before(&self.write_retry_at);
+        let decide = |Inner { protocol, .. }: &mut Inner, moment: Moment<'_>| {
+            let mut decision = if down.is_some() { None } else { protocol.admit(moment) };
+            if decision.is_none() && local && down.or(unwritable).is_some() {
+                protocol.cut_off(moment);
+                decision = protocol.admit(moment);
             }
-            Role::Probe(epoch, lease_end)
-                if epoch == circuit.epoch && circuit.stored_state() == State::HalfOpen =>
-            {
-                held.with_ledger(|ledger, moment| ledger.end_probe(lease_end, verdict, moment))
-            }
-            _ => return Vec::new(),
+            (decision, protocol.circuit)
         };
-        held.show(cause);
-        self.signals.used_at.fetch_max(self.clock().now(), Relaxed);
-        let need = held.need();
-        held.schedule(need);
-        std::mem::take(&mut held.inner.events)
-    }
-
-    /// Fires the events that are owed.
-    pub(super) fn announce(&self) {
-        let events = std::mem::take(&mut self.inner.lock().events);
-        self.fire(events);
-    }
-
-    fn fire(&self, events: Vec<Applied>) {
-        if let Some(core) = self.core.get().and_then(Weak::upgrade) {
-            events.into_iter().for_each(|event| core.announce(event));
+        let (decision, circuit) = match needs_lock {
+            true => {
+                let decided = self.act(decide);
+                self.announce(&LabelSource::None);
+                decided
+            }
+            false => (Some(plain), circuit),
+        };
+        match decision {
+            Some(Admission::Admit(role)) => Ok(Answer::Admit(role)),
+            Some(Admission::Reject(reason)) => Ok(Answer::Reject(circuit, reason)),
+            None => unwritable.map_or(Err(Lack::Lease), unavailable),
         }
     }
 
-    #[cfg(test)]
-    pub(super) fn period(&self) -> Micros {
-        self.inner.lock().ledger.view().circuit.since
+    /// Asks for what a caller lacks and will not wait for, so that the next caller has it.
+    pub(super) fn ask_for_next_caller(self: &Arc<Self>, member: &dyn Member, lack: Lack) -> Answer {
+        let (source, mut inner) = (&self.hub.source, self.inner.lock());
+        self.signals.keep_fresh(self.clock().now() + MEMORY / 1000);
+        inner.lease_wanted |= lack == Lack::Lease;
+        self.schedule(&mut inner, true);
+        let soon = source.refresh_period().min(millis(source.timeout));
+        Answer::Refuse(match lack {
+            Lack::State => self.refusal(Reason::Unavailable, soon),
+            // A caller who stayed away for a whole cool-down would miss its lease.
+            Lack::Lease => {
+                self.refusal(Reason::Probing, soon.min(millis(member.policy().cool_down())))
+            }
+        })
     }
 
-    #[cfg(test)]
-    pub(super) fn has_step(&self) -> bool {
-        self.inner.lock().ledger.has_urgent_news()
+    pub(super) fn mark(&self, role: Role) -> u8 {
+        self.act(|inner, _| inner.protocol.mark(role))
     }
 
-    /// Why the latest request for this circuit failed, if it did.
+    /// Counts a call's verdict, and says whether events are owed.
+    pub(super) fn record(self: &Arc<Self>, report: Report, mark: u8) -> bool {
+        self.act(|inner, moment| {
+            inner.protocol.record(report, mark, self.signals.is_fresh(self.clock()), moment);
+            // Before the hub can look, so that it does not drop the replica from its sweep.
+            self.signals.owes_store.store(true, Relaxed);
+            let urgent = inner.protocol.is_urgent() && inner.error.is_none();
+            if urgent || !self.signals.is_fresh(self.clock()) {
+                self.schedule(inner, urgent);
+            }
+            !inner.protocol.events.is_empty()
+        })
+    }
+
+    /// Fires the events that are owed. `label` is of the failure that has just been recorded.
+    pub(crate) fn announce(&self, label: &LabelSource<'_>) {
+        let events = std::mem::take(&mut self.inner.lock().protocol.events);
+        let member = self.member.get().and_then(Weak::upgrade);
+        for event in events {
+            match (event, &member) {
+                (Event::Step(applied, peer), Some(member)) => {
+                    contain(|| member.announce(applied, label, peer));
+                }
+                (Event::Step(..), None) => {}
+                (Event::Log(level, line), _) => {
+                    process::log(level, format_args!("breaker {:?}: {line}", self.name));
+                }
+            }
+        }
+        contain(|| drop(member));
+    }
+
+    /// Why the latest request for this circuit failed, or a caller has just waited in vain.
     pub(crate) fn error(&self) -> Option<StoreError> {
         let own = self.inner.lock().error.clone();
-        own.or_else(|| self.hub.outage())
+        own.or_else(|| self.hub.outage()).or_else(|| self.down_for().map(|_| self.timed_out()))
+    }
+
+    fn timed_out(&self) -> StoreError {
+        let message = format_args!("the store did not answer within {:?}", self.hub.source.timeout);
+        StoreError::new(StoreErrorKind::Unreachable, message).of_circuit(&self.name)
     }
 
     /// Fills in what only the fleet knows.
-    pub(crate) fn describe(self: &Arc<Self>, mut snapshot: Snapshot) -> Snapshot {
-        let mut held = self.hold();
-        held.take_successes();
-        (snapshot.window_calls, snapshot.window_failures) = held.with_ledger(|ledger, moment| {
-            ledger.view().outcomes.contents(moment.policy.window(), moment.now)
+    pub(crate) fn describe(&self, mut snapshot: Snapshot) -> Snapshot {
+        self.act(|inner, moment| {
+            let (pool, counted) = inner.protocol.pooled(moment);
+            if snapshot.state == State::Closed {
+                snapshot.consecutive_failures = snapshot.consecutive_failures.max(pool.streak());
+                snapshot.window_failures = snapshot.window_failures.max(counted);
+                snapshot.window_calls = snapshot.window_calls.max(counted);
+            }
+            snapshot.isolated = inner.protocol.is_isolated(moment.local);
+            snapshot.store_outage = inner.error.is_some() || self.hub.outage().is_some();
         });
         let sent = self.signals.fresh_until().checked_sub(self.hub.source.max_staleness);
         let age = |sent| Duration::from_millis(self.clock().now().saturating_sub(sent));
@@ -304,101 +313,20 @@ impl Replica {
     pub(super) fn depart(self: &Arc<Self>, wait: bool) {
         self.inner.lock().departed = true;
         match self.last_flush() {
-            Some(flush) if wait => drop(flush.finish_last_flush()),
+            // A worker must never wait for a worker. The exit still does.
+            Some(flush) if wait && !process::is_worker() => drop(flush.finish_last_flush()),
             Some(_) => {}
             None => self.hub.leave(self),
         }
     }
 }
 
-impl Held<'_> {
-    fn with_ledger<T>(&mut self, work: impl FnOnce(&mut Ledger, Moment<'_>) -> T) -> T {
-        let (Inner { ledger, policy, offset, .. }, clock) =
-            (&mut *self.inner, self.replica.clock());
-        let random = if policy.jitter() > 0.0 { clock.random() } else { 0.0 };
-        work(ledger, Moment { policy, now: offset.fleet(clock.micros()), random })
-    }
-
-    /// Moves the successes that callers have only counted into the ledger.
-    fn take_successes(&mut self) {
-        let (total, stamp) = self.replica.signals.successes();
-        let count = total - std::mem::replace(&mut self.inner.successes_taken, total);
-        if count > 0 {
-            let at = self.inner.offset.fleet(stamp);
-            self.with_ledger(|ledger, moment| ledger.add_quiet_successes(count, at, moment));
+#[cfg(test)]
+mod tests {
+    impl super::Replica {
+        /// For the simulation: the period of the record that its circuit follows, if it does.
+        pub(in crate::scope::fleet) fn followed_period(&self) -> Option<u64> {
+            self.inner.lock().protocol.followed_period()
         }
     }
-
-    /// Puts the view in the breaker's word, and notes the event if the state has changed.
-    fn show(&mut self, cause: Option<Cause>) {
-        let judges = self.with_ledger(|ledger, moment| ledger.success_could_trip(moment));
-        self.replica.signals.judges_successes.store(judges, Relaxed);
-        let inner = &mut *self.inner;
-        let view = inner.ledger.view();
-        let same_period = inner.shown.replace(view.circuit.since) == Some(view.circuit.since);
-        if !same_period {
-            inner.spares.clear();
-        }
-        if let Some(core) = &self.core {
-            let (from, now) = (core.circuit(), self.replica.clock().now());
-            let left = (inner.offset.local(view.circuit.until) / 1000).saturating_sub(now);
-            let next = Circuit {
-                epoch: if same_period { from.epoch } else { next_epoch(from) },
-                ..view.circuit.circuit_for(view.outcomes.streak(), now, left)
-            };
-            // Before the word, so that no caller finds the slots taken and misses its lease.
-            self.replica.signals.spare_leases.store(inner.spares.len() as u32, Relaxed);
-            core.word().store(Word::pack(next).0, Release);
-            if next.stored_state() != from.stored_state() {
-                let step = Step { next, cause: cause.or(Some(Cause::Peer)) };
-                inner.events.push(Applied { from, step });
-            }
-        }
-    }
-
-    fn take_lease(&mut self) -> Option<Role> {
-        let epoch = self.core.as_ref()?.circuit().epoch;
-        let now = self.with_ledger(|_, moment| moment.now) / 1000;
-        self.inner.spares.retain(|spare| spare.end.left(now) > 0);
-        let spare = self.inner.spares.pop();
-        self.replica.signals.spare_leases.store(self.inner.spares.len() as u32, Relaxed);
-        spare.map(|spare| Role::Probe(epoch, spare.end))
-    }
-
-    /// Frees the slots of the leases that have lain unused since `granted_by`.
-    fn give_back_leases(&mut self, granted_by: Millis) {
-        while let Some(spare) = self.inner.spares.pop_if(|spare| spare.granted_at <= granted_by) {
-            self.with_ledger(|ledger, moment| {
-                ledger.end_probe(spare.end, Verdict::Neutral, moment)
-            });
-            self.show(None);
-        }
-    }
-
-    /// How soon the backlog should be written.
-    fn need(&mut self) -> Need {
-        let period = self.replica.hub.source.refresh_period() * 1000;
-        let news = self.with_ledger(|ledger, moment| match ledger.has_news(false, moment) {
-            false => None,
-            true if ledger.has_urgent_news() => Some(Need::Now),
-            true if ledger.written_at() + period <= moment.now => Some(Need::Soon),
-            true => Some(Need::Routine),
-        });
-        self.replica.owes_store.store(news.is_some() || !self.inner.spares.is_empty(), Relaxed);
-        let may_write = self.replica.write_retry_at.load(Relaxed) <= self.replica.clock().now();
-        news.filter(|_| may_write).unwrap_or(Need::Routine)
-    }
-
-    /// A turn that is under way looks again when it ends.
-    fn schedule(&mut self, need: Need) {
-        if !self.inner.in_turn && self.inner.scheduled < Some(need) {
-            self.inner.scheduled = Some(need).filter(|need| *need != Need::Routine);
-            self.replica.hub.schedule(self.replica, need);
-        }
-    }
-}
-
-/// The epoch that makes every permit of `circuit` late.
-fn next_epoch(circuit: Circuit) -> machine::Epoch {
-    machine::command(circuit, Command::Reset).next.epoch
 }

@@ -1,92 +1,151 @@
 //! A store in memory, on virtual time, with every fault that a real one can have.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
-use super::World;
-use crate::scope::fleet::record::Record;
+use crate::scope::fleet::protocol::Record;
 use crate::scope::fleet::{
     Connection, Reading, Store, StoreError, StoreErrorKind, Stored, Write, Written,
 };
-use crate::vocabulary::{Millis, State};
+use crate::vocabulary::Millis;
 
-thread_local! {
-    /// A store must be `Send`, and the world is not.
-    pub(super) static WORLD: RefCell<Option<Rc<World>>> = const { RefCell::new(None) };
+/// One write that landed, or the lack of any.
+#[derive(Clone, Default)]
+struct Version {
+    stored: Option<Stored>,
+    record: Arc<Record>,
+}
+
+/// What one replica has had from the store.
+#[derive(Clone, Default)]
+pub(super) struct Dealings {
+    /// The record of the latest period that it has read or written.
+    pub newest: Arc<Record>,
+    /// The version of its latest write that landed.
+    pub written: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Server {
-    /// Each record that it has held, and from when.
-    history: Vec<(Millis, Option<Stored>, State)>,
-    /// Writes that timed out, and when each will arrive.
-    delayed: Vec<(Millis, Option<u64>, Stored)>,
+    pub random: fastrand::Rng,
+    pub now: Millis,
+    /// Its wall clock at the start, since the Unix epoch, and the step of that clock.
+    pub origin: Duration,
+    pub resolution: Millis,
+    pub faulty: bool,
     pub down_until: Millis,
-    pub writes: u64,
+    pub refuses_writes: bool,
+    /// The writes that led to the present record.
+    lineage: Vec<Version>,
+    /// Each record that it has held, and from when.
+    history: Vec<(Millis, Arc<Record>)>,
+    /// Writes that timed out, and when each will arrive.
+    delayed: Vec<(Millis, usize, Option<u64>, Stored)>,
+    pub dealings: Vec<Dealings>,
+    /// When each write was tried.
+    pub writes: Vec<Millis>,
     pub races_lost: u64,
     pub replies_lost: u64,
     pub late_landings: u64,
 }
 
 impl Server {
-    pub fn stored(&self) -> Option<Stored> {
-        self.history.last().and_then(|(_, stored, _)| stored.clone())
+    fn present(&self) -> Version {
+        self.lineage.last().cloned().unwrap_or_default()
     }
 
-    pub fn record(&self) -> Record {
-        self.stored().map(|stored| Record::decode(&stored.body).unwrap()).unwrap_or_default()
+    pub fn record(&self) -> Arc<Record> {
+        self.present().record
     }
 
-    /// Whether it has held one of `states` at any time after `since`.
-    pub fn has_held(&self, states: &[State], since: Millis) -> bool {
-        for (from, _, state) in self.history.iter().rev() {
-            if states.contains(state) || *from <= since {
-                return states.contains(state);
-            }
+    pub fn time(&self) -> Duration {
+        self.origin + Duration::from_millis(self.now / self.resolution * self.resolution)
+    }
+
+    /// The records that it has held at any time after `since`.
+    pub fn held_since(&self, since: Millis) -> Vec<Arc<Record>> {
+        let first = self.history.iter().rposition(|(from, _)| *from <= since);
+        let held = self.history[first.unwrap_or(0)..].iter().map(|(_, record)| record.clone());
+        held.chain(first.is_none().then(Arc::default)).collect()
+    }
+
+    pub fn has_kept(&self, version: u64) -> bool {
+        self.lineage
+            .iter()
+            .rev()
+            .any(|it| it.stored.as_ref().is_some_and(|it| it.version == version))
+    }
+
+    pub fn faults(&mut self, chance: f64) -> bool {
+        self.faulty && self.random.f64() < chance
+    }
+
+    fn show(&mut self, replica: usize) {
+        let record = self.record();
+        if record.circuit.since >= self.dealings[replica].newest.circuit.since {
+            self.dealings[replica].newest = record;
         }
-        states.contains(&State::Closed)
     }
 
-    /// Whether it has held a trip that a replica may retract at any time after `since`.
-    pub fn has_held_pooled_trip(&self, since: Millis) -> bool {
-        let current = self.history.iter().rposition(|entry| entry.0 <= since).unwrap_or(0);
-        let mut held = self.history[current..].iter().filter_map(|entry| entry.1.as_ref());
-        held.any(|stored| Record::decode(&stored.body).unwrap().circuit.streak_from.is_some())
-    }
-
-    fn put(&mut self, stored: Option<Stored>, now: Millis) {
-        let record = stored.as_ref().map(|stored| Record::decode(&stored.body).unwrap());
-        self.history.push((now, stored, record.unwrap_or_default().circuit.state()));
-    }
-
-    fn compare_and_set(&mut self, expected: Option<u64>, new: Stored, now: Millis) -> bool {
-        let holds = self.stored().map(|stored| stored.version) == expected;
+    fn compare_and_set(&mut self, replica: usize, expected: Option<u64>, new: Stored) -> bool {
+        let holds = self.present().stored.map(|stored| stored.version) == expected;
         if holds {
-            self.put(Some(new), now);
+            let record = Arc::new(Record::decode(&new.body).unwrap());
+            self.dealings[replica].written = new.version;
+            self.history.push((self.now, record.clone()));
+            self.lineage.push(Version { stored: Some(new), record });
         }
         holds
     }
 
-    pub fn deliver_delayed(&mut self, now: Millis) {
+    pub fn advance_to(&mut self, now: Millis) {
+        self.now = now;
         let due: Vec<_> = self.delayed.extract_if(.., |write| write.0 <= now).collect();
-        for (_, expected, new) in due {
-            self.late_landings += u64::from(self.compare_and_set(expected, new, now));
+        for (_, replica, expected, new) in due {
+            self.late_landings += u64::from(self.compare_and_set(replica, expected, new));
         }
     }
 
     /// A failover forgets the last `writes`, which may be all of them.
-    pub fn forget(&mut self, writes: usize, now: Millis) {
-        let older = self.history.iter().rev().nth(writes).and_then(|entry| entry.1.clone());
-        self.put(older, now);
+    pub fn forget(&mut self, writes: usize) {
+        self.lineage.truncate(self.lineage.len().saturating_sub(writes));
+        self.history.push((self.now, self.record()));
+        self.delayed.clear();
+    }
+
+    fn write(&mut self, replica: usize, write: &Write<'_>) -> Written {
+        let new = Stored::new(write.version, write.body.as_bytes());
+        self.writes.push(self.now);
+        if self.now < self.down_until || self.refuses_writes || self.faults(0.03) {
+            return fault(StoreErrorKind::Throttled);
+        }
+        if self.faults(0.05) {
+            self.delayed.push((self.now + self.random.u64(..40), replica, write.expected, new));
+            return fault(StoreErrorKind::Unreachable);
+        }
+        let landed = self.compare_and_set(replica, write.expected, new);
+        self.races_lost += u64::from(!landed);
+        if self.faults(0.1) {
+            self.replies_lost += u64::from(landed);
+            // A client that repeats the request finds its own write in the way.
+            return if self.random.bool() { Ok(false) } else { fault(StoreErrorKind::Unreachable) };
+        }
+        if landed {
+            self.show(replica);
+        }
+        Ok(landed)
     }
 }
 
-pub(super) struct Client;
+#[derive(Clone)]
+pub(super) struct Client {
+    pub server: Arc<Mutex<Server>>,
+    pub replica: usize,
+}
 
 impl Store for Client {
     fn connect(&self) -> Result<Box<dyn Connection>, StoreError> {
-        Ok(Box::new(Self))
+        Ok(Box::new(self.clone()))
     }
 }
 
@@ -94,51 +153,22 @@ fn fault<T>(kind: StoreErrorKind) -> Result<T, StoreError> {
     Err(StoreError::new(kind, "a simulated fault"))
 }
 
-fn world() -> Rc<World> {
-    WORLD.with_borrow(|world| world.clone().unwrap())
-}
-
 impl Connection for Client {
     fn read(&mut self, _: &[&str], _: Duration) -> Result<Reading, StoreError> {
-        let world = world();
-        world.travel();
-        if world.is_down() || world.faults(0.02) {
+        let mut server = self.server.lock().unwrap();
+        if server.now < server.down_until || server.faults(0.02) {
             return fault(StoreErrorKind::Unreachable);
         }
-        let stored = world.server.borrow().stored();
-        let found = if world.faults(0.02) { fault(StoreErrorKind::Throttled) } else { Ok(stored) };
-        let time = world.store_time();
-        world.travel();
-        Ok(Reading::new(vec![found], time, Duration::from_millis(world.resolution)))
+        let mut found = fault(StoreErrorKind::Throttled);
+        if !server.faults(0.02) {
+            server.show(self.replica);
+            found = Ok(server.present().stored);
+        }
+        let resolution = Duration::from_millis(server.resolution);
+        Ok(Reading::new(vec![found], SystemTime::UNIX_EPOCH + server.time(), resolution))
     }
 
     fn write(&mut self, writes: &[Write<'_>], _: Duration) -> Vec<Written> {
-        writes.iter().map(|write| write_one(&world(), write)).collect()
-    }
-}
-
-fn write_one(world: &World, write: &Write<'_>) -> Written {
-    world.travel();
-    let new = Stored::new(write.version, write.body.as_bytes());
-    let mut server = world.server.borrow_mut();
-    server.writes += 1;
-    if world.now.get() < server.down_until || world.faults(0.03) {
-        return fault(StoreErrorKind::Throttled);
-    }
-    if world.faults(0.05) {
-        server.delayed.push((world.now.get() + world.pick(40), write.expected, new));
-        return fault(StoreErrorKind::Unreachable);
-    }
-    let landed = server.compare_and_set(write.expected, new, world.now.get());
-    server.races_lost += u64::from(!landed);
-    let lost = world.faults(0.1);
-    server.replies_lost += u64::from(lost && landed);
-    drop(server);
-    world.travel();
-    match lost {
-        // A client that repeats the request finds its own write in the way.
-        true if world.chance(0.5) => Ok(false),
-        true => fault(StoreErrorKind::Unreachable),
-        false => Ok(landed),
+        writes.iter().map(|write| self.server.lock().unwrap().write(self.replica, write)).collect()
     }
 }
