@@ -259,7 +259,7 @@ const CONFIG: &str = r#"
 cool_down = "10s"
 
 [breakers."sup\u001bplier"]
-probes = 1
+probes = 3
 scope = "host"
 store = "circuits"
 limits = "pool"
@@ -274,18 +274,18 @@ fn check_prints_effective_values_with_their_sources_and_opens_no_store() {
     let directory = tempdir().unwrap();
     let report = check(&directory, CONFIG).json();
     let breaker = &report["breakers"]["sup\x1bplier"];
-    assert_eq!(breaker["policy"]["probes"], json!({"value": 1, "source": "override"}));
+    assert_eq!(breaker["policy"]["probes"], json!({"value": 3, "source": "override"}));
     assert_eq!(breaker["policy"]["cool_down"], json!({"value": 10.0, "source": "defaults"}));
     assert_eq!(breaker["policy"]["slow_call"], json!({"value": null, "source": "built_in"}));
     assert_eq!([&breaker["scope"], &breaker["limits"]], ["host", "pool"]);
-    assert_eq!(report["defaults"]["policy"]["probes"]["value"], 2);
+    assert_eq!(report["defaults"]["policy"]["probes"]["value"], 1);
     assert_eq!(report["limits"]["pool"]["high"]["max_requests"], 20);
 
     let saved_on_windows = format!("\u{feff}{}", CONFIG.replace('\n', "\r\n"));
     let lines: Vec<_> = check(&directory, &saved_on_windows).text().lines().map(words).collect();
     for line in [
         r#"[breakers."sup\u{1b}plier"] host scope, limits "pool""#,
-        "probes 1 override",
+        "probes 3 override",
         "cool_down 10s defaults",
         "max_requests 100 20",
     ] {
