@@ -137,10 +137,10 @@ fn a_slow_provider_is_waited_for_and_keys_without_an_expiry_are_fetched_once() {
 #[test]
 #[ignore = "another test runs it, in a process of its own"]
 fn child_goes_on_calling() {
-    // It waits for less time than the provider takes.
+    // A call waits for less time than the provider takes.
     let replica = Breaker::builder(NAME).fleet(&strict_store()).store_timeout(3 * SECOND / 2);
     let replica = replica.build().unwrap();
-    let _ = replica.flush();
+    replica.flush().unwrap();
     let started = std::time::Instant::now();
     eventually("it has been refreshed several times", || {
         replica.acquire().map(|permit| permit.success()).is_ok() && started.elapsed() > 3 * SECOND

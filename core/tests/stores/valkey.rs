@@ -1,7 +1,7 @@
 //! What is particular to one Valkey or Redis server.
 
 use tripword::fleet::{self, StoreErrorKind};
-use tripword::{Reason, State};
+use tripword::{Breaker, ManualClock, Policy, Reason, State};
 
 use crate::support::server::*;
 use crate::support::*;
@@ -156,6 +156,41 @@ fn a_server_that_refuses_writes_says_so_and_is_still_read() {
             assert_eq!(read(&mut *store, "a"), written("a", 1));
             server.tell(&format!("CONFIG SET {setting} 0"));
         }
+    }
+}
+
+#[test]
+fn an_open_circuit_on_a_store_that_refuses_writes_follows_on_store_outage() {
+    let refusals = [
+        ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),
+        ("REPLICAOF 127.0.0.1 0", "REPLICAOF NO ONE"),
+    ];
+    for (refuse, relent) in refusals {
+        let (server, clock) = (Server::start(""), ManualClock::new());
+        let [strict, local] = ["reject", "local"].map(|choice| {
+            let policy = Policy::builder().consecutive_failures(1).cool_down(10 * SECOND).probes(1);
+            let builder = Breaker::builder(choice).policy(policy.build().unwrap());
+            let builder = builder.fleet(&server.url()).store_timeout(PATIENCE).clock(clock.clone());
+            let replica = builder.on_store_outage(choice).build().unwrap();
+            replica.acquire().unwrap().failure();
+            replica.flush().unwrap();
+            replica
+        });
+        let recovers = |replica: &Breaker| {
+            eventually("it closes", || {
+                clock.advance(SECOND);
+                replica.acquire().map(|permit| permit.success()).is_ok()
+                    && replica.state() == State::Closed
+            });
+        };
+        server.tell(refuse);
+        clock.advance(20 * SECOND);
+        assert_eq!(strict.acquire().unwrap_err().reason(), Reason::Unavailable);
+        let error = strict.store_error().unwrap();
+        assert_eq!(error.as_store_error().unwrap().kind(), StoreErrorKind::Unwritable);
+        recovers(&local);
+        server.tell(relent);
+        recovers(&strict);
     }
 }
 
