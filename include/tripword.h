@@ -117,6 +117,8 @@ typedef struct {
     uint32_t failed_rounds;
     // On opening, the label of the failure that did it.
     const char *label;
+    // Fleet scope: the other replica whose trip this one has stopped for, or an empty string.
+    const char *peer;
 } tripword_transition;
 
 // Called after each change of state, on the thread that made the change, and so perhaps on
@@ -215,6 +217,10 @@ typedef struct {
     double learned_rate;
     // The label of the failure that last opened the circuit in this process.
     const char *last_failure;
+    // Fleet scope: the latest request for this circuit failed.
+    bool store_outage;
+    // Fleet scope: this replica fails where others succeed, so it keeps its failures to itself.
+    bool isolated;
 } tripword_snapshot;
 
 // How much of one resource is used, at one priority.

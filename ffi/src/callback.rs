@@ -28,6 +28,8 @@ pub struct tripword_transition {
     pub failed_rounds: u32,
     /// On opening, the label of the failure that did it.
     pub label: *const c_char,
+    /// Fleet scope: the other replica whose trip this one has stopped for, or an empty string.
+    pub peer: *const c_char,
 }
 
 /// Called after each change of state, on the thread that made the change, and so perhaps on
@@ -90,6 +92,7 @@ pub(crate) unsafe fn listener_from_c(
     let listener = given(listener, "listener")?;
     Ok(move |transition: &Transition| {
         let (name, message) = (c_string(transition.name()), c_string(transition));
+        let peer = c_string(transition.peer.as_deref().unwrap_or_default());
         let transition = tripword_transition {
             name: name.as_ptr(),
             message: message.as_ptr(),
@@ -99,6 +102,7 @@ pub(crate) unsafe fn listener_from_c(
             cause: transition.cause as i32,
             failed_rounds: transition.failed_rounds.into(),
             label: label_text(transition.label),
+            peer: peer.as_ptr(),
         };
         // SAFETY: this closure owns `user_data`, so its destructor has not run.
         uncancellable(|| unsafe { listener(user_data.get(), &transition) });

@@ -67,6 +67,10 @@ pub struct tripword_snapshot {
     pub learned_rate: f64,
     /// The label of the failure that last opened the circuit in this process.
     pub last_failure: *const c_char,
+    /// Fleet scope: the latest request for this circuit failed.
+    pub store_outage: bool,
+    /// Fleet scope: this replica fails where others succeed, so it keeps its failures to itself.
+    pub isolated: bool,
 }
 
 impl From<&Snapshot> for tripword_snapshot {
@@ -101,6 +105,8 @@ impl From<&Snapshot> for tripword_snapshot {
             learned_limit: snapshot.learned_limit.unwrap_or(TRIPWORD_NONE as f64),
             learned_rate: snapshot.learned_rate.unwrap_or(TRIPWORD_NONE as f64),
             last_failure: label_text(snapshot.last_failure),
+            store_outage: snapshot.store_outage,
+            isolated: snapshot.isolated,
         }
     }
 }

@@ -48,6 +48,10 @@ public:
     Policy& store_retry_delay(Span value) { return put("store_retry_delay", value); }
     // Fleet scope: the longest wait for the store.
     Policy& store_timeout(Span value) { return put("store_timeout", value); }
+    // Fleet scope: what the others call this replica.
+    Policy& replica(std::string called) { return set("replica", std::move(called)); }
+    // Fleet scope: "reject" calls while the store is down, or go on under the "local" breaker.
+    Policy& on_store_outage(std::string way) { return set("on_store_outage", std::move(way)); }
     // Learns the streak, a ramp, a limit and a pace. It is on unless a trip rule is named.
     Policy& adaptive(bool on = true) { return set("adaptive", on ? "true" : "false"); }
     // Lets through, and tallies as rejected, what an open or half-open breaker would reject.

@@ -249,7 +249,8 @@ struct Transition {
           new_state(static_cast<State>(raw.new_state)),
           cause(static_cast<Cause>(raw.cause)),
           failed_rounds(raw.failed_rounds),
-          label(raw.label) {}
+          label(raw.label),
+          peer(raw.peer) {}
 
     std::string name;
     // The line that is logged.
@@ -261,6 +262,8 @@ struct Transition {
     std::uint32_t failed_rounds;
     // On opening, the label of the failure that did it.
     std::string label;
+    // Fleet scope: the other replica whose trip this one has stopped for.
+    std::string peer;
 };
 
 // A breaker's state and tallies: tripword_snapshot's counts, and typed forms of its other fields.
