@@ -50,7 +50,7 @@ fn store() -> CountedStore {
 
 fn replica(name: &str, store: &CountedStore, policy: Policy) -> Breaker {
     let breaker = Breaker::builder(name).policy(policy).fleet_store(store.clone()).build().unwrap();
-    breaker.acquire().unwrap().success();
+    breaker.flush().unwrap();
     breaker
 }
 
@@ -81,10 +81,10 @@ fn fresh_call() {
     report("one read of the coarse clock", time(|| _ = black_box(clock_gettime(COARSE))), "ns");
 }
 
-/// One call in `fail_every` fails, under a rule that wants to hear of each.
+/// One call in `fail_every` fails.
 fn requests(load: &str, pause: Duration, fail_every: u64) {
-    let (store, policy) = (store(), Policy::builder().failure_rate(0.5).build().unwrap());
-    let breaker = replica(load, &store, policy);
+    let store = store();
+    let breaker = replica(load, &store, Policy::default());
     store.requests.store(0, Ordering::Relaxed);
     let started = Instant::now();
     for call in (1..).take_while(|_| started.elapsed() < SPAN) {
@@ -97,6 +97,7 @@ fn requests(load: &str, pause: Duration, fail_every: u64) {
     report(&format!("store requests, {load}"), per_second, "per second");
 }
 
+/// They have had no success, so they stop as soon as they read of it.
 fn trip_reaches_twelve() {
     let policy = Policy::builder().consecutive_failures(1).cool_down(10 * SPAN).build().unwrap();
     let stores = [(); 12].map(|()| store());

@@ -181,7 +181,7 @@ fn the_log_names_replicas_and_outages_and_a_logger_may_panic(fleet: Fleet) {
         r#"breaker "supplier": closed -> open (peer "sick")"#,
         r#"breaker "supplier": replica "healthy" objects to the trip by "sick""#,
         r#"breaker "supplier": replica "sick" is isolated for 60s"#,
-        "the fleet's store is down: an injected fault",
+        "the fleet's store is unavailable: an injected fault",
         "the fleet's store answers again",
         r#"breaker "supplier": the store does not serve it: it is full"#,
         r#"breaker "supplier": the store serves it again"#,
