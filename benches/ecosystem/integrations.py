@@ -82,7 +82,7 @@ class CannedSession:
     _middlewares: Any = ()
     response = SimpleNamespace(status=200, status_code=200, connection=None)
 
-    async def _request(self, request: Any, middlewares: Any = None) -> Any:
+    async def _request(self, method: str, request: Any, *, middlewares: Any = None) -> Any:
         chosen = self._middlewares if middlewares is None else middlewares
         send = build_client_middlewares(self._send, chosen) if chosen else self._send
         return await send(request)
@@ -217,7 +217,7 @@ def bench_aiohttp() -> None:
 
     async def run(send: Any) -> None:
         for request in prepared:
-            await send(request)
+            await send("GET", request)
 
     with_peer = CannedSession()
     with_peer._middlewares = [purgatory_middleware()]

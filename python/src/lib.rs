@@ -1,7 +1,6 @@
 //! `tripword._native`: the core, translated for Python. `_native.pyi` documents it.
 
 mod blocks;
-mod body;
 mod breaker;
 mod clock;
 mod convert;
@@ -12,6 +11,7 @@ mod errors;
 mod events;
 mod guard;
 mod hooks;
+mod http;
 mod interruption;
 mod limits;
 mod listeners;
@@ -32,8 +32,6 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::body::{Body, Chunks, respond};
-    #[pymodule_export]
     use crate::breaker::Breaker;
     #[pymodule_export]
     use crate::clock::ManualClock;
@@ -48,6 +46,8 @@ mod _native {
     use crate::events::{open_mailbox, replace_mailbox, run_mail};
     #[pymodule_export]
     use crate::guard::{Rest, guard, kind_of};
+    #[pymodule_export]
+    use crate::http::{Gate, origin, respond};
     #[pymodule_export]
     use crate::limits::{Limits, Slot};
     #[pymodule_export]
@@ -79,7 +79,7 @@ mod _native {
         <Acquiring as Lean>::install(py);
         <Acquiring as Resumable>::install(py);
         crate::waiting::Done::install(py);
-        crate::body::install(py);
+        crate::http::install(py);
         crate::guard::install(py)?;
         crate::package::load_on_first_use();
         Ok(())

@@ -97,10 +97,16 @@ impl Permit {
         breaker.finish_raised(ticket, error, breaker.judge_error(error, usual), label, caller)
     }
 
+    /// Whether the core wants to hear of a stream's items.
+    #[inline]
+    pub fn follows_items(&self, py: Python<'_>) -> bool {
+        self.ticket(py).is_some_and(|ticket| ticket.is_timed() || ticket.is_probe())
+    }
+
     /// Has `change` tell the core of a timed call's or a probe's progress.
     #[inline]
     pub fn progress(&self, py: Python<'_>, change: fn(&Core, &mut Ticket)) -> PyResult<()> {
-        if self.ticket(py).is_some_and(|ticket| ticket.is_timed() || ticket.is_probe()) {
+        if self.follows_items(py) {
             let core = self.breaker.get().raw();
             let change =
                 |call: &mut Option<InFlight>| call.as_mut().map(|it| change(core, &mut it.ticket));

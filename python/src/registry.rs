@@ -161,7 +161,7 @@ impl Registry {
     }
 
     /// The breaker for a client that is about to call `key`. A full registry raises `Rejected`.
-    fn _for_call<'py>(
+    pub fn _for_call<'py>(
         this: &Bound<'py, Self>,
         key: Bound<'py, PyString>,
     ) -> PyResult<Bound<'py, Breaker>> {

@@ -9,21 +9,7 @@ from urllib.parse import urlsplit
 
 from . import Outcome
 from ._clients import SUCCESS, Verdict
-
-_DEFAULT_PORTS = {"http": 80, "https": 443}
-# No longer host resolves, and a redirect to one must not overflow a breaker's name.
-_LONGEST_HOST = 255
-
-
-@functools.lru_cache(maxsize=1024)
-def origin(scheme: str, host: str | bytes, port: int | None) -> str:
-    """A breaker's name, such as ``https://a.example`` or ``http://[::1]:8080``."""
-    host = (host if isinstance(host, str) else host.decode("ascii"))[:_LONGEST_HOST]
-    if ":" in host:
-        host = f"[{host}]"
-    if port is None or port == _DEFAULT_PORTS.get(scheme):
-        return f"{scheme}://{host}"
-    return f"{scheme}://{host}:{port}"
+from ._native import origin as origin
 
 
 def url_origin(url: str) -> str:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from . import Permit
+from . import Permit, Rejected
 from ._clients import FAILURE, IGNORED, Breakers, Guard, Verdict, require
-from ._http import of_response, origin
-from ._native import Body, Chunks
+from ._http import of_response
+from ._native import Gate
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-# httpx2 closes a body's iterator only if it is one of these.
-AsyncGenerator.register(Chunks)
 
 
 def library_of(value: object) -> Any:
@@ -25,24 +21,18 @@ def library_of(value: object) -> Any:
     return next((sys.modules[name] for name in packages if name in ("httpx", "httpx2")), None)
 
 
-class SyncBody(Body):
-    __slots__ = ()
-    __iter__ = Body.chunks
-
-
-class AsyncBody(Body):
-    __slots__ = ()
-    __aiter__ = Body.async_chunks
-
-
 class HttpxGuard(Guard):
-    bodies: ClassVar[tuple[type, type]] = SyncBody, AsyncBody
+    closing: ClassVar[Callable[[Any], BaseException | None] | None] = None
+    """Given the request when a body is closed, it may name an error that ends the call."""
 
     def __init__(self, breakers: Breakers, library: Any) -> None:
         super().__init__(breakers)
+        # The gate reads this tuple, since the URL's properties would cost as much as all the rest.
+        url = library.URL("s://u@h:1")
+        require(url, "_uri_reference")
+        if url._uri_reference[:4] != ("s", "u", "h", 1):
+            raise TypeError(f"cannot protect this release of {library.__name__}: its URL changed")
         self.library, self.timed_out = library, library.TimeoutException
-        self.body = _stream_class(self.bodies[0], library.SyncByteStream)
-        self.async_body = _stream_class(self.bodies[1], library.AsyncByteStream)
 
     @classmethod
     def judge(cls, error: Exception) -> Verdict:
@@ -70,22 +60,16 @@ class HttpxGuard(Guard):
         client._transport = guarded(client._transport)
         client._mounts = {pattern: guarded(mount) for pattern, mount in client._mounts.items()}
 
-    def admit(self, request: Any) -> Permit:
-        url = request.url
-        return self.acquire(origin(url.scheme, url.raw_host, url.port))
-
-    def admit_async(self, request: Any) -> Awaitable[Permit]:
-        url = request.url
-        return self.acquire_async(origin(url.scheme, url.raw_host, url.port))
-
-
-@functools.cache
-def _stream_class(body: type, stream: type) -> type[Body]:
-    return type(body.__name__, (body, stream), {})
+    def reject(self, refusal: Rejected, request: Any) -> Rejected:
+        return self.restate(refusal)
 
 
 class _Route:
+    _stream_class: ClassVar[str]
+
     def __init__(self, guard: HttpxGuard, transport: Any) -> None:
+        stream_class = getattr(guard.library, self._stream_class)
+        self._gate = Gate(guard.breakers, guard, stream_class, type(guard).closing)
         self.breakers = guard.breakers
         self._guard = guard
         self._transport = transport
@@ -94,16 +78,22 @@ class _Route:
 class Route(_Route):
     """A transport that guards the requests of another."""
 
+    _stream_class = "SyncByteStream"
+
     def handle_request(self, request: Any) -> Any:
-        guard = self._guard
-        permit = guard.admit(request)
+        try:
+            permit = self._gate.acquire(request, request.url._uri_reference)
+        except Rejected as refusal:
+            raise self._guard.reject(refusal, request) from refusal
         try:
             response = self._transport.handle_request(request)
         except BaseException as error:
-            guard.raised(permit, error)
+            self._guard.raised(permit, error)
             del permit  # A kept traceback would keep the breaker from eviction.
             raise
-        response.stream = guard.body(guard, permit, request, response)
+        response.stream = self._gate.watch(
+            permit, request, response, response.status_code, response.stream, response.is_closed
+        )
         return response
 
     def close(self) -> None:
@@ -118,16 +108,25 @@ class Route(_Route):
 
 
 class AsyncRoute(_Route):
+    _stream_class = "AsyncByteStream"
+
     async def handle_async_request(self, request: Any) -> Any:
-        guard = self._guard
-        permit = await guard.admit_async(request)
         try:
-            response = await guard.in_time(permit, self._transport.handle_async_request(request))
+            permit = self._gate.begin(request, request.url._uri_reference)
+            if not isinstance(permit, Permit):
+                permit = await permit
+        except Rejected as refusal:
+            raise self._guard.reject(refusal, request) from refusal
+        try:
+            step, left = self._transport.handle_async_request(request), permit.time_left
+            response = await (step if left is None else self._guard.within(left, step))
         except BaseException as error:
-            guard.raised(permit, error)
+            self._guard.raised(permit, error)
             del permit  # A kept traceback would keep the breaker from eviction.
             raise
-        response.stream = guard.async_body(guard, permit, request, response)
+        response.stream = self._gate.watch(
+            permit, request, response, response.status_code, response.stream, response.is_closed
+        )
         return response
 
     async def aclose(self) -> None:

@@ -29,7 +29,7 @@ from typing import (
     type_check_only,
 )
 
-from typing_extensions import Self, Unpack, disjoint_base
+from typing_extensions import Self, Unpack
 
 from ._enums import Cause, Outcome, PolicySource, Priority, Reason, Resource, Scope, State
 from ._errors import Rejected
@@ -38,10 +38,9 @@ from ._fallbacks import Checked, TakesAnything
 __all__ = [
     "PROMETHEUS_CONTENT_TYPE",
     "Acquiring",
-    "Body",
     "Breaker",
-    "Chunks",
     "Deferral",
+    "Gate",
     "Limits",
     "ManualClock",
     "MetricFamily",
@@ -61,6 +60,7 @@ __all__ = [
     "kind_of",
     "on_creation",
     "open_mailbox",
+    "origin",
     "outcome_of_http_status",
     "parse_retry_after",
     "prometheus_text",
@@ -809,25 +809,30 @@ def parse_retry_after(header: str | None, now: datetime | None = None) -> float 
 
 retrying: Final[ContextVar[object]]
 
-@disjoint_base
-class Body:
-    request: Final[Any]
-    def __new__(
-        cls, guard: object, permit: Permit, request: object, response: object, /
-    ) -> Self: ...
-    def fail(self, error: BaseException) -> None: ...
-    def chunks(self) -> Iterator[bytes]: ...
-    def async_chunks(self) -> AsyncIterator[bytes]: ...
-    def close(self) -> None: ...
-    def aclose(self) -> Coroutine[Any, Any, None]: ...
-
 @final
-class Chunks:
-    def __iter__(self) -> Self: ...
-    def __next__(self) -> bytes: ...
-    def __aiter__(self) -> Self: ...
-    def __anext__(self) -> Coroutine[Any, Any, bytes]: ...
-    def aclose(self) -> Coroutine[Any, Any, None]: ...
+class Gate:
+    def __new__(
+        cls,
+        breakers: Breaker | Registry,
+        guard: object,
+        stream_class: type,
+        closing: Callable[[Any], BaseException | None] | None,
+        /,
+    ) -> Self: ...
+    def acquire(self, request: object, url: tuple[Any, ...], /) -> Permit: ...
+    def begin(
+        self, request: object, url: tuple[Any, ...], /
+    ) -> Permit | Coroutine[Any, Any, Permit]: ...
+    def watch(
+        self,
+        permit: Permit,
+        request: object,
+        response: object,
+        status: int,
+        stream: object,
+        is_closed: bool,
+        /,
+    ) -> object: ...
 
 @final
 class Rest:
@@ -853,6 +858,7 @@ def guard(
 ) -> Any: ...
 def kind_of(function: Callable[..., object]) -> str: ...
 def on_creation(track: Callable[[Breaker | Registry], object]) -> None: ...
+def origin(scheme: str, host: str, port: int | None, /) -> str: ...
 def respond(permit: Permit, response: object, status: int, /) -> Outcome | None: ...
 def settle(
     permit: Permit,

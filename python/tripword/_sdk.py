@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Coroutine
 from typing import Any
 
-from . import Permit, Rejected
+from . import Rejected
 from ._clients import FAILURE, IGNORED, THROTTLED, Breakers, Verdict, require
-from ._http import of_response, origin
-from ._httpx import AsyncBody, HttpxGuard, SyncBody, library_of
-from ._native import Body
+from ._http import of_response
+from ._httpx import HttpxGuard, library_of
 
 # What an error event in a stream says, by its code or its type. Any other is a failure.
 _EVENTS = {
@@ -28,30 +26,18 @@ class Unsent(Exception):
         vars(self).update(message=message, body=None)
 
 
-def _heed_error_event(body: Body) -> None:
+def _error_event(request: Any) -> BaseException | None:
     """An SDK raises a stream's error event, and closes the body on the way out."""
-    error = sys.exc_info()[1]
+    if (error := sys.exc_info()[1]) is None:
+        return None
     # The error's request may be a copy without the key, but that has the same content.
-    request = error and vars(error).get("request")
-    if error and getattr(request, "stream", None) is body.request.stream:
-        body.fail(error)
-
-
-class _Body(SyncBody):
-    def close(self) -> None:
-        _heed_error_event(self)
-        super().close()
-
-
-class _AsyncBody(AsyncBody):
-    def aclose(self) -> Coroutine[Any, Any, None]:
-        _heed_error_event(self)
-        return super().aclose()
+    content = getattr(vars(error).get("request"), "stream", None)
+    return error if content is request.stream else None
 
 
 class SdkGuard(HttpxGuard):
     sdk: Any
-    bodies = _Body, _AsyncBody
+    closing = _error_event
 
     @classmethod
     def install(cls, client: Any, breakers: Breakers) -> None:
@@ -78,25 +64,8 @@ class SdkGuard(HttpxGuard):
             return _EVENTS.get(code) or _EVENTS.get(kind, FAILURE)
         return super().judge(error)
 
-    def admit(self, request: Any) -> Permit:
-        try:
-            return self.acquire(*_attempt(request))
-        except Rejected as rejection:
-            self.complete(rejection, request)
-            raise
-
-    async def admit_async(self, request: Any) -> Permit:
-        try:
-            return await self.acquire_async(*_attempt(request))
-        except Rejected as rejection:
-            self.complete(rejection, request)
-            raise
-
-    def complete(self, rejection: Rejected, request: Any) -> None:
-        """Gives a rejection what the SDK's errors have. OpenAI's leave the key out of it."""
+    def reject(self, refusal: Rejected, request: Any) -> Rejected:
+        """It gets what the SDK's errors have. OpenAI's leave the key out of their request."""
+        rejection = self.restate(refusal)
         vars(rejection).update(vars(self.sdk.APIError(str(rejection), request, body=None)))
-
-
-def _attempt(request: Any) -> tuple[str, bool]:
-    url, is_retry = request.url, request.headers.get("x-stainless-retry-count", "0") != "0"
-    return origin(url.scheme, url.raw_host, url.port), is_retry
+        return rejection

@@ -70,13 +70,13 @@ class _Body(urllib3.HTTPResponse):
         if not self.isclosed():
             for _, permit, _ in calls:
                 permit.item_arrived()
-        elif self.length_remaining:
+            return data
+        if self.length_remaining:
             # botocore has urllib3 overlook a body that is cut short.
             cut = urllib3.exceptions.IncompleteRead(self.tell(), self.length_remaining)
             for guard, permit, _ in calls:
                 guard.raised(permit, cut)
-        if self.isclosed():
-            self._end()
+        self._end()
         return data
 
     def _end(self) -> None:

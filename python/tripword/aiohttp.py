@@ -51,7 +51,11 @@ class _Guard(Guard):
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         url = request.url
-        permit = await self.acquire_async(origin(url.scheme, url.raw_host or "", url.port))
+        name = origin(url.scheme, url.raw_host or "", url.explicit_port)
+        try:
+            permit = await self.breaker_for(name).acquire_async()
+        except tripword.Rejected as refusal:
+            raise self.restate(refusal) from refusal
         try:
             response = await self.in_time(permit, send(request))
         except BaseException as error:
@@ -75,12 +79,13 @@ def protect(session: S, breakers: Breakers) -> S:
     require(aiohttp.StreamReader, "_timer")
     require(aiohttp.BaseConnector, "_wait_for_available_connection")
     guard = _Guard(breakers)
+    ours = (guard.middleware,)
 
     # A middleware of the session's would be dropped by a request that names its own.
-    def request(*args: Any, middlewares: Any = None, **kwargs: Any) -> object:
+    def request(method: str, url: Any, *, middlewares: Any = None, **options: Any) -> object:
         theirs = session._middlewares if middlewares is None else middlewares
-        kwargs["middlewares"] = (*(theirs or ()), guard.middleware)
-        return type(session)._request(session, *args, **kwargs)
+        chain = (*theirs, *ours) if theirs else ours
+        return type(session)._request(session, method, url, middlewares=chain, **options)
 
     if guard.claim(session):
         vars(session)["_request"] = request

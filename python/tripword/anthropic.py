@@ -26,10 +26,11 @@ class _Guard(SdkGuard):
     rejected = Rejected
     sdk = anthropic
 
-    def complete(self, rejection: Any, request: Any) -> None:
-        super().complete(rejection, request)
+    def reject(self, refusal: tripword.Rejected, request: Any) -> Any:
+        rejection: Any = super().reject(refusal, request)
         # The SDK retries every other connection error.
         _base_client.errors_not_to_retry[id(rejection)] = rejection
+        return rejection
 
 
 CLASSIFICATION = _Guard.classification(of_response)

@@ -12,7 +12,7 @@ from requests.adapters import BaseAdapter, HTTPAdapter
 
 import tripword
 
-from . import Permit, Registry
+from . import Registry
 from ._clients import FAILURE, IGNORED, Breakers, Guard, Verdict, require
 from ._http import of_response, url_origin
 from ._native import respond
@@ -82,17 +82,24 @@ class Adapter(BaseAdapter):
     def send(
         self, request: requests.PreparedRequest, *args: Any, **kwargs: Any
     ) -> requests.Response:
-        permit = self._acquire(request)
+        guard = self._guard
+        try:
+            permit = guard.acquire(url_origin(request.url or ""))
+        except ValueError as error:
+            raise requests.exceptions.InvalidURL(error, request=request) from error
+        except Rejected as rejection:
+            rejection.request = request
+            raise
         try:
             response = self._adapter.send(request, *args, **kwargs)
         except BaseException as error:
-            self._guard.raised(permit, error)
+            guard.raised(permit, error)
             del permit  # A kept traceback would keep the breaker from eviction.
             raise
         # Digest authentication sends its second request through this.
         response.connection = self  # type: ignore[assignment]
         if outcome := respond(permit, response, response.status_code):
-            watch(response.raw, self._guard, permit, outcome)
+            watch(response.raw, guard, permit, outcome)
         return response
 
     def close(self) -> None:
@@ -105,18 +112,7 @@ class Adapter(BaseAdapter):
 
     def __setattr__(self, name: str, value: object) -> None:
         is_theirs = not hasattr(Adapter, name) and hasattr(vars(self).get("_adapter"), name)
-        setattr(self._adapter, name, value) if is_theirs else super().__setattr__(name, value)
-
-    def _acquire(self, request: requests.PreparedRequest) -> Permit:
-        try:
-            name = url_origin(request.url or "")
-        except ValueError as error:
-            raise requests.exceptions.InvalidURL(error, request=request) from error
-        try:
-            return self._guard.acquire(name)
-        except Rejected as rejection:
-            rejection.request = request
-            raise
+        object.__setattr__(self._adapter if is_theirs else self, name, value)
 
 
 class _Adapters(UserDict[str, BaseAdapter]):

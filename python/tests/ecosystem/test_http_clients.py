@@ -253,6 +253,14 @@ def test_the_status_that_opened_the_circuit_is_named(client, supplier, breakers)
         client.send(supplier.url)
 
 
+def test_429_is_throttled_and_so_starts_no_streak(connect, supplier):
+    breaker = Breaker("supplier")
+    client = connect(breaker)
+    for supplier.status in (200, 429, 503):
+        client.send(supplier.url)
+    assert (breaker.snapshot().failures, breaker.snapshot().consecutive_failures) == (2, 1)
+
+
 def test_one_breaker_guards_every_origin(connect, start_supplier, breaker):
     client = connect(breaker)
     for _ in range(2):
@@ -405,6 +413,18 @@ def test_the_clients_own_pool_still_applies_and_is_not_the_origins_fault(
     with client.stream(supplier.url), pytest.raises(client.error):
         client.send(supplier.url, timeout=0.01)
     assert (supplier.calls, outcomes(breaker)) == (1, {"successes": 1, "ignored": 1})
+
+
+def test_requests_wait_their_turn_for_a_slot(connect, supplier):
+    limits = Limits(max_requests=1, max_pending_requests=4, pending_timeout=PATIENCE)
+    breaker = Breaker("supplier", limits=limits)
+    supplier.hold()
+    with ThreadPoolExecutor(5) as threads:
+        answers = threads.map(connect(breaker).send, [supplier.url] * 5)
+        wait_until(lambda: limits.usage("pending").in_use == 4)
+        supplier.release()
+        assert [answer.content for answer in answers] == [BODY] * 5
+    assert (outcomes(breaker), limits.usage().peak) == ({"successes": 5}, 1)
 
 
 def test_no_ending_leaks_a_slot_or_a_connection(connect, supplier, make):

@@ -39,6 +39,15 @@ def test_a_proxy_from_the_environment_is_guarded(supplier, breakers, deaf_url, m
     assert outcomes(breakers[deaf_url]) == {"successes": 1}
 
 
+def test_each_scheme_and_port_of_a_host_has_its_own_breaker(breakers):
+    canned = httpx.MockTransport(lambda _: httpx.Response(200))
+    client = tripword.httpx.protect(httpx.Client(transport=canned), breakers)
+    origins = ["http://a.example", "https://a.example", "https://a.example:8443"]
+    for url in origins * 2:
+        client.get(url)
+    assert [outcomes(breakers[url]) for url in origins] == [{"successes": 2}] * 3
+
+
 def test_a_client_of_the_other_library_is_refused(breakers):
     with httpx2.Client() as client, pytest.raises(TypeError, match="httpx client"):
         tripword.httpx.protect(client, breakers)

@@ -157,6 +157,17 @@ def test_the_callers_mistakes_never_open_it(sdk, breaker):
     assert outcomes(breaker) == {"ignored": 5, "successes": 1}
 
 
+@pytest.mark.parametrize("where", ["status", "event"])
+def test_a_rate_limit_is_throttled_and_so_starts_no_streak(sdk, where):
+    breaker = Breaker("model")
+    client = sdk.connect(breaker)
+    sdk.ask(client)
+    sdk.answer(429) if where == "status" else sdk.stream(error="rate_limit_error")
+    with pytest.raises(sdk.library.APIError):
+        sdk.read(client)
+    assert (breaker.snapshot().failures, breaker.snapshot().consecutive_failures) == (1, 0)
+
+
 def test_the_sdks_retries_are_marked(sdk, supplier, make):
     client = sdk.connect(make(limits=Limits(max_retries=0)), max_retries=2)
     sdk.answer(500)
@@ -258,6 +269,13 @@ def test_anthropics_middleware_does_not_make_it_retry_a_rejection(sdk, breaker):
     with pytest.raises(tripword.anthropic.Rejected):
         sdk.ask(client)
     assert breaker.snapshot().rejected == 1
+
+
+@pytest.mark.parametrize("sdk, is_async", [(Anthropic, False)], indirect=["sdk"])
+def test_a_release_that_would_retry_a_rejection_is_refused(sdk, breaker, monkeypatch):
+    monkeypatch.delattr(anthropic._base_client, "errors_not_to_retry")
+    with pytest.raises(TypeError, match="errors_not_to_retry"):
+        sdk.connect(breaker)
 
 
 def test_the_exported_classification_knows_the_sdks_errors(sdk, make):

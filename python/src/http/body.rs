@@ -1,4 +1,4 @@
-//! An HTTP response. Reading its body can still fail, so that holds the call's permit.
+//! The body of an httpx response. Reading it can still fail, so it holds the call's permit.
 
 use pyo3::exceptions::PyStopAsyncIteration;
 use pyo3::prelude::*;
@@ -7,75 +7,60 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use tripword::Outcome;
 use tripword::raw::{Core, Ticket};
 
-use crate::convert::Named;
+use super::Gate;
 use crate::cpython::{
     Exclusive, Flow, Input, Lean, Object, Raised, Resumable, Step, advance, awaiting, call,
-    next_item, none, pool, resumable_methods,
+    give_up, next_item, none, pool, resumable_methods,
 };
 use crate::permit::Permit;
-use crate::verdict::Verdict;
 use crate::waiting::Done;
 
 pub fn install(py: Python<'_>) {
+    <Body as Lean>::install(py);
     <Chunks as Lean>::install(py);
     <Chunks as Resumable>::install(py);
     <Reading as Lean>::install(py);
     <Reading as Resumable>::install(py);
 }
 
-/// Ends a call that has failed by its status. Otherwise it gives the outcome that holds unless the
-/// body breaks, and stops the call's clock until that is read.
-#[inline(always)]
-fn judge(permit: &Permit, response: &Object<'_>, status: &Object<'_>) -> PyResult<Option<Outcome>> {
-    let (py, breaker) = (response.py(), permit.breaker.get());
-    let mut verdict = Verdict::parse("status", status)?;
-    if verdict.is_failure() || breaker.classifies {
-        let headers = response.getattr(intern!(py, "headers"))?;
-        let header = headers.call_method1(intern!(py, "get"), (intern!(py, "retry-after"),))?;
-        let usual = verdict.hinted(Some(&header).filter(|it| !it.is_none()))?;
-        verdict = breaker.judge_value(response, usual);
-    }
-    if verdict.is_failure() {
-        permit.report(py, verdict, None)?;
-        return Ok(None);
-    }
-    permit.progress(py, Core::item_paused)?;
-    Ok(Some(verdict.outcome))
-}
-
-/// [`judge`], for a client that watches the body itself.
-#[pyfunction]
-#[pyo3(signature = (permit, response, status, /))]
-pub fn respond<'py>(
-    permit: &Permit,
-    response: &Object<'py>,
-    status: &Object<'py>,
-) -> PyResult<Option<Object<'py>>> {
-    judge(permit, response, status)?.map(|outcome| outcome.member(response.py())).transpose()
-}
-
-/// Stands in for the stream of an httpx response.
-#[pyclass(frozen, subclass, module = "tripword._native")]
+/// Stands in for `stream`.
+#[pyclass(frozen, immutable_type, module = "tripword._native")]
 pub struct Body {
     stream: Py<PyAny>,
-    /// Its `raised` judges an error, and its `within` cuts a read short.
-    guard: Py<PyAny>,
-    #[pyo3(get)]
+    gate: Py<Gate>,
     request: Py<PyAny>,
+    /// What the status said, which holds unless reading fails.
     outcome: Outcome,
+    follows_items: bool,
     /// Let go at the end: a response may be kept for long, and would keep its breaker from eviction.
     permit: Exclusive<Option<Py<Permit>>>,
 }
 
 impl Body {
-    #[inline]
-    fn permit<'py>(&self, py: Python<'py>) -> Option<Bound<'py, Permit>> {
-        self.permit.briefly(py, |it| it.as_ref().map(|permit| permit.bind(py).clone()))
+    #[inline(always)]
+    pub fn new(
+        gate: &Bound<'_, Gate>,
+        permit: &Bound<'_, Permit>,
+        outcome: Outcome,
+        request: &Object<'_>,
+        stream: Object<'_>,
+    ) -> Self {
+        let (gate, request) = (gate.clone().unbind(), request.clone().unbind());
+        let follows_items = permit.get().follows_items(permit.py());
+        let permit = Exclusive::new(Some(permit.clone().unbind()));
+        Self { stream: stream.unbind(), gate, request, outcome, follows_items, permit }
     }
 
-    #[inline]
+    /// The permit, if the core wants to hear of each chunk.
+    #[inline(always)]
+    fn following<'py>(&self, py: Python<'py>) -> Option<Bound<'py, Permit>> {
+        let permit = |it: &mut Option<Py<Permit>>| it.as_ref().map(|it| it.bind(py).clone());
+        self.follows_items.then(|| self.permit.briefly(py, permit))?
+    }
+
+    #[inline(always)]
     fn progress(&self, py: Python<'_>, change: fn(&Core, &mut Ticket)) -> PyResult<()> {
-        self.permit(py).map_or(Ok(()), |permit| permit.get().progress(py, change))
+        self.following(py).map_or(Ok(()), |permit| permit.get().progress(py, change))
     }
 
     #[inline]
@@ -90,8 +75,22 @@ impl Body {
 
     #[inline]
     fn close_by<'py>(&self, method: &Bound<'py, PyString>) -> PyResult<Object<'py>> {
-        self.end(method.py(), self.outcome)?;
-        self.stream.bind(method.py()).call_method0(method)
+        let py = method.py();
+        if let Some(closing) = &self.gate.get().closing {
+            let error = call(closing.bind(py), [self.request.bind(py)])?;
+            if !error.is_none() {
+                self.fail(&error)?;
+            }
+        }
+        self.end(py, self.outcome)?;
+        self.stream.bind(py).call_method0(method)
+    }
+
+    #[cold]
+    fn fail<'py>(&self, error: &Object<'py>) -> Flow<'py, ()> {
+        let py = error.py();
+        let Some(permit) = self.take_permit(py) else { return Ok(()) };
+        call(&self.gate.get().guard.bind(py).getattr("raised")?, [&permit, error]).map(drop)
     }
 
     /// Ends the call by `error`, and gives what is to be raised.
@@ -99,47 +98,37 @@ impl Body {
     fn broke<'py>(&self, error: Raised<'py>) -> Raised<'py> {
         match self.fail(error.value()) {
             Ok(()) => error,
-            Err(interruption) => Raised::from(interruption).during(error.value()),
+            Err(interruption) => interruption.during(error.value()),
         }
+    }
+}
+
+impl Lean for Body {
+    pool!();
+
+    #[inline]
+    fn dispose(self, py: Python<'_>) {
+        give_up(py, self.permit.into_inner());
+        self.stream.drop_ref(py);
+        self.request.drop_ref(py);
+        self.gate.drop_ref(py);
     }
 }
 
 #[pymethods]
 impl Body {
-    #[new]
-    #[pyo3(signature = (guard, permit, request, response, /))]
-    fn new(
-        guard: Py<PyAny>,
-        permit: Py<Permit>,
-        request: Py<PyAny>,
-        response: &Object<'_>,
-    ) -> PyResult<Self> {
-        let py = response.py();
-        let stream = response.getattr(intern!(py, "stream"))?.unbind();
-        let held = judge(permit.get(), response, &response.getattr(intern!(py, "status_code"))?)?;
-        let (outcome, permit) = (held.unwrap_or(Outcome::Ignored), held.map(|_| permit));
-        let body = Self { stream, guard, request, outcome, permit: Exclusive::new(permit) };
-        if response.getattr(intern!(py, "is_closed"))?.is_truthy()? {
-            body.end(py, outcome)?;
-        }
-        Ok(body)
+    /// For `isinstance`. An instance of a real subclass costs several times as much to make.
+    #[getter(__class__)]
+    fn class(&self) -> &Py<PyAny> {
+        &self.gate.get().stream_class
     }
 
-    /// Ends the call by `error`.
-    fn fail(&self, error: &Object<'_>) -> PyResult<()> {
-        let py = error.py();
-        if let Some(permit) = self.take_permit(py) {
-            call(&self.guard.bind(py).getattr(intern!(py, "raised"))?, [&permit, error])?;
-        }
-        Ok(())
-    }
-
-    fn chunks<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Chunks>> {
+    fn __iter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Chunks>> {
         let source = this.get().stream.bind(this.py()).try_iter().map(Bound::into_any);
         Ok(Chunks(Part::of(this, source.map_err(Raised::from))?).create(this.py())?)
     }
 
-    fn async_chunks<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Chunks>> {
+    fn __aiter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Chunks>> {
         let source =
             this.get().stream.bind(this.py()).call_method0(intern!(this.py(), "__aiter__"));
         Ok(Chunks(Part::of(this, source.map_err(Raised::from))?).create(this.py())?)
@@ -154,7 +143,9 @@ impl Body {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        [&self.stream, &self.guard, &self.request].into_iter().try_for_each(|it| visit.call(it))?;
+        visit.call(&self.stream)?;
+        visit.call(&self.gate)?;
+        visit.call(&self.request)?;
         self.permit.traverse(&visit, |permit| visit.call(permit))
     }
 }
@@ -194,7 +185,7 @@ impl Part {
 
 /// The iterator over a body, of the same kind as its stream's.
 #[pyclass(frozen, immutable_type, module = "tripword._native")]
-pub struct Chunks(Part);
+struct Chunks(Part);
 
 impl Resumable for Chunks {
     #[inline]
@@ -213,10 +204,10 @@ impl Chunks {
     fn next<'py>(this: &Bound<'py, Self>) -> Flow<'py> {
         let (py, Self(part)) = (this.py(), this.get());
         let (body, mut step) = (part.body.bind(py), next_item(part.source.bind(py))?);
-        if let Some(permit) = body.get().permit(py) {
+        if let Some(permit) = body.get().following(py) {
             permit.get().item_awaited(py)?;
             if let Some(left) = permit.get().time_left(py) {
-                let within = body.get().guard.bind(py).getattr(intern!(py, "within"))?;
+                let within = body.get().gate.get().guard.bind(py).getattr(intern!(py, "within"))?;
                 step = call(&within, [&PyFloat::new(py, left), &step])?;
             }
         }
@@ -242,6 +233,15 @@ impl Chunks {
         Ok(Self::next(this)?)
     }
 
+    // With these three it is an async generator, and httpx2 closes no other kind of iterator.
+    fn asend<'py>(this: &Bound<'py, Self>, _value: &Object<'py>) -> PyResult<Object<'py>> {
+        Self::__anext__(this)
+    }
+
+    fn athrow<'py>(&self, error: &Object<'py>) -> PyResult<Object<'py>> {
+        self.0.source.bind(error.py()).call_method1("athrow", (error,))
+    }
+
     fn aclose<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         let close = self.0.source.bind(py).getattr_opt(intern!(py, "aclose"))?;
         close.map_or_else(|| Done::get(py), |close| close.call0())
@@ -262,7 +262,7 @@ impl Lean for Chunks {
 
 /// The wait for an async body's next chunk.
 #[pyclass(frozen, immutable_type, module = "tripword._native")]
-pub struct Reading(Part);
+struct Reading(Part);
 
 impl Resumable for Reading {
     #[inline]
