@@ -79,5 +79,7 @@ pub mod raw {
     pub use crate::platform::wait::{Progress, Wait, awaited, block, thread_waker};
     pub use crate::registry::AcquireAny;
     pub use crate::settings::nearest;
+    #[cfg(loom)]
+    pub use crate::storage::host_gate::{HostGate, Lane, Seen};
     pub use crate::vocabulary::Refusal;
 }

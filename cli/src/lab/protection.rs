@@ -35,13 +35,19 @@ const POLICY_KEYS: [(&str, &str, &str); 15] = [
     ("close_after", "N", "Close after this many successful probes"),
     ("probe_lease", "DURATION", "How long a probe holds its slot"),
 ];
-const LIMIT_KEYS: [(&str, &str, &str); 6] = [
+const LIMIT_KEYS: [(&str, &str, &str); 8] = [
     ("max_requests", "N", "Calls in flight [default: 1 with --max-pending, or else unlimited]"),
     ("max_pending_requests", "N", "Calls that may wait for one of those slots"),
     ("pending_timeout", "DURATION", "How long they may wait"),
     ("max_retries", "N", "Retries in flight"),
     ("retry_budget_percent", "PERCENT", "Limit retries to this share of the calls"),
     ("min_retry_concurrency", "N", "Retries that the budget always allows"),
+    (
+        "retry_ratio",
+        "FRACTION",
+        "Limit the retries of the last 10 s to this share of first attempts",
+    ),
+    ("min_retries_per_second", "N", "Retries that --retry-ratio always allows"),
 ];
 
 #[derive(clap::Args)]
@@ -155,9 +161,12 @@ impl Protection {
             text::complain("in the lab each replica has a circuit of its own, whatever its scope");
         }
         let limits = config.limits().find(|(name, _)| Some(*name) == breaker.limits());
+        if limits.is_some_and(|(_, keys)| keys.scope() != Scope::Process) && scenario.replicas > 1 {
+            text::complain("in the lab each replica has limits of its own, whatever their scope");
+        }
         Ok(Self {
             policy: Some(breaker.policy().clone()),
-            limits: limits.map(|(_, keys)| keys.clone()),
+            limits: limits.map(|(_, keys)| keys.clone().unshared()),
         })
     }
 

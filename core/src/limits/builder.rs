@@ -1,11 +1,13 @@
 //! The keys of [`Limits`]: how they are read, merged and defaulted.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::Limits;
+use super::sharing::Sharing;
 use crate::platform::ManualClock;
-use crate::settings::{SettingError, Value, setters};
-use crate::vocabulary::{MAX_NAME_BYTES, Priority, named_enum};
+use crate::settings::{ScopeKeys, SettingError, Value, setters};
+use crate::vocabulary::{MAX_NAME_BYTES, Priority, Scope, named_enum};
 
 const MAX_COUNT: u32 = 2_000_000_000;
 
@@ -19,6 +21,8 @@ named_enum! {
         MaxRetries = "max_retries",
         RetryBudgetPercent = "retry_budget_percent",
         MinRetryConcurrency = "min_retry_concurrency",
+        RetryRatio = "retry_ratio",
+        MinRetriesPerSecond = "min_retries_per_second",
     }
 }
 
@@ -31,6 +35,12 @@ impl Key {
             Self::RetryBudgetPercent => value
                 .number(key, "a percentage from 0 to 100", |n| (0.0..=100.0).contains(&n))
                 .map(Value::from),
+            Self::RetryRatio => value
+                .number(key, "a number from 0 to 100", |n| (0.0..=100.0).contains(&n))
+                .map(Value::from),
+            Self::MinRetriesPerSecond => value
+                .number(key, "a number from 0 to 1000000", |n| (0.0..=1e6).contains(&n))
+                .map(Value::from),
             _ => value.count(key, 0..=MAX_COUNT).map(Value::from),
         }
     }
@@ -40,6 +50,7 @@ impl Key {
             Self::MaxPendingRequests => 0.into(),
             Self::PendingTimeout => Duration::from_secs(1).into(),
             Self::MinRetryConcurrency => 3.into(),
+            Self::MinRetriesPerSecond => 1.0.into(),
             _ => Value::Off,
         }
     }
@@ -71,6 +82,7 @@ pub struct LimitsBuilder {
     pub(super) settings: [Keys; Priority::ALL.len()],
     pub(super) name: Option<String>,
     pub(super) clock: Option<ManualClock>,
+    pub(crate) scope: ScopeKeys,
     error: Option<SettingError>,
 }
 
@@ -94,6 +106,10 @@ impl LimitsBuilder {
         retry_budget_percent: f64 = RetryBudgetPercent;
         /// The retries that the budget allows however thin the traffic is. Default: 3.
         min_retry_concurrency: u32 = MinRetryConcurrency;
+        /// Limits the retries started in the last 10 s to this fraction of the first attempts.
+        retry_ratio: f64 = RetryRatio;
+        /// The retries that `retry_ratio` allows however thin the traffic is. Default: 1.
+        min_retries_per_second: f64 = MinRetriesPerSecond;
     }
 
     /// Gives [`Priority::High`] the keys of `high`. It inherits none from the default priority.
@@ -101,12 +117,14 @@ impl LimitsBuilder {
         let [keys, nested] = high.settings;
         let nested = (nested.0.iter().any(Option::is_some))
             .then(|| SettingError::conflict("high", "high cannot have a high of its own"));
+        let scoped = (high.scope != ScopeKeys::default()).then(|| one_scope("scope"));
         self.settings[Priority::High as usize].merge(keys);
-        self.error = self.error.or(high.error).or(nested);
+        self.error = self.error.or(high.error).or(nested).or(scoped);
         self
     }
 
     /// The name in these limits' own rejections and metrics, fixed by `build`. Default: `limits`.
+    /// In host or fleet scope it must be given, and limits of one name share their counts.
     pub fn name(mut self, name: &str) -> Self {
         if name.len() > MAX_NAME_BYTES {
             let allowed = format_args!("at most {MAX_NAME_BYTES} bytes");
@@ -115,19 +133,56 @@ impl LimitsBuilder {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// The clock that times waiting callers out, fixed by `build`.
+    /// Shares the counts with this machine's other processes, through a file in `directory`.
+    /// Needs a [`name`](Self::name), and the feature `host`.
+    pub fn host(self, directory: impl AsRef<Path>) -> Self {
+        self.shared(Scope::Host, directory.as_ref())
+    }
+
+    /// Shares the ceilings with other replicas, through the store at `url`. Needs a
+    /// [`name`](Self::name), and the feature `valkey` or `dynamodb`.
+    pub fn fleet(self, url: &str) -> Self {
+        self.shared(Scope::Fleet, url.as_ref())
+    }
+
+    fn shared(mut self, scope: Scope, store: &Path) -> Self {
+        (self.scope.scope, self.scope.store) = (scope, store.to_str().map(str::to_owned));
+        if self.scope.store.is_none() {
+            self.error.get_or_insert(SettingError::conflict("store", "store must be UTF-8"));
+        }
+        self
+    }
+
+    /// The same keys, for this process alone.
+    pub fn unshared(self) -> Self {
+        Self { scope: ScopeKeys::default(), ..self }
+    }
+
+    /// Who would share the limits.
+    pub fn scope(&self) -> Scope {
+        self.scope.scope
+    }
+
+    /// The clock that times waiting callers out and `retry_ratio`, fixed by `build`.
     pub fn clock(self, clock: ManualClock) -> Self {
         Self { clock: Some(clock), ..self }
     }
 
-    /// Sets a key of one priority by name.
+    /// Sets a key of one priority by name. `scope`, `store` and the other keys of a scope are set
+    /// at the default priority, and hold for both.
     pub fn set(
         &mut self,
         priority: Priority,
         key: &str,
         value: impl Into<Value>,
     ) -> Result<(), SettingError> {
-        let unknown = || SettingError::unknown_key(key, Limits::keys());
+        if ScopeKeys::KEYS.contains(&key) {
+            return match priority {
+                Priority::Default => self.scope.set(key, &value.into()),
+                _ => Err(one_scope(key)),
+            };
+        }
+        let unknown = || SettingError::unknown_key(key, Limits::keys().chain(["scope", "store"]));
         self.set_key(priority, Key::from_name(key).ok_or_else(unknown)?, &value.into())
     }
 
@@ -136,13 +191,32 @@ impl LimitsBuilder {
         Ok(())
     }
 
-    /// The error that `build`, `update` or `replace` would give, if any.
+    /// The first bad value that a setter was given, if any.
     pub fn check(&self) -> Result<(), SettingError> {
         self.error.clone().map_or(Ok(()), Err)
     }
 
-    /// Makes limits with nothing in use.
+    /// Makes limits of which this process uses nothing yet, and opens their scope. If that fails,
+    /// the error is of the kind [`Store`](crate::SettingErrorKind::Store).
     pub fn build(self) -> Result<Limits, SettingError> {
-        self.check().map(|()| Limits::new(self))
+        self.check()?;
+        self.scope.check()?;
+        let sharing = match (&self.name, self.scope()) {
+            (_, Scope::Process) => Sharing::Process,
+            (Some(name), _) => Sharing::open(name, &self.scope)?,
+            (None, scope) => {
+                let message =
+                    format!("limits of {scope} scope need a name, by which they are shared");
+                return Err(SettingError::conflict("name", message));
+            }
+        };
+        Ok(Limits::new(self, sharing))
     }
+}
+
+fn one_scope(key: &str) -> SettingError {
+    SettingError::conflict(
+        key,
+        format!("{key} holds for both priorities, and cannot be under high"),
+    )
 }

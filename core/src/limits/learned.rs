@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::sharing::Sharing;
 use super::{Claim, Limits, LimitsBuilder};
 use crate::platform::Clock;
 use crate::platform::sync::Ordering;
@@ -12,7 +13,10 @@ impl Limits {
     /// Limits whose queue is bounded only by each caller's own timeout.
     pub(crate) fn for_learning(clock: &Clock) -> Self {
         let keys = clock.manual().into_iter().fold(Self::builder(), LimitsBuilder::clock);
-        Self::new(keys.max_pending_requests(1 << 30).pending_timeout(MAX_DURATION))
+        Self::new(
+            keys.max_pending_requests(1 << 30).pending_timeout(MAX_DURATION),
+            Sharing::Process,
+        )
     }
 
     /// Lock-free, unless somebody waits.

@@ -22,11 +22,12 @@ pub(super) struct Line<T> {
     first: Option<usize>,
     last: Option<usize>,
     joined: u64,
+    len: u64,
 }
 
 impl<T> Default for Line<T> {
     fn default() -> Self {
-        Self { nodes: Vec::new(), vacant: Vec::new(), first: None, last: None, joined: 0 }
+        Self { nodes: Vec::new(), vacant: Vec::new(), first: None, last: None, joined: 0, len: 0 }
     }
 }
 
@@ -34,6 +35,7 @@ impl<T> Line<T> {
     #[inline]
     pub fn join(&mut self, value: T) -> Position {
         self.joined += 1;
+        self.len += 1;
         let node = Node { value: Some(value), serial: self.joined, ahead: self.last, behind: None };
         let index = self.vacant.pop().unwrap_or(self.nodes.len());
         match self.nodes.get_mut(index) {
@@ -45,6 +47,11 @@ impl<T> Line<T> {
             None => self.first = Some(index),
         }
         Position { index, serial: self.joined }
+    }
+
+    /// The entries that have not stepped out.
+    pub fn len(&self) -> u64 {
+        self.len
     }
 
     pub fn first(&mut self) -> Option<(Position, &mut T)> {
@@ -61,6 +68,7 @@ impl<T> Line<T> {
 
     /// Must be called once for each entry, before [`remove`](Self::remove).
     pub fn step_out(&mut self, position: Position) {
+        self.len -= 1;
         let Node { ahead, behind, .. } = self.nodes[position.index];
         match ahead {
             Some(ahead) => self.nodes[ahead].behind = behind,

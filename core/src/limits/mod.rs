@@ -1,25 +1,37 @@
-//! Resource limits: how much of a dependency this process may use.
+//! Resource limits: how much of a dependency a process, a host or a fleet may use.
 
 mod builder;
+mod claim;
 mod counts;
 mod learned;
 mod line;
+#[cfg(not(all(feature = "host", any(target_os = "linux", target_os = "macos"))))]
+mod no_host;
 mod queue;
+mod retry_rate;
+mod sharing;
 mod slot;
+mod waiter;
+mod watcher;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use builder::LimitsBuilder;
 use builder::{Key, Keys};
-pub use counts::Claim;
+pub use claim::Claim;
 use counts::Counts;
-pub use queue::Waiter;
+#[cfg(not(all(feature = "host", any(target_os = "linux", target_os = "macos"))))]
+use no_host::HostLimits;
+use sharing::Sharing;
 pub use slot::{OwnedSlot, Slot};
+pub use waiter::Waiter;
 
 use crate::platform::{Clock, Lock};
-use crate::settings::{SettingError, Value};
-use crate::vocabulary::{Attempt, Name, Priority, Resource};
+#[cfg(all(feature = "host", any(target_os = "linux", target_os = "macos")))]
+use crate::scope::host::HostLimits;
+use crate::settings::{ScopeKeys, SettingError, Value};
+use crate::vocabulary::{Attempt, Name, Priority, Resource, Scope};
 
 /// Hard ceilings on requests, waiting callers, connections, pools and retries, for each
 /// [`Priority`]. Use them alone, or give them to one or several breakers. Clones share the counts.
@@ -44,22 +56,25 @@ struct Shared {
     by_priority: [Counts; Priority::ALL.len()],
     settings: Lock<[Keys; Priority::ALL.len()]>,
     name: Name,
+    scope: ScopeKeys,
     clock: Clock,
+    /// The process in which the thread of host scope runs, if any.
+    watched_in: Lock<Option<u32>>,
 }
 
 /// How much of one resource is used, at one priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
-    /// Slots taken now. It is above `limit` only if that has fallen since they were taken.
+    /// Slots taken now: in host scope, by all processes. It is above `limit` only if that has fallen since they were taken.
     pub in_use: u64,
     /// The limit, if there is one. A retry budget's moves with the traffic.
     pub limit: Option<u64>,
     /// Slots left under the limit, if there is one.
     pub remaining: Option<u64>,
-    /// The most that were ever in use at once.
+    /// The most that this process ever saw in use at once.
     pub peak: u64,
-    /// Rejections that named this resource.
+    /// This process's rejections that named this resource.
     pub overflows: u64,
 }
 
@@ -69,12 +84,16 @@ impl Limits {
         LimitsBuilder::default()
     }
 
-    fn new(builder: LimitsBuilder) -> Self {
+    fn new(builder: LimitsBuilder, sharing: Sharing) -> Self {
+        let clock = builder.clock.map(Clock::from).unwrap_or_default();
+        let counts = |priority| Counts::new(priority, sharing.clone(), &clock);
         let limits = Self(Arc::new(Shared {
-            by_priority: Default::default(),
+            by_priority: [Priority::Default, Priority::High].map(counts),
             settings: Lock::default(),
             name: builder.name.as_deref().unwrap_or("limits").into(),
-            clock: builder.clock.map(Clock::from).unwrap_or_default(),
+            scope: builder.scope,
+            clock,
+            watched_in: Lock::default(),
         }));
         limits.configure(builder.settings, Keys::merge);
         limits
@@ -90,7 +109,16 @@ impl Limits {
         &self.0.name
     }
 
-    /// Whether the two share their counts.
+    /// Who shares the ceilings.
+    pub fn scope(&self) -> Scope {
+        self.0.scope.scope
+    }
+
+    pub(crate) fn scope_keys(&self) -> &ScopeKeys {
+        &self.0.scope
+    }
+
+    /// Whether the two are clones of each other.
     pub fn ptr_eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -99,7 +127,7 @@ impl Limits {
     ///
     /// A raised limit serves waiting callers at once. A lowered one takes no slot or place away.
     pub fn update(&self, changes: LimitsBuilder) -> Result<(), SettingError> {
-        changes.check()?;
+        self.check(&changes)?;
         self.configure(changes.settings, Keys::merge);
         self.serve_all();
         Ok(())
@@ -112,7 +140,17 @@ impl Limits {
 
     /// For a caller who holds a lock. It owes a [`serve_all`](Self::serve_all), which runs wakers.
     pub(crate) fn replace_keys(&self, keys: LimitsBuilder) -> Result<(), SettingError> {
-        keys.check().map(|()| self.configure(keys.settings, |old, new| *old = new))
+        self.check(&keys).map(|()| self.configure(keys.settings, |old, new| *old = new))
+    }
+
+    fn check(&self, keys: &LimitsBuilder) -> Result<(), SettingError> {
+        if keys.scope != ScopeKeys::default() && keys.scope != self.0.scope {
+            return Err(SettingError::conflict(
+                "scope",
+                "scope and store are fixed at construction",
+            ));
+        }
+        keys.check()
     }
 
     fn configure(&self, given: [Keys; 2], apply: fn(&mut Keys, Keys)) {
@@ -138,7 +176,7 @@ impl Limits {
         Key::ALL.iter().map(move |&key| (key.as_str(), settings.get(key)))
     }
 
-    /// The counts of one resource. Wait-free.
+    /// The counts of one resource. In process scope it is wait-free.
     pub fn usage(&self, resource: Resource, priority: Priority) -> Usage {
         self.counts(priority).usage(resource)
     }
@@ -147,7 +185,8 @@ impl Limits {
     /// one [`release`](Self::release).
     #[inline(always)]
     pub fn take(&self, claim: Claim) -> Result<(), Resource> {
-        self.take_uncounted(claim).map_err(|full| self.counts(claim.priority).overflow(full))
+        let counts = self.counts(claim.priority);
+        counts.take(claim).map_err(|full| counts.overflow(full))
     }
 
     /// For bindings: one try for a request slot of the default priority, which cannot panic. On
@@ -172,7 +211,7 @@ impl Limits {
         attempt: Attempt,
     ) -> Result<Option<Waiter<&Self>>, Resource> {
         let claim = Claim::new(resource, attempt);
-        match self.take_uncounted(claim) {
+        match self.counts(claim.priority).take(claim) {
             Ok(()) => Ok(None),
             Err(lacking) => self.enqueue(claim, attempt.timeout, lacking),
         }
@@ -182,8 +221,18 @@ impl Limits {
     /// Releasing what was not taken corrupts the count.
     #[inline(always)]
     pub fn release(&self, claim: Claim) {
-        let gate = self.counts(claim.priority).gate(claim.resource);
-        if claim.is_inherited() || gate.give_back(claim.amount()).is_queued() {
+        let counts = self.counts(claim.priority);
+        if claim.is_inherited() || counts.sharing.host().is_some() {
+            self.release_elsewhere(claim);
+        } else if counts.gate(claim.resource).give_back(claim.amount()).is_queued() {
+            self.serve(claim.priority);
+        }
+    }
+
+    #[inline(never)]
+    fn release_elsewhere(&self, claim: Claim) {
+        let counts = self.counts(claim.priority);
+        if claim.is_inherited() || counts.give_back(claim.resource, claim.amount()) {
             self.serve(claim.priority);
         }
     }
@@ -191,14 +240,6 @@ impl Limits {
     #[inline]
     fn counts(&self, priority: Priority) -> &Counts {
         &self.0.by_priority[priority as usize]
-    }
-
-    #[inline(always)]
-    fn take_uncounted(&self, claim: Claim) -> Result<(), Resource> {
-        match claim.resource {
-            Resource::Pending => self.take_pending(claim),
-            _ => self.counts(claim.priority).take(claim),
-        }
     }
 }
 

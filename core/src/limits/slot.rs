@@ -1,7 +1,6 @@
 //! Slots that give themselves back.
 
-use super::Limits;
-use super::counts::Claim;
+use super::{Claim, Limits};
 use crate::platform::wait::{awaited, block};
 use crate::vocabulary::{Attempt, Refusal, Rejection, Resource};
 

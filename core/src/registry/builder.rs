@@ -36,7 +36,8 @@ impl RegistryBuilder {
         self
     }
 
-    /// Checks the settings, and reads the file. A scope is opened when a key is first used.
+    /// Checks the settings, and reads the file. A breaker's scope is opened when its key is first
+    /// used, and that of the file's limits now.
     pub fn build(mut self) -> Result<Registry, RegistryError> {
         self.recipe.error.take().map_or(Ok(()), Err)?;
         let max_breakers = match self.max_breakers {
@@ -51,7 +52,7 @@ impl RegistryBuilder {
             Some(file) => Config::read_over(file, &self.recipe.settings)?,
             None => Config::of(&self.recipe.settings)?,
         };
-        let members = Lock::new(Members::new(self.recipe, config, max_breakers as usize));
+        let members = Lock::new(Members::new(self.recipe, config, max_breakers as usize)?);
         Ok(Registry(Arc::new(Shared { table: Table::default(), members, file })))
     }
 }

@@ -11,7 +11,7 @@ use crate::limits::{Limits, LimitsBuilder};
 use crate::platform::Clock;
 use crate::registry::config::{BreakerConfig, Config, ConfigError};
 use crate::scope::OpenScope;
-use crate::settings::{ScopeKeys, Settings};
+use crate::settings::{ScopeKeys, SettingError, Settings};
 use crate::vocabulary::{Name, Scope};
 
 pub(super) enum Lookup {
@@ -33,7 +33,7 @@ pub(super) struct Members {
 }
 
 impl Members {
-    pub fn new(recipe: Recipe, config: Config, max_breakers: usize) -> Self {
+    pub fn new(recipe: Recipe, config: Config, max_breakers: usize) -> Result<Self, SettingError> {
         let (clock, limits, keys) = (recipe.clock(), BTreeMap::new(), VecDeque::new());
         let mut members = Self {
             recipe,
@@ -45,8 +45,9 @@ impl Members {
             reloads_started: 0,
             latest_reload: 0,
         };
-        members.apply_limits();
-        members
+        let added = members.open_limits(&members.config)?;
+        members.apply_limits(added);
+        Ok(members)
     }
 
     /// Finds or makes the key's breaker. It takes `opened` if that is the scope it needs.
@@ -149,6 +150,8 @@ impl Members {
                 return Err(ConfigError::new(file, message).about(key));
             }
         }
+        let added = (self.open_limits(&config))
+            .map_err(|cause| ConfigError::new(file, &cause).about(cause.key()))?;
         let mut lines = changes::of_breakers(&self.config, &config);
         for breaker in self.breakers(table) {
             let (name, live) = (breaker.name(), breaker.policy());
@@ -163,13 +166,35 @@ impl Members {
             }
         }
         (self.config, self.latest_reload) = (config, turn);
-        lines.extend(self.apply_limits());
+        lines.extend(self.apply_limits(added));
         Ok(lines)
     }
 
-    /// Makes the config's limits, or changes those that exist, which keep their counts.
-    fn apply_limits(&mut self) -> Vec<String> {
-        const CHECKED: &str = "checked when the file was read";
+    /// Makes those of the config's limits that do not exist yet.
+    fn open_limits(&self, config: &Config) -> Result<BTreeMap<String, Limits>, SettingError> {
+        let mut added = BTreeMap::new();
+        for (name, keys) in config.limits() {
+            match self.limits.get(name) {
+                Some(live) if *live.scope_keys() == keys.scope => {}
+                Some(_) => {
+                    let message = format!(
+                        "the scope of the live limits {name:?} can change only at a restart"
+                    );
+                    return Err(SettingError::conflict("scope", message));
+                }
+                None => {
+                    let keys =
+                        self.recipe.clock.iter().cloned().fold(keys.clone(), LimitsBuilder::clock);
+                    added.insert(name.to_owned(), keys.build()?);
+                }
+            }
+        }
+        Ok(added)
+    }
+
+    /// Takes in the `added` limits, and changes those that exist, which keep their counts.
+    fn apply_limits(&mut self, mut added: BTreeMap<String, Limits>) -> Vec<String> {
+        const CHECKED: &str = "checked when the file was read and its limits were opened";
         let (mut existing, mut lines) = (std::mem::take(&mut self.limits), Vec::new());
         for (name, keys) in self.config.limits() {
             let (limits, changed) = if let Some(limits) = existing.remove(name) {
@@ -178,9 +203,7 @@ impl Members {
                 let changed = changes::of_keys(before, changes::keys_of(&limits));
                 (limits, changed)
             } else {
-                let keys =
-                    self.recipe.clock.iter().cloned().fold(keys.clone(), LimitsBuilder::clock);
-                (keys.build().expect(CHECKED), vec!["added".into()])
+                (added.remove(name).expect(CHECKED), vec!["added".into()])
             };
             lines.extend(changes::line(format_args!("limits {name:?}"), &changed));
             self.limits.insert(name.to_owned(), limits);

@@ -39,6 +39,8 @@ pub enum SettingErrorKind {
     BadValue,
     /// The value contradicts another key.
     Conflict,
+    /// The store of shared limits could not be opened.
+    Store,
 }
 
 /// A setting that was refused. The message names the key, the value and what is allowed.

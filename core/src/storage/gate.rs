@@ -94,3 +94,27 @@ impl Peak {
         self.0.load(Ordering::Relaxed)
     }
 }
+
+/// Keeps the loser of a race away for long enough that the winner can also release without losing
+/// the cache line.
+pub(crate) struct Backoff(u32);
+
+impl Backoff {
+    #[inline]
+    pub fn new() -> Self {
+        Self(0)
+    }
+
+    #[cold]
+    pub fn spin(&mut self) {
+        (0..8 << self.0.min(3)).for_each(|_| std::hint::spin_loop());
+        self.0 = self.0.saturating_add(1);
+    }
+
+    /// Whether it has spun for some tens of microseconds.
+    #[cfg(all(feature = "host", any(target_os = "linux", target_os = "macos")))]
+    #[inline]
+    pub fn has_lasted(&self) -> bool {
+        self.0 >= 32
+    }
+}

@@ -2,6 +2,8 @@
 
 pub(crate) mod deadlines;
 pub(crate) mod gate;
+#[cfg(any(loom, all(feature = "host", any(target_os = "linux", target_os = "macos"))))]
+pub(crate) mod host_gate;
 pub(crate) mod stall;
 pub(crate) mod tally;
 pub(crate) mod window;

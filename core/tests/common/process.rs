@@ -95,7 +95,7 @@ impl Child {
 
     pub fn kill(self) {}
 
-    fn signal(&self, signal: i32) {
+    pub fn signal(&self, signal: i32) {
         // SAFETY: the process is our own child, and has not been reaped.
         assert_eq!(unsafe { libc::kill(self.pid.unwrap(), signal) }, 0);
     }

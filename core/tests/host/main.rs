@@ -6,6 +6,7 @@ mod files;
 mod fork;
 #[cfg(target_os = "linux")]
 mod interrupted;
+mod limits;
 #[cfg(target_os = "linux")]
 mod machine;
 mod permissions;

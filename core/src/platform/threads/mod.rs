@@ -32,6 +32,19 @@ pub(crate) fn add_one(count: &AtomicU64) {
     count.store(count.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
 }
 
+/// A small number that no other live thread has, or `usize::MAX` in a thread that is ending.
+#[cfg(all(feature = "host", any(target_os = "linux", target_os = "macos")))]
+#[inline(always)]
+pub(crate) fn own_index() -> usize {
+    match index::current() {
+        usize::MAX => {
+            std::hint::cold_path();
+            index::with(|_| index::current())
+        }
+        index => index,
+    }
+}
+
 /// Values by index. Each has cache lines of its own and one writer at a time, and passes with its
 /// index from a thread that has ended to a new one.
 #[derive(Default)]

@@ -8,7 +8,9 @@ use toml::de::{DeString, DeTable, DeValue};
 
 use super::{BreakerConfig, Config, ConfigError};
 use crate::limits::{Limits, LimitsBuilder};
-use crate::settings::{Policy, SettingError, SettingErrorKind, Settings, Value, nearest, shorten};
+use crate::settings::{
+    Policy, ScopeKeys, SettingError, SettingErrorKind, Settings, Value, nearest, shorten,
+};
 use crate::vocabulary::{PolicySource, Priority, Scope};
 
 /// The format's version. A file that states none has this one.
@@ -50,7 +52,8 @@ impl Source<'_> {
         self.check_top_keys(root)?;
 
         let mut limits = LimitsByName::new();
-        for (name, table) in self.named_tables(root, "limits", 6000, Limits::keys)? {
+        let limits_keys = || Limits::keys().chain(ScopeKeys::KEYS);
+        for (name, table) in self.named_tables(root, "limits", 6700, limits_keys)? {
             limits.insert(name.get_ref().to_string(), self.limits(name, table)?);
         }
 
@@ -149,11 +152,15 @@ impl Source<'_> {
             self.refuse(key, cause)
         })?;
         config.limits.clone_from(&layer.limits);
-        // Relative to the file, so that processes with different working directories still meet.
-        if let (Scope::Host, Some(store)) = (config.scope.scope, &mut config.scope.store) {
+        self.anchor(&mut config.scope);
+        Ok(config)
+    }
+
+    /// Relative to the file, so that processes with different working directories still meet.
+    fn anchor(self, keys: &mut ScopeKeys) {
+        if let (Scope::Host, Some(store)) = (keys.scope, &mut keys.store) {
             *store = self.file.with_file_name(&store).to_string_lossy().into_owned();
         }
-        Ok(config)
     }
 
     fn limits(self, name: &Key<'_>, table: &DeTable<'_>) -> Result<LimitsBuilder, ConfigError> {
@@ -171,7 +178,10 @@ impl Source<'_> {
                 set(Priority::Default, key, item)?;
             }
         }
-        limits.check().map_err(|cause| self.refuse(name, cause))?;
+        limits.check().and_then(|()| limits.scope.check()).map_err(|cause| {
+            self.refuse(table.get_key_value(cause.key()).map_or(name, |(key, _)| key), cause)
+        })?;
+        self.anchor(&mut limits.scope);
         Ok(limits)
     }
 

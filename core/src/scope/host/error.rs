@@ -39,6 +39,9 @@ pub enum HostErrorKind {
     /// The process has this many host breakers, and one more would endanger its other mappings.
     #[error("this process already has {0} host breakers, which is the limit")]
     TooMany(usize),
+    /// This many `Limits` of one name are alive on the machine, and the file has room for no more.
+    #[error("{0} processes already share these limits, which is the most")]
+    TooManyUsers(usize),
     /// The platform has no host scope.
     #[error("host scope needs Linux or macOS")]
     Unsupported,

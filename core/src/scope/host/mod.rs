@@ -14,6 +14,7 @@
 //! ```
 
 mod error;
+mod holdings;
 #[cfg(any(target_os = "linux", target_os = "macos"))]
 #[path = "unix/mod.rs"]
 mod platform;
@@ -24,6 +25,9 @@ mod platform;
 use std::path::Path;
 
 pub use error::{HostError, HostErrorKind};
+pub use holdings::{Holder, Holding, LimitsStatus};
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+pub(crate) use platform::HostLimits;
 pub(crate) use platform::Mapping;
 
 use crate::platform::Clock;
@@ -38,6 +42,17 @@ pub fn list(directory: impl AsRef<Path>) -> Result<Vec<Result<Status, HostError>
         circuit.as_ref().map(|status| status.name.clone()).map_err(|error| error.path().to_owned())
     });
     Ok(circuits)
+}
+
+/// All the limits in `directory`, by name, and then an error for each file that cannot be read.
+pub fn list_limits(
+    directory: impl AsRef<Path>,
+) -> Result<Vec<Result<LimitsStatus, HostError>>, HostError> {
+    let mut all = platform::list_limits(directory.as_ref())?;
+    all.sort_by_cached_key(|limits| {
+        limits.as_ref().map(|status| status.name.clone()).map_err(|error| error.path().to_owned())
+    });
+    Ok(all)
 }
 
 /// The circuit called `name`, if `directory` holds one. Writes nothing.

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
-use super::{HostError, HostErrorKind, Status};
+use super::{HostError, HostErrorKind, LimitsStatus, Status};
 
 #[derive(Debug)]
 pub(crate) enum Mapping {}
@@ -40,5 +40,11 @@ pub(super) fn list(directory: &Path) -> Result<Vec<Result<Status, HostError>>, H
 }
 
 pub(super) fn status(directory: &Path, _name: &str) -> Result<Option<Status>, HostError> {
+    unsupported(directory)
+}
+
+pub(super) fn list_limits(
+    directory: &Path,
+) -> Result<Vec<Result<LimitsStatus, HostError>>, HostError> {
     unsupported(directory)
 }

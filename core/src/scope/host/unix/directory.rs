@@ -112,6 +112,13 @@ impl Directory {
         self.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
     }
 
+    /// That of the entry `name`, without opening it.
+    #[allow(clippy::unnecessary_cast, reason = "the types differ between platforms")]
+    pub fn identity_of(&self, name: &str) -> Option<Identity> {
+        let stat = rustix::fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        Some((stat.st_dev as u64, stat.st_ino as u64))
+    }
+
     /// The entries whose names are text, as all of ours are.
     pub fn names(&self) -> Result<Vec<String>, HostError> {
         let mut names = Vec::new();

@@ -17,6 +17,7 @@ mod file;
 mod format;
 mod holds;
 mod lessons;
+mod limits;
 mod roster;
 mod sweep;
 
@@ -29,6 +30,8 @@ use self::directory::{Directory, is_full};
 use self::file::{CircuitFile, SharedWord};
 use self::format::Key;
 use self::holds::Hold;
+pub(crate) use self::limits::HostLimits;
+pub(super) use self::limits::list_limits;
 use super::{HostError, HostErrorKind, Status};
 use crate::platform::{Clock, contain};
 use crate::vocabulary::MAX_NAME_BYTES;

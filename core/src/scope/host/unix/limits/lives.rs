@@ -1,0 +1,108 @@
+//! Tells the living owners of rows from the dead: each keeps one byte of the file locked.
+//!
+//! These are POSIX record locks, since a forked child does not inherit them, and can take its own
+//! through its parent's descriptor even after it has given up root. But a process loses them all
+//! when it closes any descriptor of the file. So it has only one, for as long as anything uses it.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ffi::c_short;
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::time::SystemTime;
+
+use rustix::fs::OFlags;
+
+use super::super::directory::{Directory, Identity};
+use crate::platform::{Lock, fork};
+use crate::scope::host::HostError;
+
+static OPEN: Lock<BTreeMap<Identity, Lives>> = Lock::new(BTreeMap::new());
+
+pub(super) struct Lives {
+    pub file: File,
+    users: usize,
+    /// With the process that locked each. The kernel does not show a process its own locks.
+    own: Vec<(u32, u64)>,
+}
+
+impl Lives {
+    fn lock(&self, command: i32, kind: c_short, byte: u64) -> io::Result<c_short> {
+        // SAFETY: it is a struct of integers.
+        let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+        (lock.l_type, lock.l_whence) = (kind, libc::SEEK_SET as _);
+        (lock.l_start, lock.l_len) = (byte as _, 1);
+        // SAFETY: the descriptor is open, and `lock` is valid for the call.
+        match unsafe { libc::fcntl(self.file.as_raw_fd(), command, &mut lock) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(lock.l_type),
+        }
+    }
+
+    /// Locks a byte that nobody has locked before, and gives its number.
+    pub fn begin(&mut self) -> io::Result<u64> {
+        // The hasher's keys are inherited through fork; the process and the time are not.
+        let random = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+        let byte = random % (libc::off_t::MAX as u64 / 2) + 1;
+        self.lock(libc::F_SETLK, libc::F_WRLCK as _, byte)?;
+        self.own.push((fork::generation(), byte));
+        Ok(byte)
+    }
+
+    pub fn end(&mut self, byte: u64) {
+        self.own.retain(|own| own.1 != byte);
+        let _ = self.lock(libc::F_SETLK, libc::F_UNLCK as _, byte);
+    }
+
+    /// When in doubt, it lives.
+    pub fn has_ended(&self, byte: u64) -> bool {
+        !self.own.contains(&(fork::generation(), byte))
+            && (self.lock(libc::F_GETLK, libc::F_WRLCK as _, byte))
+                .is_ok_and(|kind| kind == libc::F_UNLCK as c_short)
+    }
+}
+
+/// Keeps a file open.
+pub(super) struct Descriptor(Identity);
+
+impl Descriptor {
+    /// `None` if the file is not there.
+    pub fn open(store: &Directory, name: &str) -> Result<Option<Self>, HostError> {
+        let mut open = OPEN.lock();
+        let identity = match store.identity_of(name).filter(|known| open.contains_key(known)) {
+            Some(known) => known,
+            None => {
+                let Some(file) = store.file(name, OFlags::RDWR)? else { return Ok(None) };
+                let metadata = file.metadata().map_err(|error| store.error(name, error))?;
+                let identity = (metadata.dev(), metadata.ino());
+                match open.entry(identity) {
+                    Entry::Vacant(new) => _ = new.insert(Lives { file, users: 0, own: Vec::new() }),
+                    // It was renamed into place just now.
+                    Entry::Occupied(_) => std::mem::forget(file),
+                }
+                identity
+            }
+        };
+        open.entry(identity).and_modify(|lives| lives.users += 1);
+        Ok(Some(Self(identity)))
+    }
+
+    /// No other thread of this process is in here meanwhile, for any file.
+    pub fn with<T>(&self, work: impl FnOnce(&mut Lives) -> T) -> T {
+        work(OPEN.lock().get_mut(&self.0).expect("it stays while it has users"))
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        if let Entry::Occupied(mut lives) = OPEN.lock().entry(self.0) {
+            lives.get_mut().users -= 1;
+            if lives.get().users == 0 {
+                lives.remove();
+            }
+        }
+    }
+}

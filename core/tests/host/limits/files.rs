@@ -1,0 +1,87 @@
+//! The limits file.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::*;
+
+fn file_of_db(store: &Path) -> PathBuf {
+    crate::file_of(store, "db").with_extension("limits")
+}
+
+/// Version 1 as the manual gives it, left by a process of another boot that held every slot.
+fn abandoned() -> Vec<u8> {
+    let mut bytes = b"TRIPSLOT\x01\0\0\0\x02\0\0\0db".to_vec();
+    bytes.resize(12_288 + 2048, 0);
+    for (at, number) in [(2048, 2), (3072, 1), (3080, u64::MAX / 2), (4096, 77), (12_288 + 128, 2)]
+    {
+        bytes[at..at + 8].copy_from_slice(&u64::to_ne_bytes(number));
+    }
+    bytes
+}
+
+#[test]
+fn a_file_that_a_reboot_or_a_power_failure_left_has_every_slot_free() {
+    for bytes in [abandoned(), abandoned()[..12_288].to_vec(), vec![0; 12_288]] {
+        let store = tempfile::tempdir().unwrap();
+        fs::write(file_of_db(store.path()), bytes).unwrap();
+        let listed = || host::list_limits(&store).unwrap().into_iter().map(Result::unwrap);
+        assert!(listed().all(|status| status.holders.is_empty()));
+        let limits = slots(store.path(), 2);
+        let held: Vec<_> = (0..3).filter_map(|_| take(&limits, Request, PLAIN).ok()).collect();
+        assert_eq!((held.len(), listed().next().unwrap().name.as_str()), (2, "db"));
+    }
+}
+
+#[test]
+fn a_file_that_is_not_ours_is_refused_and_left_as_it_is() {
+    let with = |at: usize, byte| {
+        let mut bytes = abandoned();
+        bytes[at] = byte;
+        bytes
+    };
+    for (bytes, why) in [
+        (Vec::new(), "too short"),
+        (abandoned()[..5000].to_vec(), "too short"),
+        (with(0, b'X'), "not a tripword"),
+        (with(8, 2), "version 2"),
+        (with(15, 255), "another name"),
+        (with(16, b'x'), "another name"),
+    ] {
+        let store = tempfile::tempdir().unwrap();
+        fs::write(file_of_db(store.path()), &bytes).unwrap();
+        let error = Limits::builder().name("db").host(&store).build().unwrap_err().to_string();
+        assert!(error.contains(why) && error.contains(".limits"), "{error}");
+        assert!(host::list_limits(&store).unwrap()[0].is_err());
+        assert_eq!(fs::read(file_of_db(store.path())).unwrap(), bytes);
+    }
+}
+
+#[test]
+fn circuits_and_limits_of_one_name_do_not_mind_each_other() {
+    let store = tempfile::tempdir().unwrap();
+    drop(slots(store.path(), 1));
+    let _breaker = crate::join(store.path(), "db");
+    assert!(file_of_db(store.path()).exists(), "the first circuit brings a sweep");
+    assert_eq!(host::list(&store).unwrap().len(), 1);
+    assert_eq!(host::list_limits(&store).unwrap().len(), 1);
+}
+
+#[test]
+fn past_the_last_row_joining_is_an_error_and_a_forked_child_gets_no_slot() {
+    alone(|store| {
+        let mut all: Vec<_> = (0..1024).map(|_| slots(store, 1)).collect();
+        let error = Limits::builder().name("db").host(store).build().unwrap_err();
+        assert!(error.to_string().contains("1024 processes"), "{error}");
+        let child = Child::fork(|line| {
+            assert!(all[0].acquire(Request, PLAIN).is_err());
+            line.meet();
+            line.meet();
+            assert!(all[0].acquire(Request, PLAIN).is_ok());
+        });
+        child.line.meet();
+        all.pop();
+        child.line.meet();
+        child.finish();
+    });
+}
