@@ -10,11 +10,12 @@
 use std::cell::Cell;
 use std::iter::successors;
 
+use pyo3::exceptions::PyRecursionError;
 use pyo3::prelude::*;
 use tripword::raw::Core;
 
 use crate::cpython::{Object, Raised, TracebackEntry, traceback_entries};
-use crate::waiting::{current_task, has_greenlets};
+use crate::waiting::{has_greenlets, try_current_task};
 
 /// A place in the order of failures.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,7 +74,7 @@ pub struct Caller {
 #[derive(Clone, Copy)]
 struct Note {
     at: u32,
-    /// `None` for a plain function, where that saves the time to ask.
+    /// `None` for a plain function, where that saves the time to ask, or if there was no room to.
     task: Option<u64>,
     /// The addresses of the breaker, the exception and its class.
     subject: [usize; 3],
@@ -95,12 +96,22 @@ thread_local! {
 pub fn was_counted(core: &Core, error: &Object<'_>, caller: Caller) -> bool {
     let (py, at, entry) = (error.py(), failures::get(), traceback_entries(error).next());
     let needs_task = caller.may_suspend || entry.is_none() || has_greenlets(py);
-    let task = needs_task.then(|| current_task(py));
+    let task = if needs_task { task_if_known(py) } else { None };
     let counted = caller.began.is_some_and(|it| it.0 != at && has_note(core, error, it, task));
     let note = Note { at, task, subject: subject(core, error), entry };
     failures::set(at.wrapping_add(1));
     LATEST.with(|latest| latest[at as usize % NOTES].set(note));
     counted
+}
+
+#[inline(never)]
+fn task_if_known(py: Python<'_>) -> Option<u64> {
+    let excuse = |error: Raised<'_>| {
+        if !error.is::<PyRecursionError>() {
+            error.set_aside();
+        }
+    };
+    try_current_task(py).map_err(excuse).ok()
 }
 
 #[inline(always)]
@@ -121,7 +132,9 @@ fn has_note(core: &Core, error: &Object<'_>, began: Moment, task: Option<u64>) -
                 && match (note.task, task) {
                     (Some(theirs), Some(ours)) if theirs != ours => false,
                     // It is this task's if this call's own frames lie beyond it.
-                    (None, Some(_)) => note.entry.and_then(place).is_some_and(|at| at > 0),
+                    (None, Some(_)) => {
+                        note.entry.is_none_or(|it| place(it).is_some_and(|at| at > 0))
+                    }
                     _ => note.entry.is_none_or(|entry| place(entry).is_some()),
                 }
         };

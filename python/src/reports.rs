@@ -76,7 +76,8 @@ report! {
         consecutive_failures: u32, admitted: u64, rejected: u64, let_through: u64, successes: u64,
         failures: u64, ignored: u64, abandoned: u64, failed_rounds: u8, probes_in_flight: u8,
         probes_succeeded: u8, window_calls: u64, window_failures: u64, store_errors: u64,
-        streak_threshold: Option<u32>, learned_limit: Option<f64>, learned_rate: Option<f64>
+        streak_threshold: Option<u32>, learned_limit: Option<f64>, learned_rate: Option<f64>,
+        store_outage: bool, isolated: bool
     ];
     seconds: [time_left, snapshot_age];
     labels: [last_failure];
@@ -118,6 +119,11 @@ report! {
     #[getter]
     fn name(&self) -> &str {
         self.0.name()
+    }
+
+    #[getter]
+    fn peer(&self) -> Option<&str> {
+        self.0.peer.as_deref()
     }
 
     #[getter]

@@ -31,8 +31,12 @@ use crate::registry::Registry;
 /// Tells this thread's tasks and greenlets apart.
 #[cold]
 pub fn current_task(py: Python<'_>) -> u64 {
-    let task = CURRENT_TASK.call(py, []).and_then(|task| Ok(task.extract::<i64>()?));
-    task.map_err(Raised::set_aside).unwrap_or_default().cast_unsigned()
+    try_current_task(py).map_err(Raised::set_aside).unwrap_or_default()
+}
+
+/// It fails at the limit of recursion.
+pub fn try_current_task(py: Python<'_>) -> Flow<'_, u64> {
+    Ok(CURRENT_TASK.call(py, [])?.extract::<i64>()?.cast_unsigned())
 }
 
 /// Whether a plain function may switch to another task. It asks again only after an import.

@@ -145,6 +145,10 @@ class _Settings(_Policy, total=False):
     """Fleet scope: how old the state that admits a call may be. Default: 1 s."""
     store_retry_delay: _Duration | None
     """Fleet scope: how long a store that failed is left alone. Default: 1 s."""
+    on_store_outage: Literal["reject", "local"] | None
+    """Fleet scope: whether calls are rejected without the store, or go on. Default: reject."""
+    replica: str | None
+    """Fleet scope: this process's name in the fleet. Default: its host name and process id."""
     store_timeout: _Duration | None
     """Fleet scope: the longest wait for the store. Default: 500 ms."""
 
@@ -504,6 +508,10 @@ class Snapshot:
     """The seconds left of the cool-down, while open."""
     snapshot_age: Final[float | None]
     """Fleet scope: the age in seconds of the state last read from the store."""
+    store_outage: Final[bool]
+    """Fleet scope: whether the store cannot be used now."""
+    isolated: Final[bool]
+    """Fleet scope: whether this replica's failures are taken to be its own, and not the fleet's."""
     store_errors: Final[int]
     """Fleet scope: requests to the store that failed."""
 
@@ -526,6 +534,8 @@ class Transition:
     at: Final[datetime]
     failed_rounds: Final[int]
     """Rounds of probes that have failed in this outage: 0 on first opening, at most 15."""
+    peer: Final[str | None]
+    """The replica that tripped the circuit, if the cause is ``peer``."""
     label: Final[str | None]
     """The kind of failure that opened the circuit: an exception's class, or ``HTTP 503``."""
 
