@@ -4,6 +4,8 @@ use super::Seconds;
 
 /// The mean is taken over about this many successes, or over one round if that has more.
 const SMOOTHING: f64 = 3.0;
+/// A lead that only a longer success refutes.
+const SURE: u32 = 7;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Latency {
@@ -17,15 +19,17 @@ pub(super) struct Latency {
     longest_failure: Seconds,
     /// The last failure's time, and how many in a row took as long. Timeouts all take the same.
     alike: (Seconds, u32),
-    timeout: Option<Seconds>,
+    /// A time at which failures pile up, and by how many they outnumber those that end just before.
+    timeout: (Seconds, u32),
     successes: f64,
 }
 
 impl Latency {
     /// When callers give up, if that is known: failures end there, and successes well before.
     pub fn timeout(&self) -> Option<Seconds> {
-        let repeated = self.timeout.filter(|timeout| {
-            self.longest_success < 1.05 * timeout
+        let repeated = Some(self.timeout.0).filter(|timeout| {
+            self.timeout.1 >= 4
+                && self.longest_success < 1.05 * timeout
                 && self.floor.is_none_or(|floor| floor < 0.95 * timeout)
         });
         repeated
@@ -39,8 +43,13 @@ impl Latency {
             (took, if (took - last).abs() < 0.02 * took { count.saturating_add(1) } else { 1 });
         (self.failure, self.longest_failure) =
             (took.max(0.5 * self.failure), took.max(self.longest_failure));
-        if self.alike.1 >= 3 && took > 0.95 * self.longest_success {
-            self.timeout = Some(took);
+        let (timeout, lead) = &mut self.timeout;
+        if (0.97 * *timeout..1.1 * *timeout).contains(&took) {
+            (*timeout, *lead) = (*timeout + (took - *timeout) / 4.0, (*lead + 1).min(SURE));
+        } else if self.alike.1 >= 3 && took > 0.95 * self.longest_success {
+            (*timeout, *lead) = (took, 3);
+        } else if took > 0.8 * *timeout && *lead < SURE {
+            *lead = lead.saturating_sub(2);
         }
         self.timeout().is_some_and(|timeout| took > 0.95 * timeout)
     }

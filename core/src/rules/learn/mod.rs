@@ -86,8 +86,9 @@ pub(crate) struct Lessons {
 impl Lessons {
     #[must_use]
     pub fn after(mut self, event: Event, seen: &Seen) -> Self {
-        let last_shed = seen.limited_at.max(seen.paced_at);
-        let is_calm = |(_, troubled): (_, Seconds)| seen.now - troubled.max(last_shed) >= MINUTE;
+        let is_calm = |(_, troubled): (_, Seconds)| {
+            seen.now - troubled.max(seen.paced_at) >= MINUTE && self.limit.is_idle(seen)
+        };
         if event == Event::Reset || (!self.is_open() && self.watch.is_some_and(is_calm)) {
             self = Self::default();
         }
@@ -114,9 +115,9 @@ impl Lessons {
             }
             Event::Failure(took) => self.limit.failed(at_least(took), took.is_some(), seen.now),
             Event::Throttle(took) => self.pace.throttled(took, seen),
-            Event::Opened if !self.is_open() => self.limit.tripped(seen),
+            Event::Opened if !self.is_open() => self.limit.opened(seen),
             Event::Closed if self.is_open() => {
-                self.limit.restart(seen.now);
+                self.limit.closed(seen.now);
                 self.pace.interrupt();
             }
             _ => {}

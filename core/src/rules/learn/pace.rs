@@ -10,7 +10,7 @@ use crate::settings::Policy;
 const ROUND: Seconds = 0.3;
 /// So many throttles, if they are most of a round, end it early.
 const FLOOD: f64 = 6.0;
-const LEAST_RATE: f64 = 0.02;
+const LEAST_RATE: f64 = 0.03;
 /// When nothing has been accepted for this long, the circuit should open.
 const STARVED: Seconds = 1.0;
 
@@ -36,14 +36,12 @@ struct Round {
     delay: Seconds,
 }
 
-/// The rate and the share that began the pace, and the calls made since at a clearly lower rate
-/// than was accepted then.
+/// The highest rate that was accepted, and the calls and throttles near it and well under it.
 #[derive(Clone, Copy, Default)]
 struct Trial {
-    sent: f64,
-    share: f64,
-    calls: f64,
-    throttled: f64,
+    peak: f64,
+    near: (f64, f64),
+    under: (f64, f64),
 }
 
 impl Pace {
@@ -90,21 +88,22 @@ impl Pace {
             return;
         }
         // Long rounds gain more, so that clients who share a quota drift toward equal rates.
-        let margin = 0.03 + 0.02 * span.min(2.0);
+        let margin = 0.03 + 0.04 * span.min(10.0);
         let cut = |rate: f64| {
             (rate * (1.0 - excess * calls / (calls + 2.0)).max(0.3) * (1.0 + margin))
                 .max(LEAST_RATE)
         };
         match self.rate {
             None if excess > 0.02 + 1.5 / calls.sqrt() => {
-                self.trial = Trial { sent, share, ..Trial::default() };
+                self.trial = Trial::default();
+                self.trial.stray_share(sent, calls, round.throttled);
                 (self.rate, self.calm_rounds) = (Some(cut(sent)), 0);
             }
             // Too few throttles to tell. More calls may.
             None if excess > 0.02 => return,
             None => {}
-            Some(_) if self.trial.shows_stray_throttles(sent, calls, round.throttled) => {
-                (self.rate, self.tolerated) = (None, (1.2 * self.trial.share).min(0.8));
+            Some(_) if let Some(stray) = self.trial.stray_share(sent, calls, round.throttled) => {
+                (self.rate, self.tolerated) = (None, (1.2 * stray).min(0.8));
             }
             Some(rate) if excess > 0.0 => {
                 (self.rate, self.calm_rounds) = (Some(cut(rate.min(2.0 * sent))), 0)
@@ -127,11 +126,14 @@ impl Round {
 }
 
 impl Trial {
-    fn shows_stray_throttles(&mut self, sent: f64, calls: f64, throttled: f64) -> bool {
-        if sent < 0.9 * self.sent * (1.0 - self.share) {
-            (self.calls, self.throttled) = (self.calls + calls, self.throttled + throttled);
-        }
-        let (share, expected) = (self.throttled / self.calls, self.share * self.calls);
-        expected >= 8.0 && self.share < 0.7 && (0.6 * self.share..1.5 * self.share).contains(&share)
+    /// Adds a round. Gives the share of throttles, once that has proved the same at a lower rate.
+    fn stray_share(&mut self, sent: f64, calls: f64, throttled: f64) -> Option<f64> {
+        let accepted = sent * (1.0 - throttled / calls);
+        self.peak += (accepted - self.peak).max(0.0) * if self.peak > 0.0 { 0.2 } else { 1.0 };
+        let pool = if sent < 0.7 * self.peak { &mut self.under } else { &mut self.near };
+        *pool = (0.9 * pool.0 + calls, 0.9 * pool.1 + throttled);
+        let (near, under) = (self.near.1 / self.near.0, self.under.1 / self.under.0);
+        (self.under.1 >= 6.0 && under < 0.7 && (0.6 * near..1.6 * near).contains(&under))
+            .then_some(under)
     }
 }
