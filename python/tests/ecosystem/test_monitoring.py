@@ -1,5 +1,6 @@
 """The metrics page, the collector, the instruments and the alert rules, by their real consumers."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -133,7 +134,8 @@ def test_the_alert_rules_fire_when_they_should():
 
 
 def test_the_alert_rules_select_series_that_exist(sources):
-    page = prometheus_text(*sources)
+    shared = Breaker("alerts", scope="fleet", store=os.environ["TRIPWORD_TEST_VALKEY"])
+    page = prometheus_text(*sources, shared)
     rules = (DOCS / "alerts.yml").read_text()
     selectors = re.findall(r"(tripword_\w+)(?:\{(.*?)\})?", rules)
     assert selectors
