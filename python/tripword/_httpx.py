@@ -112,13 +112,14 @@ class AsyncRoute(_Route):
 
     async def handle_async_request(self, request: Any) -> Any:
         try:
-            permit = self._gate.begin(request, request.url._uri_reference)
+            permit, left = self._gate.begin(request, request.url._uri_reference), None
             if not isinstance(permit, Permit):
                 permit = await permit
+                left = permit.time_left
         except Rejected as refusal:
             raise self._guard.reject(refusal, request) from refusal
         try:
-            step, left = self._transport.handle_async_request(request), permit.time_left
+            step = self._transport.handle_async_request(request)
             response = await (step if left is None else self._guard.within(left, step))
         except BaseException as error:
             self._guard.raised(permit, error)

@@ -28,17 +28,20 @@ class _Body(urllib3.HTTPResponse):
     # One for each guard that the request went through.
     calls: tuple[tuple[Guard, Permit, Outcome], ...] = ()
 
-    def read(self, *args: Any, **kwargs: Any) -> bytes:
-        if not self.calls:
-            return super().read(*args, **kwargs)
-        return self._watch(super().read, args, kwargs)
+    def read(
+        self,
+        amt: int | None = None,
+        decode_content: bool | None = None,
+        cache_content: bool = False,
+    ) -> bytes:
+        return self._watch(super().read, amt, decode_content, cache_content)
 
-    def read1(self, *args: Any, **kwargs: Any) -> bytes:
-        return self._watch(super().read1, args, kwargs)
+    def read1(self, amt: int | None = None, decode_content: bool | None = None) -> bytes:
+        return self._watch(super().read1, amt, decode_content)
 
     def read_chunked(self, *args: Any, **kwargs: Any) -> Generator[bytes, None, None]:
         chunks = super().read_chunked(*args, **kwargs)
-        while chunk := self._watch(next, (chunks, b""), {}):
+        while chunk := self._watch(next, chunks, b""):
             yield chunk
 
     def drain_conn(self) -> None:
@@ -49,18 +52,16 @@ class _Body(urllib3.HTTPResponse):
         self._end()
         super().close()
 
-    def _watch(
-        self, read: Callable[..., bytes], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> bytes:
+    def _watch(self, read: Callable[..., bytes], *args: object) -> bytes:
         calls = self.calls
         if not calls:
-            return read(*args, **kwargs)
+            return read(*args)
         # urllib3 closes a response before it raises some errors, and that is no verdict.
         self.calls = ()
         for _, permit, _ in calls:
             permit.item_awaited()
         try:
-            data = read(*args, **kwargs)
+            data = read(*args)
         except BaseException as error:
             for guard, permit, _ in calls:
                 guard.raised(permit, error)

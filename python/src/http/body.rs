@@ -1,6 +1,6 @@
 //! The body of an httpx response. Reading it can still fail, so it holds the call's permit.
 
-use pyo3::exceptions::PyStopAsyncIteration;
+use pyo3::exceptions::{PyRuntimeError, PyStopAsyncIteration};
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyString};
 use pyo3::{PyTraverseError, PyVisit, intern};
@@ -10,7 +10,7 @@ use tripword::raw::{Core, Ticket};
 use super::Gate;
 use crate::cpython::{
     Exclusive, Flow, Input, Lean, Object, Raised, Resumable, Step, advance, awaiting, call,
-    give_up, next_item, none, pool, resumable_methods,
+    give_up, next_item, pool, resumable_methods,
 };
 use crate::permit::Permit;
 use crate::waiting::Done;
@@ -19,8 +19,8 @@ pub fn install(py: Python<'_>) {
     <Body as Lean>::install(py);
     <Chunks as Lean>::install(py);
     <Chunks as Resumable>::install(py);
-    <Reading as Lean>::install(py);
-    <Reading as Resumable>::install(py);
+    <AsyncChunks as Lean>::install(py);
+    <AsyncChunks as Resumable>::install(py);
 }
 
 /// Stands in for `stream`.
@@ -86,6 +86,12 @@ impl Body {
         self.stream.bind(py).call_method0(method)
     }
 
+    #[inline(always)]
+    fn chunks<'py>(this: &Bound<'py, Self>, source: PyResult<Object<'py>>) -> Flow<'py, Chunks> {
+        let source = source.map_err(|error| this.get().broke(error.into()))?.unbind();
+        Ok(Chunks { body: this.clone().unbind(), source })
+    }
+
     #[cold]
     fn fail<'py>(&self, error: &Object<'py>) -> Flow<'py, ()> {
         let py = error.py();
@@ -125,13 +131,14 @@ impl Body {
 
     fn __iter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Chunks>> {
         let source = this.get().stream.bind(this.py()).try_iter().map(Bound::into_any);
-        Ok(Chunks(Part::of(this, source.map_err(Raised::from))?).create(this.py())?)
+        Ok(Self::chunks(this, source)?.create(this.py())?)
     }
 
-    fn __aiter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Chunks>> {
-        let source =
-            this.get().stream.bind(this.py()).call_method0(intern!(this.py(), "__aiter__"));
-        Ok(Chunks(Part::of(this, source.map_err(Raised::from))?).create(this.py())?)
+    fn __aiter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, AsyncChunks>> {
+        let py = this.py();
+        let source = this.get().stream.bind(py).call_method0(intern!(py, "__aiter__"));
+        let chunks = Self::chunks(this, source)?;
+        Ok(AsyncChunks { chunks, reading: Exclusive::new(None) }.create(py)?)
     }
 
     fn close<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
@@ -150,49 +157,19 @@ impl Body {
     }
 }
 
-/// Something that the stream made, whose errors are the body's.
-struct Part {
+/// The iterator over a sync body.
+#[pyclass(frozen, immutable_type, module = "tripword._native")]
+struct Chunks {
     body: Py<Body>,
     source: Py<PyAny>,
 }
 
-impl Part {
-    #[inline(always)]
-    fn of<'py>(body: &Bound<'py, Body>, source: Flow<'py>) -> Flow<'py, Self> {
-        let source = source.map_err(|error| body.get().broke(error))?.unbind();
-        Ok(Self { body: body.clone().unbind(), source })
-    }
-
-    #[inline(always)]
-    fn advance<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
-        advance(self.source.bind(py), input).map_err(|error| {
-            let is_end = error.is::<PyStopAsyncIteration>();
-            if is_end { error } else { self.body.get().broke(error) }
-        })
-    }
-
-    fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.body)?;
-        visit.call(&self.source)
-    }
-
-    #[inline(always)]
-    fn dispose(self, py: Python<'_>) {
-        self.source.drop_ref(py);
-        self.body.drop_ref(py);
-    }
-}
-
-/// The iterator over a body, of the same kind as its stream's.
-#[pyclass(frozen, immutable_type, module = "tripword._native")]
-struct Chunks(Part);
-
 impl Resumable for Chunks {
     #[inline]
     fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
-        let body = self.0.body.get();
+        let body = self.body.get();
         body.progress(py, Core::item_awaited)?;
-        let step = self.0.advance(py, input)?;
+        let step = advance(self.source.bind(py), input).map_err(|error| body.broke(error))?;
         if let Step::Yield(_) = step {
             body.progress(py, Core::item_arrived)?;
         }
@@ -200,55 +177,12 @@ impl Resumable for Chunks {
     }
 }
 
-impl Chunks {
-    fn next<'py>(this: &Bound<'py, Self>) -> Flow<'py> {
-        let (py, Self(part)) = (this.py(), this.get());
-        let (body, mut step) = (part.body.bind(py), next_item(part.source.bind(py))?);
-        if let Some(permit) = body.get().following(py) {
-            permit.get().item_awaited(py)?;
-            if let Some(left) = permit.get().time_left(py) {
-                let within = body.get().gate.get().guard.bind(py).getattr(intern!(py, "within"))?;
-                step = call(&within, [&PyFloat::new(py, left), &step])?;
-            }
+resumable_methods! {
+    impl Chunks {
+        fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+            visit.call(&self.body)?;
+            visit.call(&self.source)
         }
-        Ok(Reading(Part::of(body, awaiting(step))?).create(py)?.into_any())
-    }
-}
-
-#[pymethods]
-impl Chunks {
-    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
-        this
-    }
-
-    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        self.resume(py, Input::Send(&none(py)))?.yielded()
-    }
-
-    fn __aiter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
-        this
-    }
-
-    fn __anext__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
-        Ok(Self::next(this)?)
-    }
-
-    // With these three it is an async generator, and httpx2 closes no other kind of iterator.
-    fn asend<'py>(this: &Bound<'py, Self>, _value: &Object<'py>) -> PyResult<Object<'py>> {
-        Self::__anext__(this)
-    }
-
-    fn athrow<'py>(&self, error: &Object<'py>) -> PyResult<Object<'py>> {
-        self.0.source.bind(error.py()).call_method1("athrow", (error,))
-    }
-
-    fn aclose<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        let close = self.0.source.bind(py).getattr_opt(intern!(py, "aclose"))?;
-        close.map_or_else(|| Done::get(py), |close| close.call0())
-    }
-
-    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        self.0.traverse(&visit)
     }
 }
 
@@ -256,43 +190,92 @@ impl Lean for Chunks {
     pool!();
 
     fn dispose(self, py: Python<'_>) {
-        self.0.dispose(py);
+        self.source.drop_ref(py);
+        self.body.drop_ref(py);
     }
 }
 
-/// The wait for an async body's next chunk.
+/// The iterator over an async body. It is also what awaits each chunk, which saves an object.
 #[pyclass(frozen, immutable_type, module = "tripword._native")]
-struct Reading(Part);
+struct AsyncChunks {
+    chunks: Chunks,
+    reading: Exclusive<Option<Py<PyAny>>>,
+}
 
-impl Resumable for Reading {
+impl Resumable for AsyncChunks {
     #[inline]
     fn resume<'py>(&self, py: Python<'py>, input: Input<'_, 'py>) -> Flow<'py, Step<'py>> {
-        let step = self.0.advance(py, input)?;
-        match (input, &step) {
-            (Input::Close, _) => self.0.body.get().end(py, Outcome::Ignored)?,
-            (_, Step::Return(_)) => self.0.body.get().progress(py, Core::item_arrived)?,
-            (_, Step::Yield(_)) => {}
+        let body = self.chunks.body.get();
+        let reading = self.reading.enter(py).ok_or_else(out_of_turn)?;
+        let step = advance(reading.as_ref().ok_or_else(out_of_turn)?.bind(py), input);
+        match (input, step) {
+            (_, Err(error)) if !error.is::<PyStopAsyncIteration>() => Err(body.broke(error)),
+            (Input::Close, Ok(step)) => body.end(py, Outcome::Ignored).map(|()| step),
+            (_, Ok(chunk @ Step::Return(_))) => {
+                Ok(body.progress(py, Core::item_arrived).map(|()| chunk)?)
+            }
+            (_, step) => step,
         }
-        Ok(step)
     }
+}
+
+#[cold]
+fn out_of_turn() -> PyErr {
+    PyRuntimeError::new_err("a body is read one chunk at a time")
 }
 
 resumable_methods! {
-    impl Reading {
+    impl AsyncChunks {
+        fn __aiter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+            this
+        }
+
+        fn __anext__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, Self>> {
+            let (py, Self { chunks, reading }) = (this.py(), this.get());
+            let (body, mut step) = (chunks.body.get(), next_item(chunks.source.bind(py))?);
+            if let Some(permit) = body.following(py) {
+                permit.get().item_awaited(py)?;
+                if let Some(left) = permit.get().time_left(py) {
+                    let within = body.gate.get().guard.bind(py).getattr(intern!(py, "within"))?;
+                    step = call(&within, [&PyFloat::new(py, left), &step])?;
+                }
+            }
+            let step = awaiting(step)?.unbind();
+            let last = reading.enter(py).ok_or_else(out_of_turn)?.replace(step);
+            give_up(py, last);
+            Ok(this.clone())
+        }
+
         fn __await__(this: Bound<'_, Self>) -> Bound<'_, Self> {
             this
         }
 
+        // With these three it is an async generator, and httpx2 closes no other kind of iterator.
+        fn asend<'py>(this: &Bound<'py, Self>, _value: &Object<'py>) -> PyResult<Bound<'py, Self>> {
+            Self::__anext__(this)
+        }
+
+        fn athrow<'py>(&self, error: &Object<'py>) -> PyResult<Object<'py>> {
+            self.chunks.source.bind(error.py()).call_method1("athrow", (error,))
+        }
+
+        fn aclose<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+            let close = self.chunks.source.bind(py).getattr_opt(intern!(py, "aclose"))?;
+            close.map_or_else(|| Done::get(py), |close| close.call0())
+        }
+
         fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-            self.0.traverse(&visit)
+            self.reading.traverse(&visit, |step| visit.call(step))?;
+            self.chunks.__traverse__(visit)
         }
     }
 }
 
-impl Lean for Reading {
+impl Lean for AsyncChunks {
     pool!();
 
     fn dispose(self, py: Python<'_>) {
-        self.0.dispose(py);
+        give_up(py, self.reading.into_inner());
+        self.chunks.dispose(py);
     }
 }

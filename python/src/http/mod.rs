@@ -18,7 +18,7 @@ use crate::cpython::{Lean, Object};
 use crate::permit::Permit;
 use crate::registry::Registry;
 use crate::verdict::Verdict;
-use crate::waiting::{Begun, await_turn};
+use crate::waiting::{Acquiring, Begun, await_turn};
 
 /// No longer host resolves, and a redirect to one must not overflow a breaker's name.
 const LONGEST_HOST: usize = 255;
@@ -165,16 +165,19 @@ impl Gate {
         Ok(Permit::new(&breaker, Breaker::admit(&breaker, attempt)?)?)
     }
 
-    /// A permit, or a coroutine that waits for one.
+    /// A permit that has no `call_timeout` and needed no wait, or else an awaitable for one.
     #[pyo3(signature = (request, url, /))]
     fn begin<'py>(
         &self,
         request: &Object<'py>,
         url: &Bound<'py, PyTuple>,
     ) -> PyResult<Object<'py>> {
-        let (breaker, attempt) = self.route(request, url)?;
+        let (py, (breaker, attempt)) = (request.py(), self.route(request, url)?);
         Ok(match Breaker::begin(&breaker, attempt)? {
-            Begun::Done(permit) => permit,
+            Begun::Done(permit) if permit.cast_exact::<Permit>()?.get().time_left(py).is_none() => {
+                permit
+            }
+            Begun::Done(permit) => Acquiring::ready(permit)?.into_any(),
             Begun::Waiting(wait) => await_turn(wait)?,
         })
     }
