@@ -97,7 +97,7 @@ unsafe extern "C" fn admit_and_call(
     guard(move || {
         // SAFETY: the caller's promise.
         let (live, work) = (unsafe { borrow(breaker) }?, given(work, "work")?);
-        let ticket = enter(&live, &Attempt::new(), true, rejection)?;
+        let ticket = enter(&live, const { &Attempt::new() }, true, rejection)?;
         let scope = ticket.is_probe().then(|| live.raw().enter_probe(native_task()));
         let mut permit = tripword_permit::new(breaker, ticket);
         // SAFETY: the contract of `tripword_work`; the permit outlives the call.
@@ -119,14 +119,13 @@ extern "C" fn finish(
 ) -> tripword_status {
     match outcome {
         _ if permit.breaker.is_null() => TRIPWORD_OK,
-        TRIPWORD_SUCCESS => finish_as::<TRIPWORD_SUCCESS>(core, permit),
         TRIPWORD_FAILURE => finish_as::<TRIPWORD_FAILURE>(core, permit),
-        _ => finish_rare(core, permit, outcome),
+        _ => finish_otherwise(core, permit, outcome),
     }
 }
 
 #[inline(never)]
-extern "C" fn finish_rare(
+extern "C" fn finish_otherwise(
     core: &Core,
     permit: &tripword_permit,
     outcome: tripword_outcome,

@@ -104,7 +104,7 @@ unsafe extern "C" fn admit<const WAITS: bool>(
     guard(move || {
         // SAFETY: the caller's promise.
         let live = unsafe { borrow(breaker) }?;
-        let decision = enter(&live, &Attempt::new(), WAITS, rejection);
+        let decision = enter(&live, const { &Attempt::new() }, WAITS, rejection);
         fill(permit, breaker, decision)
     })
 }
