@@ -253,7 +253,10 @@ impl Hub {
         drop(agenda);
         match (failure, was_down) {
             (Some(error), false) => {
-                process::log(Level::Error, format_args!("the fleet's store is unavailable: {error}"));
+                process::log(
+                    Level::Error,
+                    format_args!("the fleet's store is unavailable: {error}"),
+                );
             }
             (None, true) => process::log(Level::Warn, "the fleet's store answers again"),
             _ => {}

@@ -1,9 +1,7 @@
 //! What a replica makes of the record: whether it stops, carries on or objects.
 
-use log::Level;
-
 use super::change::Change;
-use super::{CLOSED, Event, MEMORY, Mode, Moment, Protocol, Record};
+use super::{CLOSED, MEMORY, Mode, Moment, Protocol, Record};
 use crate::rules::machine::{Circuit, Deadline, Phase};
 use crate::vocabulary::{Cause, State};
 
@@ -50,10 +48,7 @@ impl Protocol {
     pub(super) fn follow_record(&mut self, cause: Option<Cause>, moment: Moment<'_>) {
         if self.isolation.active && !self.is_isolated(moment.local) {
             (self.isolation.active, self.proposed) = (false, 0);
-            self.events.push(Event::Log(
-                Level::Warn,
-                format!("replica {:?} is no longer isolated", self.name),
-            ));
+            self.warn(format!("replica {:?} is no longer isolated", self.name));
         }
         let (view, stored_trip) = (&self.ledger.view, self.ledger.stored.trip_id());
         let (fleet, trip) = (view.circuit, view.trip_id());
@@ -70,11 +65,8 @@ impl Protocol {
             if fleet.state == State::Closed
                 || (another && hearsay && self.history.doubts(0, moment.local))
             {
-                self.leave_record(
-                    Mode::Own,
-                    if self.isolation.active { own } else { CLOSED },
-                    cause,
-                );
+                let phase = if self.isolation.active { own } else { CLOSED };
+                self.leave_record(Mode::Own, phase, cause);
             }
         }
         if self.mode == Mode::CutOff && (fleet.is_tripped() || fleet.state == State::Closed) {
@@ -95,9 +87,7 @@ impl Protocol {
         if self.trial.refutes_trip() {
             let by = self.ledger.view.trip.as_ref().map_or("an older release", |trip| &trip.by);
             let name = &self.name;
-            let line =
-                format!("replica {name:?} objects to the trip by {by:?}: its own calls succeed");
-            self.events.push(Event::Log(Level::Warn, line));
+            self.warn(format!("replica {name:?} objects to the trip by {by:?}: its calls succeed"));
             self.ledger.add(Change::Objection(trip), moment);
             self.mode = Mode::Own;
             return true;

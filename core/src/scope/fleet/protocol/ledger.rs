@@ -231,3 +231,28 @@ impl Ledger {
         Draft { expected, version: (moment.unique)(), record }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::pool::Pool;
+    use super::*;
+    use crate::scope::fleet::process::unique;
+    use crate::settings::Policy;
+
+    /// As when a snapshot of a process is resumed twice: nothing in memory tells the two apart.
+    #[test]
+    fn a_clone_does_not_take_its_twins_write_for_its_own() {
+        let policy = Policy::default();
+        let moment = Moment::at(SECOND, &policy, unique);
+        let [(_, landed), (mut twin, lost)] = [(); 2].map(|()| {
+            let (mut ledger, mut failure) = (Ledger::default(), Pool::default());
+            failure.add_failure(SECOND, None);
+            ledger.add(Change::Outcomes(failure), moment);
+            let draft = ledger.draft(0, true, moment).unwrap();
+            (ledger, draft)
+        });
+        assert_ne!(landed.version, lost.version);
+        twin.read(landed.record, Some(landed.version), moment);
+        assert_eq!(twin.view.outcomes.streak(), 2);
+    }
+}

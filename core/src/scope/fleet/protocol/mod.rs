@@ -61,15 +61,8 @@ pub(super) struct Moment<'a> {
 impl<'a> Moment<'a> {
     /// For one who has no clock but the fleet's, and no calls.
     pub fn at(now: Micros, policy: &'a Policy, unique: fn() -> u64) -> Self {
-        Self {
-            policy,
-            streak_limit: None,
-            max_staleness: 0,
-            now,
-            local: now,
-            clock_doubt: 0,
-            unique,
-        }
+        let (streak_limit, max_staleness, clock_doubt) = Default::default();
+        Self { policy, streak_limit, max_staleness, now, local: now, clock_doubt, unique }
     }
 
     fn local_millis(self) -> Millis {
@@ -182,9 +175,8 @@ impl Protocol {
         let before = self.history.last_success;
         self.history.observe(counts, dated, self.is_closed(), moment.local);
         if let Some(at) = self.history.last_success.filter(|at| Some(*at) != before) {
-            self.unwritten
-                .0
-                .add_success(moment.now.saturating_sub(moment.local.saturating_sub(at)));
+            let ago = moment.local.saturating_sub(at);
+            self.unwritten.0.add_success(moment.now.saturating_sub(ago));
         }
     }
 
@@ -246,6 +238,10 @@ impl Protocol {
             _ => {}
         }
         self.follow_record(cause, moment);
+    }
+
+    pub fn warn(&mut self, line: String) {
+        self.events.push(Event::Log(Level::Warn, line));
     }
 
     /// Changes the circuit, and notes the event if its state has changed.

@@ -1,11 +1,9 @@
 //! What a replica makes of its own failures: it pools them, proposes a trip, or is isolated.
 
-use log::Level;
-
 use super::change::Change;
 use super::pool::Pool;
 use super::record::{Isolated, Trip};
-use super::{Event, Moment, Protocol};
+use super::{Moment, Protocol};
 use crate::rules::machine::{self, Circuit, Evidence, Report, Role, Verdict};
 use crate::scope::fleet::time::{Micros, SECOND};
 use crate::vocabulary::{Cause, State};
@@ -113,9 +111,9 @@ impl Protocol {
         let term = self.isolation.begin(latest, moment.local);
         self.unwritten = Default::default();
         let (name, seconds) = (&self.name, term / SECOND);
-        self.events.push(Event::Log(Level::Warn, format!(
-            "replica {name:?} is isolated for {seconds}s, since its calls fail where others succeed"
-        )));
+        self.warn(format!(
+            "replica {name:?} is isolated for {seconds}s: it fails where others succeed"
+        ));
         term
     }
 }

@@ -20,8 +20,10 @@ impl Replica {
     /// `false` if the replica has no use for a turn now.
     pub(in crate::scope::fleet) fn begin_turn(&self) -> bool {
         let mut inner = self.inner.lock();
-        let resting =
-            inner.error.is_some() && self.clock().now() < self.read_retry_at.load(Relaxed);
+        // A shard that did not answer is tried at each sweep, so that its stall ends with it.
+        let refused =
+            inner.error.as_ref().is_some_and(|it| it.kind() != StoreErrorKind::Unreachable);
+        let resting = refused && self.clock().now() < self.read_retry_at.load(Relaxed);
         let asked = std::mem::take(&mut inner.queued);
         if inner.in_turn || (resting && !asked) {
             return false;
@@ -143,8 +145,7 @@ impl Replica {
         self.write_retry_at.store(0, Relaxed);
         (inner.lease_wanted, inner.reply_lost) = (inner.lease_wanted && inner.turn_owed, false);
         if inner.error.take().is_some() {
-            let line = "the store serves it again".to_owned();
-            inner.protocol.events.push(Event::Log(Level::Warn, line));
+            inner.protocol.warn("the store serves it again".to_owned());
         }
         inner.protocol.rejoin(moment);
         for request in inner.requests.values_mut() {
