@@ -381,6 +381,12 @@ typedef void (*tripword_sample_visitor)(void *user_data, const tripword_sample *
 // Another replica changed it.
 #define TRIPWORD_CAUSE_PEER 7
 
+// A pool has ejected the endpoint. The state of its breaker stays as it is.
+#define TRIPWORD_CAUSE_EJECTED 8
+
+// A pool has taken the endpoint back. The state of its breaker stays as it is.
+#define TRIPWORD_CAUSE_RETURNED 9
+
 // The breaker is cooling down.
 #define TRIPWORD_REASON_OPEN 0
 

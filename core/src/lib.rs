@@ -23,6 +23,7 @@
 //! | for | see |
 //! |---|---|
 //! | a breaker per key, and config files | [`Registry`] |
+//! | spreading calls over endpoints | [`Pool`] |
 //! | bounding requests, connections and retries | [`Limits`] |
 //! | postponing a durable job | [`Deferral`] |
 //! | tests without sleeps | [`ManualClock`] |
@@ -41,6 +42,7 @@ mod adapters;
 mod breaker;
 mod limits;
 mod platform;
+mod pool;
 mod registry;
 mod rules;
 mod scope;
@@ -55,6 +57,7 @@ pub use adapters::tower;
 pub use breaker::{Breaker, BreakerBuilder, BuildError, OwnedPermit, Permit};
 pub use limits::{Limits, LimitsBuilder, OwnedSlot, Slot, Usage, Waiter};
 pub use platform::ManualClock;
+pub use pool::{Endpoint, MAX_ENDPOINTS, Pool, PoolBuilder};
 pub use registry::config::{BreakerConfig, Config, ConfigError, MAX_CONFIG_BYTES};
 pub use registry::{Registry, RegistryBuilder, RegistryError};
 pub use scope::ScopeError;
@@ -77,6 +80,7 @@ pub mod raw {
     };
     pub use crate::limits::Claim;
     pub use crate::platform::wait::{Progress, Wait, awaited, block, thread_waker};
+    pub use crate::pool::{Choice, Choosing};
     pub use crate::registry::AcquireAny;
     pub use crate::settings::nearest;
     #[cfg(loom)]

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&str; 10] = [
+const LAYERS: [&str; 11] = [
     "vocabulary",
     "settings",
     "rules",
@@ -13,6 +13,7 @@ const LAYERS: [&str; 10] = [
     "limits",
     "breaker",
     "registry",
+    "pool",
     "adapters",
 ];
 

@@ -54,6 +54,10 @@ pub const TRIPWORD_CAUSE_PROBES_SUCCEEDED: tripword_cause = 5;
 pub const TRIPWORD_CAUSE_MANUAL: tripword_cause = 6;
 /// Another replica changed it.
 pub const TRIPWORD_CAUSE_PEER: tripword_cause = 7;
+/// A pool has ejected the endpoint. The state of its breaker stays as it is.
+pub const TRIPWORD_CAUSE_EJECTED: tripword_cause = 8;
+/// A pool has taken the endpoint back. The state of its breaker stays as it is.
+pub const TRIPWORD_CAUSE_RETURNED: tripword_cause = 9;
 
 /// Why a call was rejected.
 pub type tripword_reason = i32;
@@ -160,7 +164,8 @@ numbered! { Cause:
     TRIPWORD_CAUSE_FAILURE_COUNT = FailureCount, TRIPWORD_CAUSE_FAILURE_RATE = FailureRate,
     TRIPWORD_CAUSE_COOL_DOWN_ELAPSED = CoolDownElapsed, TRIPWORD_CAUSE_PROBE_FAILED = ProbeFailed,
     TRIPWORD_CAUSE_PROBES_SUCCEEDED = ProbesSucceeded, TRIPWORD_CAUSE_MANUAL = Manual,
-    TRIPWORD_CAUSE_PEER = Peer
+    TRIPWORD_CAUSE_PEER = Peer, TRIPWORD_CAUSE_EJECTED = Ejected,
+    TRIPWORD_CAUSE_RETURNED = Returned
 }
 numbered! { Reason:
     TRIPWORD_REASON_OPEN = Open, TRIPWORD_REASON_PROBING = Probing,

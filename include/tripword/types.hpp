@@ -47,6 +47,8 @@ enum class Cause : tripword_cause {
     probes_succeeded = TRIPWORD_CAUSE_PROBES_SUCCEEDED,
     manual = TRIPWORD_CAUSE_MANUAL,
     peer = TRIPWORD_CAUSE_PEER,
+    ejected = TRIPWORD_CAUSE_EJECTED,
+    returned = TRIPWORD_CAUSE_RETURNED,
 };
 
 enum class Reason : tripword_reason {

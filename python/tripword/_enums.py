@@ -73,6 +73,8 @@ class Cause(_Named):
     PROBES_SUCCEEDED = "probes_succeeded"
     MANUAL = "manual"
     PEER = "peer"
+    EJECTED = "ejected"
+    RETURNED = "returned"
 
 
 class Resource(_Named):

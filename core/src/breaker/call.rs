@@ -4,8 +4,13 @@ use std::future::poll_fn;
 use std::hint::cold_path;
 use std::pin::pin;
 
-use super::{Breaker, FastCall, Patience, Permit, native_task};
+use super::{Breaker, Core, FastCall, Patience, Permit, Ticket, native_task};
 use crate::vocabulary::{Attempt, Error, Outcome, Rejection, Sample};
+
+#[inline(always)]
+fn fast_ticket(core: &Core) -> Option<Ticket> {
+    core.admit_fast().map(FastCall::ticket)
+}
 
 impl Breaker {
     /// Guards `call`: `Ok` is a success, and `Err` or a panic a failure. It is never repeated.
@@ -69,10 +74,7 @@ impl Breaker {
                 Ok(ticket) => Permit::new(&self.0, ticket),
                 Err(refusal) => return Err(Error::Rejected(self.0.rejection(refusal))),
             };
-        let mut rejections = 0;
-        let result = Rejection::count_new::<E, _>(&mut rejections, || permit.run(call));
-        permit.record(classify(&result, rejections));
-        result.map_err(Error::Inner)
+        permit.guard(call, classify)
     }
 
     /// Guards the future that `call` makes. Dropping this future abandons the call.
@@ -84,7 +86,7 @@ impl Breaker {
         &self,
         call: impl FnOnce() -> F,
     ) -> impl Future<Output = Result<T, Error<E>>> {
-        self.guard_future(call, Sample::of)
+        self.guard_future(fast_ticket, call, Sample::of)
     }
 
     /// [`call_async`](Self::call_async), with a classifier.
@@ -94,16 +96,18 @@ impl Breaker {
         call: impl FnOnce() -> F,
         classify: impl FnOnce(&Result<T, E>) -> S,
     ) -> impl Future<Output = Result<T, Error<E>>> {
-        self.guard_future(call, |result, _| classify(result).into())
+        self.guard_future(fast_ticket, call, |result, _| classify(result).into())
     }
 
+    /// `admitted` gives a ticket that can be had without asking further.
     #[inline]
-    async fn guard_future<T, E, F: Future<Output = Result<T, E>>>(
+    pub(crate) async fn guard_future<T, E, F: Future<Output = Result<T, E>>>(
         &self,
+        admitted: impl FnOnce(&Core) -> Option<Ticket>,
         call: impl FnOnce() -> F,
         classify: impl FnOnce(&Result<T, E>, isize) -> Sample<'static>,
     ) -> Result<T, Error<E>> {
-        let permit = match self.0.admit_fast().map(FastCall::ticket) {
+        let permit = match admitted(&self.0) {
             Some(ticket) => Permit::new(&self.0, ticket),
             None => {
                 let answer = self.0.admit(&Attempt::new(), Patience::Full, &native_task).awaited();
@@ -138,6 +142,21 @@ impl Breaker {
             },
         };
         permit.record(classify(&result, rejections));
+        result.map_err(Error::Inner)
+    }
+}
+
+impl Permit<'_> {
+    /// Makes the call that it admits, and reports it.
+    #[inline(always)]
+    pub(crate) fn guard<T, E>(
+        self,
+        call: impl FnOnce() -> Result<T, E>,
+        classify: impl FnOnce(&Result<T, E>, isize) -> Sample<'static>,
+    ) -> Result<T, Error<E>> {
+        let mut rejections = 0;
+        let result = Rejection::count_new::<E, _>(&mut rejections, || self.run(call));
+        self.record(classify(&result, rejections));
         result.map_err(Error::Inner)
     }
 }

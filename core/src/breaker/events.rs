@@ -106,7 +106,7 @@ impl Core {
             ),
             None => {}
         }
-        self.live.load().listeners.notify(&transition);
+        self.notify(&transition);
     }
 
     pub(super) fn log(&self, level: log::Level, line: std::fmt::Arguments<'_>) {

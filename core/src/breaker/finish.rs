@@ -74,20 +74,29 @@ impl Core {
 
     #[inline(never)]
     fn finish_any(&self, word: Word, started: u64, flags: u32, process: u32, sample: &Sample<'_>) {
-        self.finish_steps(
-            Ticket { word, started, flags, process },
-            sample.outcome,
-            &sample.label,
-            self.mode(),
-        );
+        let ticket = Ticket { word, started, flags, process };
+        match self.observer.get() {
+            Some(observer) if ticket.has(Ticket::IN_NANOS) && !ticket.is_rider() => {
+                self.finish_observed(&**observer, ticket, sample)
+            }
+            _ => _ = self.finish_steps(ticket, sample.outcome, &sample.label, self.mode()),
+        }
     }
 
+    /// Gives the tally that it added to, if any.
     #[inline(always)]
-    fn finish_steps(&self, ticket: Ticket, outcome: Outcome, label: &LabelSource<'_>, mode: Mode) {
-        let mut owed = None;
+    pub(super) fn finish_steps(
+        &self,
+        ticket: Ticket,
+        outcome: Outcome,
+        label: &LabelSource<'_>,
+        mode: Mode,
+    ) -> Option<Tally> {
+        let (mut owed, mut tallied) = (None, None);
         if !self.was_counted(ticket) && !ticket.is_rider() && self.scope.owns(ticket.process) {
             let Judged { verdict, tally, label } = self.judge(ticket, outcome, label);
             self.tally(tally);
+            tallied = Some(tally);
             let (mut verdict, mut evidence) = (verdict, Evidence::None);
             if mode.has(Mode::ADAPTIVE) {
                 if matches!(outcome, Outcome::Throttled(_)) {
@@ -116,6 +125,7 @@ impl Core {
         if let Some((owed, label)) = owed {
             self.scope.announce(self, owed, label);
         }
+        tallied
     }
 
     /// Applies the rules that turn one outcome into another: slow calls and stalls.

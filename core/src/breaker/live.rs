@@ -20,6 +20,8 @@ pub(super) struct Live {
     pub listeners: Listeners,
     /// Whether the learners are watching calls.
     pub watched: bool,
+    /// Whether the breaker has an [`Observer`](super::Observer).
+    pub observed: bool,
     /// The window of the latest closed period that had an outcome.
     pub window: Option<Arc<Window>>,
 }
@@ -40,7 +42,7 @@ impl Live {
             (adaptive && self.watched, Mode::WATCHED),
             (adaptive && self.policy.learns_streak(), Mode::LEARNS_STREAK),
             (true, fixed.0 & Mode::MUST_ASK),
-            (self.too_slow_micros() != 0, Mode::TIMED),
+            (self.too_slow_micros() != 0 || self.observed, Mode::TIMED),
             (self.policy.call_timeout().is_some(), Mode::DEADLINES),
             (shape.is_some(), Mode::WINDOW),
             (shape.is_some_and(|shape| shape.counts_successes), Mode::COUNTS_SUCCESSES),

@@ -1,6 +1,7 @@
 //! What the clones of a breaker share.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32 as UnmodelledU32, AtomicU64 as UnmodelledU64};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use once_cell::race::OnceBox;
 use super::events::{History, LastFailure};
 use super::live::{Live, Mode};
 use super::watch::Watch;
-use crate::breaker::Listeners;
+use crate::breaker::{Listeners, Observer};
 use crate::limits::Limits;
 use crate::platform::Clock;
 use crate::platform::sync::{AtomicU64, Ordering, Swap};
@@ -45,6 +46,7 @@ pub struct Core {
     pub(super) watch: OnceBox<Watch>,
     pub(super) history: OnceBox<History>,
     pub(super) deadlines: OnceBox<Deadlines>,
+    pub(super) observer: OnceBox<Arc<dyn Observer>>,
     pub(super) tallies: Tallies,
 }
 
@@ -63,7 +65,15 @@ impl Core {
         let Parts { policy, source, listeners, clock, limits } = parts;
         prepare_for(&policy, &clock);
         let fixed = Mode::fixed(limits.is_some(), scope.scope() == Scope::Fleet);
-        let live = Live { version: 0, policy, source, listeners, window: None, watched: false };
+        let live = Live {
+            version: 0,
+            policy,
+            source,
+            listeners,
+            window: None,
+            watched: false,
+            observed: false,
+        };
         Self {
             name: name.into(),
             word: AtomicU64::new(0),
@@ -80,8 +90,13 @@ impl Core {
             watch: OnceBox::new(),
             history: OnceBox::new(),
             deadlines: OnceBox::new(),
+            observer: OnceBox::new(),
             tallies: Tallies::default(),
         }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
     }
 
     #[inline(always)]
@@ -212,6 +227,7 @@ impl Member for Core {
     fn forget(&self) {
         self.stall.clear();
         self.forget_lessons();
+        self.observer.get().inspect(|observer| observer.reset(self));
         self.last_failure.set(Word(0), None);
     }
 

@@ -15,6 +15,8 @@ impl Core {
     /// may need calibrating, which no call should wait for.
     #[inline]
     pub(super) fn start_timing(&self, ticket: Ticket, now: Option<u64>) -> Ticket {
+        let now =
+            self.observer.get().map_or(now, |observer| Some(self.begin_observed(&**observer, now)));
         let ticket = match now {
             Some(started) => Ticket { started, ..ticket.with(Ticket::TIMED | Ticket::IN_NANOS) },
             None => Ticket { started: self.clock.stopwatch(), ..ticket.with(Ticket::TIMED) },
@@ -80,6 +82,9 @@ impl Core {
     pub fn item_arrived(&self, ticket: &mut Ticket) {
         if ticket.is_timed() {
             self.item_paused(ticket);
+            if let Some(observer) = self.observer.get().filter(|_| !ticket.has(Ticket::STREAMED)) {
+                observer.answered(self, ticket.started);
+            }
             let overran = if self.is_too_slow(ticket.started) { Ticket::OVERRAN } else { 0 };
             if overran == 0 && self.mode().has(Mode::WATCHED) {
                 *ticket = self.learn_from_item(*ticket);

@@ -38,6 +38,11 @@ impl Waiting {
         Box::new(Self { obstacle, refresh, caller, core: core.clone() })
     }
 
+    /// Whether it waits for the breaker's own pace or ramp.
+    pub(crate) fn is_for_turn(&self) -> bool {
+        matches!(self.obstacle, Obstacle::Turn(_))
+    }
+
     fn poll_obstacle(&mut self, waker: &Waker) -> Progress<Result<Ticket, Halt>> {
         let Self { core, caller, .. } = self;
         match &mut self.obstacle {

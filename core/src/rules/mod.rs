@@ -2,4 +2,5 @@
 
 pub(crate) mod learn;
 pub(crate) mod machine;
+pub(crate) mod pool;
 pub(crate) mod thresholds;

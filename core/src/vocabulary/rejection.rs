@@ -17,7 +17,8 @@ named_enum! {
         ForcedOpen = "forced_open",
         /// A limit is full; [`Rejection::resource`] names it.
         Overloaded = "overloaded",
-        /// Every candidate of [`Registry::acquire_any`](crate::Registry::acquire_any) refused.
+        /// Every endpoint of a [`Pool`](crate::Pool) refused, or every candidate of
+        /// [`Registry::acquire_any`](crate::Registry::acquire_any).
         NoEndpoint = "no_endpoint",
         /// Fleet scope: no fresh state can be had from the store.
         Unavailable = "unavailable",

@@ -42,6 +42,10 @@ named_enum! {
         Manual = "manual",
         /// Another replica changed it, and this one learnt so from the store.
         Peer = "peer",
+        /// A pool has ejected the endpoint. The state of its breaker stays as it is.
+        Ejected = "ejected",
+        /// A pool has taken the endpoint back. The state of its breaker stays as it is.
+        Returned = "returned",
     }
 }
 
@@ -82,7 +86,15 @@ impl fmt::Display for Transition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, old, new, cause, at, .. } = self;
         let at = jiff::Timestamp::try_from(*at).unwrap_or(jiff::Timestamp::MAX);
-        write!(f, "breaker {name:?}: {old} -> {new} ({cause}")?;
+        match cause {
+            Cause::Ejected => {
+                write!(f, "endpoint {name:?}: {cause} (it fails more than its peers")?
+            }
+            Cause::Returned => {
+                write!(f, "endpoint {name:?}: {cause} (it gets its share gradually")?
+            }
+            _ => write!(f, "breaker {name:?}: {old} -> {new} ({cause}")?,
+        }
         self.peer.iter().try_for_each(|peer| write!(f, " {peer:?}"))?;
         self.label.map_or(Ok(()), |label| write!(f, ": {label}"))?;
         write!(f, ") at {at:.3}")

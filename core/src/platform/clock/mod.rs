@@ -87,8 +87,13 @@ impl Clock {
 
     /// A number in [0, 1), for jitter.
     pub fn random(&self) -> f64 {
-        let seed = self.0.as_ref().map_or_else(system::seed, ManualClock::next_seed);
-        fastrand::Rng::with_seed(seed).f64()
+        fastrand::Rng::with_seed(self.seed()).f64()
+    }
+
+    /// For a generator: different each time, and in each process.
+    #[inline]
+    pub fn seed(&self) -> u64 {
+        self.0.as_ref().map_or_else(system::seed, ManualClock::next_seed)
     }
 
     /// How long a waiter with `left` to go may sleep. A manual clock can jump at any moment.
