@@ -19,6 +19,7 @@ test-rust: servers
 	cargo test --locked -p tripword --lib --test protocol --test calls
 	scripts/with-servers cargo test $(RUST_TESTED)
 	cargo run --locked --example supplier
+	cargo run --locked --example pool
 
 lint-rust:
 	cargo fmt --all --check

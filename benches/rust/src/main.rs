@@ -5,6 +5,7 @@ mod contenders;
 mod fleet;
 mod harness;
 mod limits;
+mod pool;
 mod registry;
 mod tower;
 mod windows;
@@ -16,5 +17,6 @@ fn main() {
     registry::run(bench);
     limits::run(bench);
     tower::run(bench);
+    pool::run(bench);
     fleet::run(bench);
 }

@@ -54,7 +54,7 @@ fn tripped<S: Service<bool>>(mut service: S) -> S {
     service
 }
 
-fn reused(mut service: impl Service<bool>, admitted: bool) -> impl FnMut(u64) -> Duration {
+pub fn reused(mut service: impl Service<bool>, admitted: bool) -> impl FnMut(u64) -> Duration {
     move |calls| {
         let start = Instant::now();
         (0..calls).for_each(|_| assert_eq!(request(&mut service, false), admitted));

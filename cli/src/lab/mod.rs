@@ -5,6 +5,7 @@ mod dependency;
 mod draw;
 mod plain;
 mod plot;
+mod pool;
 mod properties;
 mod protection;
 mod record;
@@ -39,6 +40,7 @@ Examples:
   tripword lab --arrivals 4 --service 3 --max-pending 2
   tripword lab --arrivals 80 --service 100 --seconds 60 --outage 10..30 --breaker --plot lab.svg
   tripword lab --arrivals 80 --workers 4 --latency 25ms --timeout 1s --seconds 60 --trouble surge=4@10..40 --breaker
+  tripword lab --arrivals 500 --workers 50 --latency 20ms --seconds 60 --endpoints 10 --endpoint-trouble 1:errors=0.5
   tripword lab --outage 2..6 --retries 2 --replicas 3 --config tripword.toml --breaker supplier";
 
 #[derive(clap::Args)]
@@ -59,6 +61,8 @@ pub struct Args {
     plot: Option<PathBuf>,
     #[command(flatten)]
     experiment: Experiment,
+    #[command(flatten)]
+    pool: pool::Flags,
 }
 
 #[derive(clap::Subcommand)]
@@ -92,6 +96,7 @@ pub fn run(args: Args, out: &mut dyn Write) -> Result<()> {
     let result = match &args.series {
         Some(Series::Survey(args)) => survey::run(args, out),
         Some(Series::Draws(args)) => properties::run(args, out),
+        None if args.pool.endpoints.is_some() => args.experiment.spread(&args.pool, args.json, out),
         None => args.experiment.show(args.json, args.plot.as_deref(), out),
     };
     log::set_max_level(level);
@@ -120,6 +125,11 @@ impl Experiment {
         } else {
             Ok(report::print(out, scenario, &comparison)?)
         }
+    }
+
+    fn spread(&self, pool: &pool::Flags, json: bool, out: &mut dyn Write) -> Result<()> {
+        self.scenario.check()?;
+        pool.show(&self.scenario, &self.protection.resolve(&self.scenario)?, json, out)
     }
 
     fn compare(&self, progress: &ProgressBar) -> Result<Comparison> {

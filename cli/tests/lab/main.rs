@@ -3,6 +3,7 @@
 #[allow(dead_code, reason = "the lab has nothing to watch")]
 #[path = "../command/mod.rs"]
 mod command;
+mod pool;
 mod troubles;
 
 use std::process::Command;

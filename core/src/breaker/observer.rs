@@ -27,7 +27,7 @@ pub(crate) struct Ending {
 }
 
 pub(crate) trait Observer: Send + Sync {
-    fn began(&self);
+    fn began(&self, now: Millis);
     /// A stream gave its first item, after `nanos`.
     fn answered(&self, core: &Core, nanos: u64);
     fn ended(&self, core: &Core, ending: Ending, sample: &Sample<'_>);
@@ -47,8 +47,9 @@ impl Core {
     /// Gives the call's start in nanoseconds, which is `now` if that is known.
     #[inline(never)]
     pub(super) fn begin_observed(&self, observer: &dyn Observer, now: Option<u64>) -> u64 {
-        observer.began();
-        now.unwrap_or_else(|| self.clock.nanos())
+        let now = now.unwrap_or_else(|| self.clock.nanos());
+        observer.began(now / 1_000_000);
+        now
     }
 
     /// Counts the call, and tells the observer how it was tallied.

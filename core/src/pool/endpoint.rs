@@ -76,6 +76,7 @@ pub(super) struct Record {
     latency: AtomicU32,
     success_rate: AtomicU32,
     suspicion: AtomicU32,
+    tried_at: AtomicU64,
     heard_at: AtomicU64,
     outcomes: AtomicU64,
     /// When its latest pause began. Calls from before are no trials.
@@ -96,6 +97,7 @@ impl Record {
             latency,
             success_rate,
             suspicion,
+            tried_at: now.into(),
             heard_at,
             outcomes,
             paused_at,
@@ -134,7 +136,8 @@ impl Record {
     #[inline]
     pub fn candidate(&self) -> Candidate {
         let (Ruling { standing, suspicion }, health) = (self.ruling(), self.health());
-        Candidate { health, standing, suspicion, in_flight: self.in_flight.load(Relaxed) }
+        let (in_flight, tried_at) = (self.in_flight.load(Relaxed), self.tried_at.load(Relaxed));
+        Candidate { health, standing, suspicion, in_flight, tried_at }
     }
 
     /// Whether this thread made the change, and not another first.
@@ -205,7 +208,8 @@ fn seconds(nanos: u64) -> f32 {
 }
 
 impl Observer for Record {
-    fn began(&self) {
+    fn began(&self, now: Millis) {
+        self.tried_at.store(now, Relaxed);
         self.in_flight.fetch_add(1, Relaxed);
     }
 

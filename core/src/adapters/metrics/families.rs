@@ -1,6 +1,7 @@
 //! Every metric, defined once.
 
 use crate::limits::{Limits, Usage};
+use crate::pool::{Endpoint, Pool};
 use crate::vocabulary::{Priority, Reason, Resource, Scope, Snapshot, State};
 
 /// Whether a metric only rises.
@@ -20,6 +21,8 @@ pub(super) type Emit<'a> = &'a mut dyn FnMut(&[&'static str], f64);
 pub(super) enum Reader {
     Breaker(fn(&Snapshot, Emit<'_>)),
     Limits(fn(&Limits, Emit<'_>)),
+    Pool(fn(&Pool) -> f64),
+    Endpoint(fn(&Endpoint) -> Option<f64>),
 }
 
 /// One metric.
@@ -57,6 +60,18 @@ macro_rules! of_limits {
             kind: Kind::$kind,
             labels: &["limits", "resource", "priority"],
             reader: Reader::Limits(|limits, emit| each_usage(limits, emit, $read)),
+        }
+    };
+}
+
+macro_rules! of_endpoint {
+    ($kind:ident $name:literal $help:literal, $read:expr) => {
+        Family {
+            name: $name,
+            help: $help,
+            kind: Kind::$kind,
+            labels: &["pool", "breaker"],
+            reader: Reader::Endpoint($read),
         }
     };
 }
@@ -105,6 +120,25 @@ pub static FAMILIES: &[Family] = &[
         |usage| Some(usage.peak as f64)),
     of_limits!(Counter "tripword_limit_overflows_total" "Times that a slot was refused",
         |usage| Some(usage.overflows as f64)),
+    of_endpoint!(Gauge "tripword_endpoint_ejected" "1 while the endpoint gets only trial calls",
+        |endpoint| Some(endpoint.ejected.into())),
+    of_endpoint!(Counter "tripword_endpoint_ejections_total" "Times that the endpoint was ejected",
+        |endpoint| Some(endpoint.ejections as f64)),
+    of_endpoint!(Counter "tripword_endpoint_returns_total" "Times that the endpoint was taken back",
+        |endpoint| Some(endpoint.returns as f64)),
+    of_endpoint!(Gauge "tripword_endpoint_in_flight" "Calls to the endpoint that have not ended",
+        |endpoint| Some(endpoint.in_flight.into())),
+    of_endpoint!(Gauge "tripword_endpoint_latency_seconds" "The endpoint's typical time to answer",
+        |endpoint| endpoint.latency.map(|latency| latency.as_secs_f64())),
+    of_endpoint!(Gauge "tripword_endpoint_success_ratio" "The share of recent calls that succeeded",
+        |endpoint| Some(endpoint.success_rate)),
+    Family {
+        name: "tripword_pool_turned_away_total",
+        help: "Calls that no endpoint of the pool would take",
+        kind: Kind::Counter,
+        labels: &["pool"],
+        reader: Reader::Pool(|pool| pool.turned_away() as f64),
+    },
 ];
 
 fn admissions(breaker: &Snapshot, emit: Emit<'_>) {

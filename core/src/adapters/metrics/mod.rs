@@ -11,9 +11,10 @@
 //! ```
 
 mod families;
+mod pool;
 mod prometheus;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use arrayvec::ArrayVec;
 use families::Reader;
@@ -35,9 +36,12 @@ use crate::vocabulary::Snapshot;
 pub struct Scrape {
     breakers: Vec<(String, Snapshot)>,
     breaker_labels: Labels,
-    seen_breakers: HashSet<usize>,
+    /// Where each is among `breakers`, by its address.
+    seen_breakers: HashMap<usize, usize>,
     limits: Vec<(String, Limits)>,
     limits_labels: Labels,
+    pools: Vec<pool::PoolReading>,
+    pool_labels: Labels,
 }
 
 /// The label values given out so far, each with the next suffix to try.
@@ -79,7 +83,7 @@ impl Scrape {
 
     /// Adds a registry's present breakers, and its limits.
     pub fn registry(mut self, registry: &Registry) -> Self {
-        registry.for_each(|breaker| self.read(breaker));
+        registry.for_each(|breaker| _ = self.read(breaker));
         registry.all_limits().iter().fold(self, Self::limits)
     }
 
@@ -91,10 +95,14 @@ impl Scrape {
         self
     }
 
-    fn read(&mut self, breaker: &Breaker) {
-        if self.seen_breakers.insert(std::sync::Arc::as_ptr(breaker.raw()).addr()) {
+    /// Gives the breaker's label.
+    fn read(&mut self, breaker: &Breaker) -> &str {
+        let address = std::sync::Arc::as_ptr(breaker.raw()).addr();
+        let index = *self.seen_breakers.entry(address).or_insert(self.breakers.len());
+        if index == self.breakers.len() {
             self.breakers.push((self.breaker_labels.unique(breaker.name()), breaker.snapshot()));
         }
+        &self.breakers[index].0
     }
 
     /// Calls `visit` with each sample of `family`: a value for each of its labels, and the number.
@@ -108,6 +116,16 @@ impl Scrape {
                 for (label, breaker) in &self.breakers {
                     let shared = [label, breaker.scope.as_str(), breaker.policy_source.as_str()];
                     read(breaker, &mut |own, value| emit(&shared, own, value));
+                }
+            }
+            Reader::Pool(read) => {
+                self.pools.iter().for_each(|it| emit(&[&it.label], &[], read(&it.pool)));
+            }
+            Reader::Endpoint(read) => {
+                for pool in &self.pools {
+                    for (label, endpoint) in &pool.endpoints {
+                        read(endpoint).inspect(|value| emit(&[&pool.label, label], &[], *value));
+                    }
                 }
             }
             Reader::Limits(read) => {

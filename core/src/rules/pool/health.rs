@@ -46,7 +46,7 @@ impl Health {
     #[inline]
     pub fn counted(self, succeeded: bool, now: Millis) -> Self {
         let step = f32::from(succeeded) - self.success_rate;
-        // Never 0, which could not be compared, nor so small that arithmetic slows down.
+        // Never so small that arithmetic slows down.
         let success_rate = (self.success_rate + step * self.weight(SUCCESS_WEIGHT, now)).max(1e-4);
         Self { success_rate, outcomes: self.outcomes.and(succeeded), ..self }
     }

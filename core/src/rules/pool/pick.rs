@@ -10,11 +10,14 @@ use crate::vocabulary::Millis;
 
 /// Latencies far under this many seconds count as equal.
 const NEGLIGIBLE: f32 = 1e-4;
-/// The least chance of an idle endpoint, which could otherwise never show that it has healed.
+/// Added to success rates, whose ratio would be mostly noise when both are low.
+const SUCCESS_OFFSET: f32 = 0.25;
+/// The least chance of an endpoint that has ended a call since it was last given one. It could
+/// otherwise never show that it has healed.
 const LEAST_CHANCE: f32 = 1.0 / 128.0;
-/// The same, once nothing has been heard of it for `UNHEARD`.
-const UNHEARD_CHANCE: f32 = 1.0 / 8.0;
-const UNHEARD: Millis = 5000;
+/// The least chance of one that has been given none for `UNTRIED`.
+const UNTRIED_CHANCE: f32 = 1.0 / 8.0;
+const UNTRIED: Millis = 5000;
 /// A new or returning endpoint starts from this part of its share, and has it all after `RAMP`.
 const FIRST_SHARE: f32 = 0.05;
 const RAMP: Millis = 10_000;
@@ -25,6 +28,8 @@ pub(crate) struct Candidate {
     pub standing: Standing,
     pub suspicion: f32,
     pub in_flight: u32,
+    /// When its latest call began.
+    pub tried_at: Millis,
 }
 
 impl Candidate {
@@ -38,10 +43,12 @@ impl Candidate {
 
     #[inline]
     fn least_chance(self, now: Millis) -> f32 {
-        match self.in_flight {
-            0 if now >= self.health.heard_at + UNHEARD => UNHEARD_CHANCE,
-            0 => LEAST_CHANCE,
-            _ => 0.0,
+        if now >= self.tried_at + UNTRIED {
+            UNTRIED_CHANCE
+        } else if self.in_flight == 0 || self.health.heard_at > self.tried_at {
+            LEAST_CHANCE
+        } else {
+            0.0
         }
     }
 }
@@ -59,7 +66,8 @@ pub(crate) fn chance(a: Candidate, b: Candidate, now: Millis) -> f32 {
         (ratio, false, true) => ratio.min(1.0),
         (ratio, ..) => ratio,
     };
-    let successes = b.health.success_rate / a.health.success_rate;
+    let successes =
+        (b.health.success_rate + SUCCESS_OFFSET) / (a.health.success_rate + SUCCESS_OFFSET);
     let costs = burdens * successes * successes;
     let by_cost = 1.0 / (1.0 + costs * costs * costs);
     let chance = match (a.share(now), b.share(now)) {
@@ -122,7 +130,7 @@ mod tests {
 
     fn candidate(latency: f32, success_rate: f32, in_flight: u32, suspicion: f32) -> Candidate {
         let health = Health { latency, success_rate, ..Health::new(0) };
-        Candidate { health, standing: Standing::FOUNDING, suspicion, in_flight }
+        Candidate { health, standing: Standing::FOUNDING, suspicion, in_flight, tried_at: 0 }
     }
 
     #[test]
