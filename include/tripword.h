@@ -63,6 +63,10 @@ typedef struct tripword_limits tripword_limits;
 // copy, so it can be changed, used again or freed at once.
 typedef struct tripword_policy tripword_policy;
 
+// Spreads calls over endpoints that serve the same thing, with a breaker for each, and ejects one
+// that fails clearly more than its peers.
+typedef struct tripword_pool tripword_pool;
+
 // Marks a probe's own code as running, as `tripword_call` does.
 typedef struct tripword_probe tripword_probe;
 
@@ -252,6 +256,25 @@ typedef struct {
 typedef void (*tripword_visitor)(void *user_data,
                                  const char *name,
                                  const tripword_snapshot *snapshot);
+
+// How one endpoint of a pool is doing. It lasts until the callback returns.
+typedef struct {
+    const char *name;
+    // The typical time to its answer of late, in microseconds, or `TRIPWORD_NONE`.
+    int64_t latency_us;
+    // The share of its recent calls that succeeded; 1 before the first.
+    double success_rate;
+    // How often it has been ejected.
+    uint64_t ejections;
+    uint32_t in_flight;
+    // The state of its breaker.
+    tripword_state state;
+    // Whether it gets only trial calls.
+    bool ejected;
+} tripword_endpoint;
+
+// Is shown one endpoint.
+typedef void (*tripword_endpoint_visitor)(void *user_data, const tripword_endpoint *endpoint);
 
 // Since when a job has been put off, until when, and why.
 typedef struct {
@@ -867,6 +890,71 @@ tripword_status tripword_acquire_any_sized(const tripword_registry *registry,
                                            tripword_rejection *rejection,
                                            size_t rejection_size);
 
+// Makes a pool of 1 to 10,000 endpoints, all different. `policy`, which applies to the breaker of
+// each, is optional.
+TRIPWORD_API
+tripword_status tripword_pool_new(const char *name,
+                                  const char *const *endpoints,
+                                  size_t endpoint_count,
+                                  const tripword_policy *policy,
+                                  tripword_pool **pool);
+
+// Frees the pool. Handles on its breakers, and their permits, stay good.
+TRIPWORD_API void tripword_pool_free(tripword_pool *pool);
+
+// Replaces the list. An endpoint that stays keeps its history, a new one gets its share gradually,
+// and calls in flight end as usual. On an error nothing changes.
+TRIPWORD_API
+tripword_status tripword_pool_set_endpoints(const tripword_pool *pool,
+                                            const char *const *endpoints,
+                                            size_t endpoint_count);
+
+// A new handle on the breaker of `endpoint`, or `TRIPWORD_ERROR_NOT_FOUND`.
+TRIPWORD_API
+tripword_status tripword_pool_breaker(const tripword_pool *pool,
+                                      const char *endpoint,
+                                      tripword_breaker **breaker);
+
+// Shows `visitor` each endpoint, in the order of the list. It may use the pool.
+TRIPWORD_API
+tripword_status tripword_pool_endpoints(const tripword_pool *pool,
+                                        tripword_endpoint_visitor visitor,
+                                        void *user_data);
+
+// Adds a listener for each endpoint's changes of state, ejections and returns.
+TRIPWORD_API
+tripword_status tripword_pool_on_transition(const tripword_pool *pool,
+                                            tripword_listener listener,
+                                            void *user_data,
+                                            tripword_destructor destructor);
+
+// A permit, and a new handle on the breaker to record it with, whose name is the endpoint to call.
+// That is none of `avoid`, unless nothing else is left. It blocks only as `tripword_acquire` does.
+// If every breaker refuses, the rejection is `TRIPWORD_REASON_NO_ENDPOINT`, with the earliest
+// hint. `attempt` and `rejection` are optional.
+TRIPWORD_API
+tripword_status tripword_pool_acquire_sized(const tripword_pool *pool,
+                                            const char *const *avoid,
+                                            size_t avoid_count,
+                                            const tripword_attempt *attempt,
+                                            size_t attempt_size,
+                                            tripword_breaker **breaker,
+                                            tripword_permit *permit,
+                                            tripword_rejection *rejection,
+                                            size_t rejection_size);
+
+// `tripword_pool_acquire` that never waits. Lock-free.
+TRIPWORD_API
+tripword_status tripword_pool_try_acquire_sized(const tripword_pool *pool,
+                                                const char *const *avoid,
+                                                size_t avoid_count,
+                                                const tripword_attempt *attempt,
+                                                size_t attempt_size,
+                                                tripword_breaker **breaker,
+                                                tripword_permit *permit,
+                                                tripword_rejection *rejection,
+                                                size_t rejection_size);
+
 // Puts a rejected job off, without using up an attempt. It is due at the later of `retry_at_ms`
 // and the rejection's hint, but no later than `max_deferral_ms` after it was first put off. A
 // rejection from that time on gives `TRIPWORD_DEFERRAL_EXHAUSTED`.
@@ -912,6 +1000,11 @@ tripword_status tripword_scrape_breaker(tripword_scrape *scrape,
 TRIPWORD_API
 tripword_status tripword_scrape_registry(tripword_scrape *scrape,
                                          const tripword_registry *registry);
+
+// Adds a pool, the breakers of its present endpoints, and its limits.
+TRIPWORD_API
+tripword_status tripword_scrape_pool(tripword_scrape *scrape,
+                                     const tripword_pool *pool);
 
 // Adds limits that are used alone.
 TRIPWORD_API
@@ -995,6 +1088,20 @@ static inline tripword_status tripword_acquire_any(const tripword_registry *regi
         tripword_breaker **breaker, tripword_permit *permit, tripword_rejection *rejection) {
     return tripword_acquire_any_sized(registry, keys, key_count, attempt, sizeof *attempt, breaker,
         permit, rejection, sizeof *rejection);
+}
+
+static inline tripword_status tripword_pool_acquire(const tripword_pool *pool,
+        const char *const *avoid, size_t avoid_count, const tripword_attempt *attempt,
+        tripword_breaker **breaker, tripword_permit *permit, tripword_rejection *rejection) {
+    return tripword_pool_acquire_sized(pool, avoid, avoid_count, attempt, sizeof *attempt, breaker,
+        permit, rejection, sizeof *rejection);
+}
+
+static inline tripword_status tripword_pool_try_acquire(const tripword_pool *pool,
+        const char *const *avoid, size_t avoid_count, const tripword_attempt *attempt,
+        tripword_breaker **breaker, tripword_permit *permit, tripword_rejection *rejection) {
+    return tripword_pool_try_acquire_sized(pool, avoid, avoid_count, attempt, sizeof *attempt,
+        breaker, permit, rejection, sizeof *rejection);
 }
 
 static inline tripword_status tripword_defer(const char *previous,

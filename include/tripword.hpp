@@ -12,6 +12,7 @@
 #include "tripword/monitoring.hpp"
 #include "tripword/permit.hpp"
 #include "tripword/policy.hpp"
+#include "tripword/pool.hpp"
 #include "tripword/registry.hpp"
 #include "tripword/result.hpp"
 #include "tripword/types.hpp"

@@ -109,7 +109,7 @@ $(C_OUT)/tests/%.o: ffi/tests/%.c include/tripword.h $(wildcard ffi/tests/*.h ff
 $(C_OUT)/tests/test-c: $(C_TEST_OBJECTS) | c-library
 	$(CC) $(C_SANITIZE) $^ -o $@ $(C_LINK)
 
-$(C_OUT)/tests/test-cpp-%: ffi/tests/cpp/interface.cpp $(C_OUT)/tests/check.o $(C_HEADERS) | c-library
+$(C_OUT)/tests/test-cpp-%: $(wildcard ffi/tests/cpp/*.cpp) $(C_OUT)/tests/check.o $(C_HEADERS) | c-library
 	$(CPP_COMPILE) -f$* $(C_SANITIZE) $(filter %.cpp %.o,$^) -o $@ $(C_LINK)
 
 $(C_OUT)/tests/test-fork: ffi/tests/check.c ffi/tests/c/fixture.c ffi/tests/c/fleet.c \

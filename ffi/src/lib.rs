@@ -34,6 +34,8 @@ mod slot;
 
 mod registry;
 
+mod pool;
+
 mod deferral;
 mod logging;
 mod metrics;

@@ -8,6 +8,7 @@ use tripword::metrics::{FAMILIES, Kind, PROMETHEUS_CONTENT_TYPE, Scrape};
 use crate::boundary::{boxed, c_string, cleared, free, given, guard, terminated};
 use crate::breaker::{borrow, tripword_breaker};
 use crate::limits::tripword_limits;
+use crate::pool::tripword_pool;
 use crate::registry::tripword_registry;
 use crate::status::{Result, tripword_status};
 use crate::units::tripword_text;
@@ -73,6 +74,15 @@ pub extern "C" fn tripword_scrape_registry(
     registry: Option<&tripword_registry>,
 ) -> tripword_status {
     guard(|| given(registry, "registry").and_then(|live| add(scrape, |to| to.registry(&live.0))))
+}
+
+/// Adds a pool, the breakers of its present endpoints, and its limits.
+#[unsafe(no_mangle)]
+pub extern "C" fn tripword_scrape_pool(
+    scrape: Option<&mut tripword_scrape>,
+    pool: Option<&tripword_pool>,
+) -> tripword_status {
+    guard(|| given(pool, "pool").and_then(|live| add(scrape, |to| to.pool(&live.0))))
 }
 
 /// Adds limits that are used alone.

@@ -21,8 +21,8 @@ struct Succeeds {
     }
 };
 
-template <class Work, class Classify>
-Returned<Work> run_and_record(Permit& permit, Work&& work, Classify& classify) {
+template <class Keeps, class Work, class Classify>
+Returned<Work> run_and_record(BasicPermit<Keeps>& permit, Work&& work, Classify& classify) {
     if constexpr (std::is_void_v<Returned<Work>>) {
         permit.run(std::forward<Work>(work));
         permit.record(std::invoke(classify));
@@ -34,7 +34,8 @@ Returned<Work> run_and_record(Permit& permit, Work&& work, Classify& classify) {
 }
 
 // Fails the call, with the class of the exception that is being handled as its label.
-[[gnu::cold]] inline void fail_by_exception(Permit& permit) noexcept {
+template <class Keeps>
+[[gnu::cold]] void fail_by_exception(BasicPermit<Keeps>& permit) noexcept {
     // What has no class is a thread's cancellation.
     if (!std::current_exception()) return permit.abandon();
     const char* const mangled = abi::__cxa_current_exception_type()->name();
@@ -43,8 +44,8 @@ Returned<Work> run_and_record(Permit& permit, Work&& work, Classify& classify) {
     std::free(readable);
 }
 
-template <class Work, class Classify>
-Returned<Work> guarded(Permit& permit, Work&& work, Classify& classify) {
+template <class Keeps, class Work, class Classify>
+Returned<Work> guarded(BasicPermit<Keeps>& permit, Work&& work, Classify& classify) {
 #ifdef __cpp_exceptions
     try {
         return run_and_record(permit, std::forward<Work>(work), classify);

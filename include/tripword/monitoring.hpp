@@ -2,6 +2,7 @@
 #ifndef TRIPWORD_MONITORING_HPP
 #define TRIPWORD_MONITORING_HPP
 
+#include "pool.hpp"
 #include "registry.hpp"
 
 namespace tripword {
@@ -38,6 +39,10 @@ public:
 
     Scrape& add(const Registry& registry) {
         return detail::expect(tripword_scrape_registry(c_handle(), registry.c_handle())), *this;
+    }
+
+    Scrape& add(const Pool& pool) {
+        return detail::expect(tripword_scrape_pool(c_handle(), pool.c_handle())), *this;
     }
 
     Scrape& add(const Limits& limits) {

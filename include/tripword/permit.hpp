@@ -110,6 +110,7 @@ public:
 
 private:
     friend class Breaker;
+    friend class Pool;
     friend class Registry;
 
     template <class Ask>

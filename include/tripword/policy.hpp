@@ -78,6 +78,7 @@ public:
 
 private:
     friend class Breaker;
+    friend class Pool;
     friend class Registry;
     using Handle = detail::Owned<tripword_policy, tripword_policy_free>;
 

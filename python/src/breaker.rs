@@ -22,6 +22,7 @@ use crate::listeners::Listener;
 use crate::options::{self, Options};
 use crate::package::{CALL_AND_AWAIT, DECORATE, GET_ITEM, REDUCE};
 use crate::permit::Permit;
+use crate::pool::Pool;
 use crate::registry::Registry;
 use crate::reports::Snapshot;
 use crate::waiting::{Acquiring, Request};
@@ -43,7 +44,8 @@ pub struct Breaker {
 /// What another process would make it from.
 enum Origin {
     Keywords(Py<PyDict>),
-    Registry(Py<Registry>),
+    /// A registry or a pool, which has it under its name.
+    Owner(Py<PyAny>),
 }
 
 impl Lean for Breaker {
@@ -59,9 +61,9 @@ impl Lean for Breaker {
                 }
                 keywords.drop_ref(py);
             }
-            Origin::Registry(registry) => {
+            Origin::Owner(owner) => {
                 drop(self.core);
-                registry.drop_ref(py);
+                owner.drop_ref(py);
             }
         }
         self.hooks.drop_ref(py);
@@ -79,7 +81,17 @@ impl Breaker {
         registry: &Bound<'py, Registry>,
     ) -> Flow<'py, Bound<'py, Self>> {
         let hooks = registry.get().hooks.bind(name.py()).clone();
-        Self::wrap(core, name, hooks, || Origin::Registry(registry.clone().unbind()))
+        Self::wrap(core, name, hooks, || Origin::Owner(registry.clone().into_any().unbind()))
+    }
+
+    /// The breaker of one of a pool's endpoints.
+    pub fn of_pool<'py>(
+        core: tripword::Breaker,
+        pool: &Bound<'py, Pool>,
+    ) -> Flow<'py, Bound<'py, Self>> {
+        let (name, hooks) =
+            (PyString::new(pool.py(), core.name()), pool.get().hooks.bind(pool.py()));
+        Self::wrap(core, name, hooks.clone(), || Origin::Owner(pool.clone().into_any().unbind()))
     }
 
     #[inline(always)]
@@ -320,8 +332,8 @@ impl Breaker {
         let (py, name) = (this.py(), &this.get().name);
         match &this.get().origin {
             Origin::Keywords(keywords) => REDUCE.get(py)?.call1((this, (name,), keywords)),
-            Origin::Registry(registry) => {
-                Ok((GET_ITEM.get(py)?, (registry, name)).into_pyobject(py)?.into_any())
+            Origin::Owner(owner) => {
+                Ok((GET_ITEM.get(py)?, (owner, name)).into_pyobject(py)?.into_any())
             }
         }
     }
@@ -351,7 +363,7 @@ impl Breaker {
         visit.call(&self.hooks)?;
         match &self.origin {
             Origin::Keywords(keywords) => visit.call(keywords),
-            Origin::Registry(registry) => visit.call(registry),
+            Origin::Owner(owner) => visit.call(owner),
         }
     }
 }

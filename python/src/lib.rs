@@ -20,6 +20,7 @@ mod nesting;
 mod options;
 mod package;
 mod permit;
+mod pool;
 mod registry;
 mod reports;
 mod verdict;
@@ -57,6 +58,8 @@ mod _native {
     #[pymodule_export]
     use crate::permit::{Permit, settle, settle_error};
     #[pymodule_export]
+    use crate::pool::{Endpoint, Pool, call_permitted};
+    #[pymodule_export]
     use crate::registry::Registry;
     #[pymodule_export]
     use crate::reports::{Snapshot, Transition, Usage};
@@ -73,6 +76,7 @@ mod _native {
         module.add("retrying", crate::breaker::retrying(py)?)?;
         crate::events::bridge_logging();
         <Breaker as CallMethod>::install(py)?;
+        <Pool as CallMethod>::install(py)?;
         <Breaker as Lean>::install(py);
         Permit::install(py);
         Slot::install(py);

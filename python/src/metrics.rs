@@ -10,6 +10,7 @@ use tripword::metrics::{FAMILIES, Family, Kind, Scrape};
 use crate::breaker::Breaker;
 use crate::convert::wrong_type;
 use crate::limits::Limits;
+use crate::pool::Pool;
 use crate::registry::Registry;
 
 fn scrape(sources: &Bound<'_, PyTuple>) -> PyResult<Scrape> {
@@ -18,10 +19,12 @@ fn scrape(sources: &Bound<'_, PyTuple>) -> PyResult<Scrape> {
             Ok(scrape.breaker(&breaker.get().core))
         } else if let Ok(registry) = source.cast::<Registry>() {
             Ok(scrape.registry(&registry.get().core))
+        } else if let Ok(pool) = source.cast::<Pool>() {
+            Ok(scrape.pool(&pool.get().core))
         } else if let Ok(limits) = source.cast::<Limits>() {
             Ok(scrape.limits(&limits.get().core))
         } else {
-            Err(wrong_type("a source", &source, "a Breaker, a Registry or Limits"))
+            Err(wrong_type("a source", &source, "a Breaker, a Registry, a Pool or Limits"))
         }
     })
 }

@@ -79,6 +79,9 @@ imports! {
     CHECK_HOOK = "tripword._guard" "check_hook";
     HOW_TO_FOLLOW = "tripword._results" "how_to_follow";
     CALL_AND_AWAIT = "tripword._results" "call_and_await";
+    POOL_CALL_ASYNC = "tripword._pool" "call_async";
+    POOL_CALL_LATER = "tripword._pool" "call_later";
+    POOL_DECORATE = "tripword._pool" "decorate";
     LISTENING = "tripword._listeners" "Listening";
     REDUCE = "tripword._copies" "reduce";
     UNTYPED = "tripword._copies" "Untyped";

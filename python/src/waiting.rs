@@ -26,6 +26,7 @@ use crate::events;
 use crate::limits::{Ask, Limits, Slot};
 use crate::package::{AWAIT_TURN, BLOCK, CURRENT_TASK, MODULES, RUNS_A_LOOP};
 use crate::permit::Permit;
+use crate::pool::Pool;
 use crate::registry::Registry;
 
 /// Tells this thread's tasks and greenlets apart.
@@ -166,6 +167,7 @@ pub enum Request {
     Permit(Py<Breaker>, Attempt),
     Slot(Py<Limits>, Ask),
     Any(Py<Registry>, Vec<String>, Attempt),
+    Pooled(Py<Pool>, Vec<String>, Attempt),
     Granted(Py<PyAny>),
 }
 
@@ -198,6 +200,7 @@ impl Lean for Acquiring {
             Request::Permit(breaker, _) => breaker.drop_ref(py),
             Request::Slot(limits, _) => limits.drop_ref(py),
             Request::Any(registry, ..) => registry.drop_ref(py),
+            Request::Pooled(pool, ..) => pool.drop_ref(py),
             Request::Granted(granted) => granted.drop_ref(py),
         }
     }
@@ -244,6 +247,7 @@ impl Acquiring {
             Request::Any(registry, keys, attempt) => {
                 Registry::begin(registry.bind(py), keys.clone(), *attempt)
             }
+            Request::Pooled(pool, avoid, attempt) => Pool::begin(pool.bind(py), *attempt, avoid),
             Request::Granted(granted) => Ok(Begun::Done(granted.bind(py).clone())),
         }
     }
@@ -317,6 +321,7 @@ resumable_methods! {
                 Request::Permit(breaker, _) => visit.call(breaker),
                 Request::Slot(limits, _) => visit.call(limits),
                 Request::Any(registry, ..) => visit.call(registry),
+                Request::Pooled(pool, ..) => visit.call(pool),
                 Request::Granted(granted) => visit.call(granted),
             }?;
             self.progress.traverse(&visit, |progress| {

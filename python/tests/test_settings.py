@@ -114,7 +114,7 @@ def test_the_samples_are_those_of_the_text(make):
     for family in families:
         assert (family.kind == "counter") == family.name.endswith("_total")
         assert all(len(labels) == len(family.labels) for labels, _ in family.samples)
-    with pytest.raises(TypeError, match="Breaker, a Registry or Limits"):
+    with pytest.raises(TypeError, match="a Registry, a Pool or Limits"):
         tripword.prometheus_text("supplier")
 
 

@@ -21,6 +21,7 @@ from typing import (
     Final,
     Literal,
     ParamSpec,
+    Protocol,
     TypeAlias,
     TypedDict,
     TypeVar,
@@ -41,10 +42,12 @@ __all__ = [
     "Breaker",
     "Deferral",
     "Gate",
+    "Endpoint",
     "Limits",
     "ManualClock",
     "MetricFamily",
     "Permit",
+    "Pool",
     "Registry",
     "Rest",
     "Slot",
@@ -53,6 +56,7 @@ __all__ = [
     "Usage",
     "Wait",
     "__version__",
+    "call_permitted",
     "collect_metrics",
     "describe_rejection",
     "flush_all",
@@ -75,6 +79,7 @@ __all__ = [
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+_T = TypeVar("_T")
 _Fallback = TypeVar("_Fallback", bound=Callable[..., object])
 _Stream = TypeVar("_Stream", bound=Iterator[Any] | AsyncIterator[Any])
 _Granted = TypeVar("_Granted", covariant=True)
@@ -663,6 +668,138 @@ class Usage:
     def __eq__(self, other: object, /) -> bool: ...
 
 @final
+class Endpoint:
+    """How one endpoint of a pool is doing, as this process has seen it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def state(self) -> State:
+        """The state of its breaker."""
+
+    @property
+    def ejected(self) -> bool:
+        """Whether it gets only trial calls."""
+
+    @property
+    def in_flight(self) -> int: ...
+    @property
+    def latency(self) -> float | None:
+        """The typical seconds to its answer of late, once there is one."""
+
+    @property
+    def success_rate(self) -> float:
+        """The share of its recent calls that succeeded; 1 before the first."""
+
+    @property
+    def ejections(self) -> int: ...
+
+@type_check_only
+class _PoolDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[Concatenate[str, _P], _R], /) -> Callable[_P, _R]: ...
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[_T, str, _P], _R], /
+    ) -> Callable[Concatenate[_T, _P], _R]: ...
+
+@final
+class Pool:
+    """Spreads calls over endpoints, and ejects one that fails clearly more than its peers.
+
+    It takes what ``Breaker`` takes, for the breaker of each endpoint. It never repeats a call.
+    """
+
+    def __new__(cls, name: str, endpoints: Iterable[str], **options: Unpack[_Options]) -> Self: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def limits(self) -> Limits | None: ...
+    def call(
+        self, function: Callable[Concatenate[str, _P], _R], /, *args: _P.args, **kwargs: _P.kwargs
+    ) -> _R:
+        """Guards one call of ``function``, which is given an endpoint before ``args``."""
+
+    def call_async(
+        self,
+        function: Callable[Concatenate[str, _P], Awaitable[_R]],
+        /,
+        *args: _P.args,
+        **kwargs: _P.kwargs,
+    ) -> Coroutine[Any, Any, _R]:
+        """Waits its turn, calls ``function`` as ``call`` does, and awaits what it returns."""
+
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[str, _P], _R], /, *, priority: _Priority | None = None
+    ) -> Callable[_P, _R]:
+        """Guards a function whose first parameter, after ``self`` or ``cls``, is the endpoint."""
+
+    @overload
+    def __call__(
+        self,
+        function: Callable[Concatenate[_T, str, _P], _R],
+        /,
+        *,
+        priority: _Priority | None = None,
+    ) -> Callable[Concatenate[_T, _P], _R]: ...
+    @overload
+    def __call__(
+        self, function: None = None, /, *, priority: _Priority | None = None
+    ) -> _PoolDecorator: ...
+    def acquire(
+        self,
+        *,
+        avoid: Iterable[str] | None = None,
+        priority: _Priority | None = None,
+        retry: bool = False,
+        timeout: _Duration | None = None,
+    ) -> Permit:
+        """A permit whose ``name`` is the endpoint: none of ``avoid``, unless nothing else is left.
+
+        If every breaker refuses, the rejection is ``no_endpoint``, with the earliest hint.
+        """
+
+    def try_acquire(
+        self,
+        *,
+        avoid: Iterable[str] | None = None,
+        priority: _Priority | None = None,
+        retry: bool = False,
+    ) -> Permit | None:
+        """A permit, or None. It never waits."""
+
+    def acquire_async(
+        self,
+        *,
+        avoid: Iterable[str] | None = None,
+        priority: _Priority | None = None,
+        retry: bool = False,
+        timeout: _Duration | None = None,
+    ) -> Acquiring[Permit]:
+        """``acquire`` for ``await`` and ``async with``."""
+
+    def set_endpoints(self, endpoints: Iterable[str]) -> None:
+        """Replaces the list. Those that stay keep their history, and calls in flight go on."""
+
+    def endpoints(self) -> list[Endpoint]:
+        """How each endpoint is doing."""
+
+    def on_transition(self, listener: _Listener, /) -> _Listener:
+        """Calls ``listener`` for each endpoint's changes of state, ejections and returns."""
+
+    def __getitem__(self, name: str, /) -> Breaker:
+        """The breaker of an endpoint. Raises ``KeyError``."""
+
+    def __contains__(self, name: object, /) -> bool: ...
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[str]: ...
+    def __deepcopy__(self, _memo: object) -> Self: ...
+
+def call_permitted(
+    permit: Permit, function: Callable[..., _R], args: tuple[object, ...], kwargs: dict[str, Any] | None
+) -> _R: ...
+@final
 class Registry:
     """One breaker per key, made on first use. It takes what ``Breaker`` takes, for all of them.
 
@@ -800,10 +937,10 @@ class MetricFamily:
     samples: Final[list[tuple[tuple[str, ...], float]]]
     """For each sample, a value for each label, and the number."""
 
-def collect_metrics(*sources: Breaker | Registry | Limits) -> list[MetricFamily]:
+def collect_metrics(*sources: Breaker | Registry | Pool | Limits) -> list[MetricFamily]:
     """Every family of metrics, with the samples that ``sources`` have, which may be none."""
 
-def prometheus_text(*sources: Breaker | Registry | Limits) -> str:
+def prometheus_text(*sources: Breaker | Registry | Pool | Limits) -> str:
     """The metrics of ``sources``, in Prometheus's text format."""
 
 def flush_all() -> None:
@@ -867,7 +1004,7 @@ def guard(
     priority: Priority,
 ) -> Any: ...
 def kind_of(function: Callable[..., object]) -> str: ...
-def on_creation(track: Callable[[Breaker | Registry], object]) -> None: ...
+def on_creation(track: Callable[[Breaker | Registry | Pool], object]) -> None: ...
 def origin(scheme: str, host: str, port: int | None, /) -> str: ...
 def respond(permit: Permit, response: object, status: int, /) -> Outcome | None: ...
 def settle(

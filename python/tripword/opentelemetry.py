@@ -7,13 +7,13 @@ from functools import partial
 
 from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation, get_meter
 
-from . import Breaker, Limits, MetricFamily, Registry, __version__, collect_metrics
+from . import Breaker, Limits, MetricFamily, Pool, Registry, __version__, collect_metrics
 
 __all__ = ["instrument"]
 
 
 def instrument(
-    *sources: Breaker | Registry | Limits, meter_provider: MeterProvider | None = None
+    *sources: Breaker | Registry | Pool | Limits, meter_provider: MeterProvider | None = None
 ) -> None:
     """Publishes the metrics of breakers, registries and limits as observable instruments.
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from prometheus_client import registry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, Sample
 
-from . import Breaker, Limits, Registry, collect_metrics
+from . import Breaker, Limits, Pool, Registry, collect_metrics
 
 __all__ = ["Collector"]
 
@@ -18,7 +18,7 @@ class Collector(registry.Collector):
     Register one collector with all of them: ``REGISTRY.register(Collector(supplier, hosts))``.
     """
 
-    def __init__(self, *sources: Breaker | Registry | Limits) -> None:
+    def __init__(self, *sources: Breaker | Registry | Pool | Limits) -> None:
         collect_metrics(*sources)  # A wrong source is refused here, and not at the first scrape.
         self._sources = sources
 
@@ -29,7 +29,7 @@ class Collector(registry.Collector):
         return _metrics(*self._sources)
 
 
-def _metrics(*sources: Breaker | Registry | Limits) -> Iterator[Metric]:
+def _metrics(*sources: Breaker | Registry | Pool | Limits) -> Iterator[Metric]:
     for family in collect_metrics(*sources):
         name, keys = family.name, family.labels
         kind = CounterMetricFamily if family.kind == "counter" else GaugeMetricFamily

@@ -11,24 +11,24 @@ import gc
 import weakref
 from collections.abc import Iterator
 
-from . import Breaker, Registry, ScopeError, State
+from . import Breaker, Pool, Registry, ScopeError, State
 from ._native import on_creation
 
 __all__ = ["held_open", "reset_all"]
 
 # By identity, since the handles of one registry's breaker are equal.
-_live: weakref.WeakValueDictionary[int, Breaker | Registry] = weakref.WeakValueDictionary()
+_live: weakref.WeakValueDictionary[int, Breaker | Registry | Pool] = weakref.WeakValueDictionary()
 
 
 def _track(made: object) -> None:
-    if type(made) is Breaker or type(made) is Registry:
+    if type(made) is Breaker or type(made) is Registry or type(made) is Pool:
         _live[id(made)] = made
 
 
 def _start_tracking() -> None:
     """A program that never imports this module pays nothing for it."""
     on_creation(_track)
-    for made in gc.get_referrers(Breaker, Registry):
+    for made in gc.get_referrers(Breaker, Registry, Pool):
         _track(made)
 
 
@@ -36,7 +36,7 @@ _start_tracking()
 
 
 def reset_all() -> None:
-    """Resets every live breaker, those of registries and those that share a circuit included."""
+    """Resets every live breaker, those of registries and pools and those that are shared too."""
     for owner in list(_live.values()):
         for breaker in [owner] if isinstance(owner, Breaker) else [owner[key] for key in owner]:
             # A breaker may outlive the store that an earlier test started for it.

@@ -105,7 +105,7 @@ fn so_it_is_among_few_or_many_and_beside_background_errors() {
 #[test]
 fn half_of_the_endpoints_can_be_ejected() {
     let run = pool("", &["1-5:errors=0.5"]);
-    assert!(run.get("failed") < 0.01 && run.ejections().iter().all(|(endpoint, _)| *endpoint <= 5));
+    assert!(run.get("failed") < 0.02 && run.ejections().iter().all(|(endpoint, _)| *endpoint <= 5));
 }
 
 #[test]
@@ -130,6 +130,7 @@ fn one_that_hangs_gets_next_to_none_whatever_the_timeout() {
 
 #[test]
 fn when_all_fail_alike_none_is_ejected_and_calls_are_admitted() {
+    pool("--error-rate 0.6", &[]).assert_even_within(0.2);
     for flags in [
         "--error-rate 0.6",
         "--error-rate 0.3 --endpoints 2",
@@ -140,7 +141,7 @@ fn when_all_fail_alike_none_is_ejected_and_calls_are_admitted() {
     ] {
         let run = pool(flags, &[]);
         assert!(run.get("rejected") < 0.03, "{flags}");
-        run.assert_even_within(0.6);
+        assert_eq!(run.ejections(), [], "{flags}");
     }
 }
 

@@ -80,6 +80,11 @@ impl Pool {
         self.0.table.load().find(name).map(|member| member.breaker.clone())
     }
 
+    /// The endpoints' names, in the order in which they were given.
+    pub fn names(&self) -> Vec<String> {
+        self.0.table.load().members.iter().map(|member| member.breaker.name().to_owned()).collect()
+    }
+
     /// How each endpoint is doing, in the order in which they were given.
     pub fn endpoints(&self) -> Vec<Endpoint> {
         self.0.follow_fork();

@@ -35,6 +35,13 @@ pub fn call<'py, const N: usize>(function: &Object<'py>, args: [&Object<'py>; N]
 }
 
 impl<'a> Arguments<'a> {
+    pub const NONE: Self = Self {
+        values: std::ptr::dangling(),
+        count: 0,
+        keywords: null_mut(),
+        borrowed: PhantomData,
+    };
+
     /// Calls `function` with them.
     #[inline(always)]
     pub fn pass_to<'py>(self, function: &Object<'py>) -> Flow<'py> {

@@ -92,17 +92,26 @@ impl<'a, 'py> Guard<'a, 'py> {
         let attempt = Attempt::new().priority(self.priority);
         match Breaker::wait_out(self.breaker, attempt, breaker.decide(py, attempt, Patience::Full))
         {
-            Ok(ticket) => {
-                let began = Moment::now();
-                match breaker.run(py, ticket, || args.pass_to(function)) {
-                    Ok(value) => self.returned(ticket, value, args),
-                    Err(error) => self.raised(ticket, began, error, args),
-                }
-            }
+            Ok(ticket) => self.run(ticket, args, || args.pass_to(function)),
             Err(error) => match self.fallback {
                 Some(fallback) if is_rejection(&error) => fallback.answer(error.value(), args),
                 _ => Err(error),
             },
+        }
+    }
+
+    /// Makes a call that has been admitted. `args` are for the fallback.
+    #[inline(always)]
+    pub fn run(
+        self,
+        ticket: Ticket,
+        args: Arguments<'_>,
+        call: impl FnOnce() -> Flow<'py>,
+    ) -> Flow<'py> {
+        let began = Moment::now();
+        match self.breaker.get().run(self.breaker.py(), ticket, call) {
+            Ok(value) => self.returned(ticket, value, args),
+            Err(error) => self.raised(ticket, began, error, args),
         }
     }
 
