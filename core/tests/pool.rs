@@ -187,6 +187,32 @@ fn when_every_breaker_refuses_the_hint_is_the_earliest() {
 }
 
 #[test]
+fn a_probe_may_call_its_own_pool() {
+    let (pool, clock) = pool(&["a"]);
+    (0..5).for_each(|_| pool.acquire().unwrap().failure());
+    clock.advance(MINUTE);
+    assert_eq!(pool.call(|_| pool.call(|_| Ok::<_, ()>(1))), Ok(1));
+    let a = endpoint(&pool, "a");
+    assert_eq!((a.state, a.in_flight), (State::Closed, 0));
+}
+
+#[test]
+fn a_call_that_overruns_its_timeout_fails_once() {
+    let (builder, clock) = builder();
+    let pool = builder
+        .policy(Policy::builder().call_timeout(MILLISECOND).build().unwrap())
+        .build(["a"])
+        .unwrap();
+    let hung = pool.acquire().unwrap();
+    clock.advance(MINUTE);
+    pool.acquire().unwrap().ignore();
+    assert_eq!(endpoint(&pool, "a").in_flight, 1);
+    hung.success();
+    let a = endpoint(&pool, "a");
+    assert!(a.in_flight == 0 && a.success_rate < 1.0 && a.breaker.snapshot().failures == 1);
+}
+
+#[test]
 fn a_full_limit_rejects_once() {
     let limits = Limits::builder().max_requests(1).max_pending_requests(0).build().unwrap();
     let pool = builder().0.limits(limits.clone()).build(["a", "b", "c"]).unwrap();

@@ -79,7 +79,7 @@ impl Core {
     }
 
     #[inline]
-    pub(super) fn is_inside_probe(&self, task: TaskId<'_>) -> bool {
+    pub(crate) fn is_inside_probe(&self, task: TaskId<'_>) -> bool {
         self.wrapped_probes.load(Ordering::Relaxed) > 0 && {
             let mark = self.mark(task());
             let is_mine = |started: &Weak<Mark>| started.upgrade().is_some_and(|it| *it == mark);

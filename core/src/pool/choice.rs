@@ -181,6 +181,10 @@ impl Shared {
             .or_else(|| wait(&mut search))
             .or_else(|| ejected.find_map(|it| search.would_admit(it).then(|| search.ask(it))?))
             .or_else(|| wait(&mut search))
+            // A probe that calls its own pool must not be rejected for being the probe.
+            .or_else(|| {
+                search.ask(table.members.iter().find(|it| it.breaker.raw().is_inside_probe(task))?)
+            })
             .ok_or(search.best)
     }
 }
