@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import contextlib
 import copy
 import gc
 import inspect
@@ -39,10 +40,8 @@ def test_an_outlier_is_ejected_logged_and_counted(caplog):
             raise ConnectionError
 
     for _ in range(3000):
-        try:
+        with contextlib.suppress(ConnectionError):
             pool.call(fetch)
-        except ConnectionError:
-            pass
     a, b, _ = pool.endpoints()
     assert (a.name, a.state, a.ejected, a.ejections, a.in_flight) == ("a", State.CLOSED, True, 1, 0)
     assert (b.ejected, b.success_rate, b.latency) == (False, 1, pytest.approx(0.01))

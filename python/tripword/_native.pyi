@@ -41,8 +41,8 @@ __all__ = [
     "Acquiring",
     "Breaker",
     "Deferral",
-    "Gate",
     "Endpoint",
+    "Gate",
     "Limits",
     "ManualClock",
     "MetricFamily",
@@ -797,8 +797,12 @@ class Pool:
     def __deepcopy__(self, _memo: object) -> Self: ...
 
 def call_permitted(
-    permit: Permit, function: Callable[..., _R], args: tuple[object, ...], kwargs: dict[str, Any] | None
+    permit: Permit,
+    function: Callable[..., _R],
+    args: tuple[object, ...],
+    kwargs: dict[str, Any] | None,
 ) -> _R: ...
+
 @final
 class Registry:
     """One breaker per key, made on first use. It takes what ``Breaker`` takes, for all of them.
