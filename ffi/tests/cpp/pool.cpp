@@ -13,7 +13,8 @@ TEST(a_pool_moves_calls_off_an_endpoint_that_fails) {
     pool.on_transition([&](const Transition&) { events++; });
     const auto echo = [](std::string_view endpoint) { return std::string(endpoint); };
     const auto judge = [](const std::string& at) { return at == "a" ? Outcome::failure : Outcome::success; };
-    CHECK(pool.acquire({"a"})->name() == "b");
+    const auto permit = pool.acquire({"a"});
+    CHECK(permit->name() == "b");
     for (int i = 0; i < 50; i++) CHECK(pool.call_with(echo, judge));
     CHECK(*pool.call(echo) == "b" && pool.call([](std::string_view) {}) && events == 1);
     CHECK(pool.endpoints()[0].state == State::open && pool["a"].snapshot().failures == 1);
