@@ -76,7 +76,7 @@ public:
         }
     }
 
-    // Replaces the list. An endpoint that stays keeps its history, and calls in flight end as usual.
+    // Replaces the list. Those that stay keep their history, and calls in flight end as usual.
     Status set_endpoints(const Names& list) const {
         const auto names = to_c(list);
         if (!names) return names.error();

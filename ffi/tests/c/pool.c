@@ -67,13 +67,13 @@ TEST(a_pool_refuses_bad_arguments) {
     tripword_pool *pool;
     tripword_breaker *breaker;
     tripword_permit permit;
-    CHECK_ERROR(tripword_pool_new("p", NULL, 0, NULL, &pool), TRIPWORD_ERROR_SETTING, "at least one");
-    CHECK_ERROR(tripword_pool_new("p", NULL, 1, NULL, &pool), TRIPWORD_ERROR_ARGUMENT, "NULL");
-    CHECK_ERROR(tripword_pool_new("p", PAIRS("a"), 2, NULL, &pool), TRIPWORD_ERROR_ARGUMENT, "NULL");
-    CHECK_ERROR(tripword_pool_acquire(NULL, NULL, 0, NULL, &breaker, &permit, NULL),
-                TRIPWORD_ERROR_ARGUMENT, "pool is NULL");
+    enum { SETTING = TRIPWORD_ERROR_SETTING, ARGUMENT = TRIPWORD_ERROR_ARGUMENT };
+    CHECK_ERROR(tripword_pool_new("p", NULL, 0, NULL, &pool), SETTING, "at least one");
+    CHECK_ERROR(tripword_pool_new("p", NULL, 1, NULL, &pool), ARGUMENT, "NULL");
+    CHECK_ERROR(tripword_pool_new("p", PAIRS("a"), 2, NULL, &pool), ARGUMENT, "NULL");
+    CHECK_ERROR(tripword_pool_acquire(NULL, NULL, 0, NULL, &breaker, &permit, NULL), ARGUMENT, "pool");
     OK(tripword_pool_new("p", PAIRS("a"), 1, NULL, &pool));
-    CHECK_ERROR(tripword_pool_set_endpoints(pool, PAIRS("b", "b"), 2), TRIPWORD_ERROR_SETTING, "twice");
+    CHECK_ERROR(tripword_pool_set_endpoints(pool, PAIRS("b", "b"), 2), SETTING, "twice");
     CHECK_ERROR(tripword_pool_breaker(pool, "b", &breaker), TRIPWORD_ERROR_NOT_FOUND, "\"b\"");
     tripword_pool_free(pool);
 }

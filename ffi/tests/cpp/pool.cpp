@@ -8,11 +8,14 @@ using namespace tripword;
 
 TEST(a_pool_moves_calls_off_an_endpoint_that_fails) {
     const ManualClock clock;
-    const Pool pool("search", {"a", "b"}, Policy().consecutive_failures(1).cool_down(1min).clock(clock));
+    const Pool pool("search", {"a", "b"},
+                    Policy().consecutive_failures(1).cool_down(1min).clock(clock));
     int events = 0;
     pool.on_transition([&](const Transition&) { events++; });
     const auto echo = [](std::string_view endpoint) { return std::string(endpoint); };
-    const auto judge = [](const std::string& at) { return at == "a" ? Outcome::failure : Outcome::success; };
+    const auto judge = [](const std::string& at) {
+        return at == "a" ? Outcome::failure : Outcome::success;
+    };
     const auto permit = pool.acquire({"a"});
     CHECK(permit->name() == "b");
     for (int i = 0; i < 50; i++) CHECK(pool.call_with(echo, judge));
