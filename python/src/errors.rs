@@ -101,8 +101,9 @@ pub trait ToException {
 }
 
 impl ToException for SettingError {
-    fn exception(self, _py: Python<'_>) -> PyErr {
+    fn exception(self, py: Python<'_>) -> PyErr {
         match self.kind() {
+            SettingErrorKind::Store => instance(py, &SCOPE_ERROR, (self.to_string(),)),
             SettingErrorKind::UnknownKey | SettingErrorKind::WrongType => {
                 PyTypeError::new_err(self.to_string())
             }

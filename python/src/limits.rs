@@ -209,9 +209,16 @@ impl Limits {
         self.core.update(keys(high, limits)?).or_raise(py)
     }
 
+    /// Who shares the ceilings.
+    #[getter]
+    fn scope<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        self.core.scope().member(py)
+    }
+
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
         let (py, limits) = (this.py(), this.get());
-        let keywords = convert::entries(py, limits.core.entries(Priority::Default))?;
+        let keys = limits.core.entries(Priority::Default).chain(limits.core.scope_entries());
+        let keywords = convert::entries(py, keys)?;
         keywords.set_item("high", convert::entries(py, limits.core.entries(Priority::High))?)?;
         keywords.set_item("name", &limits.name)?;
         REDUCE.get(py)?.call1((this, (), keywords))

@@ -190,6 +190,10 @@ class _Limits(TypedDict, total=False):
     """Limits retries to this percentage of requests and pending callers."""
     min_retry_concurrency: int | None
     """The retries that the budget allows however thin the traffic is. Default: 3."""
+    retry_ratio: float | None
+    """Limits the retries started in the last 10 s to this fraction of the first attempts."""
+    min_retries_per_second: float | None
+    """The retries that ``retry_ratio`` allows however thin the traffic is. Default: 1."""
 
 @final
 class Breaker:
@@ -567,16 +571,19 @@ class ManualClock:
 
 @final
 class Limits:
-    """Hard ceilings on requests, waiting callers, connections, pools and retries, per process.
+    """Hard ceilings on requests, waiting callers, connections, pools and retries.
 
     Use them alone, or give them to one or several breakers. ``high`` holds the keys of the high
-    priority, which inherits none from the default one.
+    priority, which inherits none from the default one. They count for one process, unless a
+    ``scope`` and a ``store`` share them with all limits of the same ``name``.
     """
 
     def __new__(
         cls,
         *,
         name: str | None = None,
+        scope: Scope | Literal["process", "host", "fleet"] | None = None,
+        store: str | PathLike[str] | None = None,
         high: _Limits | None = None,
         clock: ManualClock | None = None,
         **limits: Unpack[_Limits],
@@ -625,6 +632,10 @@ class Limits:
     @property
     def name(self) -> str:
         """The name in these limits' own rejections and metrics."""
+
+    @property
+    def scope(self) -> Scope:
+        """Who shares the ceilings."""
 
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...

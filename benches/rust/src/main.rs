@@ -4,6 +4,7 @@ mod breaker;
 mod contenders;
 mod fleet;
 mod harness;
+mod host_limits;
 mod limits;
 mod pool;
 mod registry;
@@ -16,6 +17,7 @@ fn main() {
     windows::run(bench);
     registry::run(bench);
     limits::run(bench);
+    host_limits::run(bench);
     tower::run(bench);
     pool::run(bench);
     fleet::run(bench);

@@ -206,6 +206,19 @@ impl Counts {
 
     #[inline(never)]
     fn take_by_detour(&self, claim: Claim) -> Result<(), Resource> {
+        if let Some(host) = self.sharing.host().filter(|_| !claim.retry && !self.retry_rate.is_on())
+        {
+            let gate = self.gate(claim.resource);
+            if let Some(in_use) = host.take_free(claim.priority, claim.resource, gate.ceiling()) {
+                gate.peak.note(in_use);
+                return Ok(());
+            }
+        }
+        self.take_with_care(claim)
+    }
+
+    #[inline(never)]
+    fn take_with_care(&self, claim: Claim) -> Result<(), Resource> {
         if self.process.load(Ordering::Relaxed) == fork::generation() {
             // It has just lost a race.
             Backoff::new().spin();

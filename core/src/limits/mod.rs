@@ -114,6 +114,23 @@ impl Limits {
         self.0.scope.scope
     }
 
+    /// The keys of the scope that were given, as [`LimitsBuilder::set`] takes them. The store's URL
+    /// may hold a password.
+    #[doc(hidden)]
+    pub fn scope_entries(&self) -> impl Iterator<Item = (&'static str, Value)> + use<> {
+        let keys = self.0.scope.clone();
+        let entries = [
+            ("scope", Some(Value::Text(keys.scope.to_string()))),
+            ("store", keys.store.map(Value::Text)),
+            ("max_staleness", keys.max_staleness.map(Value::from)),
+            ("store_retry_delay", keys.store_retry_delay.map(Value::from)),
+            ("store_timeout", keys.store_timeout.map(Value::from)),
+            ("replica", keys.replica.map(Value::Text)),
+            ("on_store_outage", keys.goes_local.then(|| Value::Text("local".into()))),
+        ];
+        entries.into_iter().filter_map(|(key, value)| Some((key, value?)))
+    }
+
     pub(crate) fn scope_keys(&self) -> &ScopeKeys {
         &self.0.scope
     }

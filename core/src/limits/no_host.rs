@@ -40,6 +40,7 @@ never_called! {
     leave_parent() -> bool;
     held(Priority, Resource) -> Held;
     audited(Priority, Resource) -> Held;
+    take_free(Priority, Resource, u64) -> Option<u64>;
     give_back(Priority, Resource, u64) -> bool;
     note_ceiling(Priority, Resource, u64);
     draw_turn() -> u64;

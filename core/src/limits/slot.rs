@@ -1,15 +1,31 @@
 //! Slots that give themselves back.
 
+use std::fmt;
+
 use super::{Claim, Limits};
+use crate::platform::fork;
 use crate::platform::wait::{awaited, block};
+use crate::storage::gate::Gate;
 use crate::vocabulary::{Attempt, Refusal, Rejection, Resource};
 
 /// One slot of [`Limits`], given back when it is dropped.
-#[derive(Debug)]
 #[must_use = "the slot is given back as soon as it is dropped"]
 pub struct Slot<'a> {
     limits: &'a Limits,
     claim: Claim,
+    // What the claim comes to, so that a drop which is not inlined has nothing to work out.
+    gate: &'a Gate,
+    amount: u64,
+    /// The process in which `gate` is all there is to it, or [`NO_PROCESS`].
+    plain_in: u32,
+}
+
+const NO_PROCESS: u32 = u32::MAX;
+
+impl fmt::Debug for Slot<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Slot").field("limits", self.limits).field("claim", &self.claim).finish()
+    }
 }
 
 /// A [`Slot`] that borrows nothing, to keep in a connection or move to another task.
@@ -29,9 +45,13 @@ impl Slot<'_> {
 }
 
 impl Drop for Slot<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.limits.release(self.claim);
+        if self.plain_in != fork::generation() {
+            self.limits.release_elsewhere(self.claim);
+        } else if self.gate.give_back(self.amount).is_queued() {
+            self.limits.serve(self.claim.priority);
+        }
     }
 }
 
@@ -46,7 +66,7 @@ impl Limits {
     /// Takes a slot if one is free and nobody is waiting for it. Never waits.
     ///
     /// A request whose `attempt` is a retry takes a retry slot too, or neither.
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire(&self, resource: Resource, attempt: Attempt) -> Result<Slot<'_>, Rejection> {
         let claim = Claim::new(resource, attempt);
         self.slot(claim, self.take(claim))
@@ -54,7 +74,7 @@ impl Limits {
 
     /// Takes a slot. For a request or connection slot the thread waits its turn, if
     /// `max_pending_requests` leaves it a place.
-    #[inline]
+    #[inline(always)]
     pub fn acquire(&self, resource: Resource, attempt: Attempt) -> Result<Slot<'_>, Rejection> {
         let taken =
             self.begin_borrowed(resource, attempt).and_then(|waiter| waiter.map_or(Ok(()), block));
@@ -75,10 +95,15 @@ impl Limits {
         self.slot(Claim::new(resource, attempt), taken)
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot(&self, claim: Claim, taken: Result<(), Resource>) -> Result<Slot<'_>, Rejection> {
         match taken {
-            Ok(()) => Ok(Slot { limits: self, claim }),
+            Ok(()) => {
+                let counts = self.counts(claim.priority);
+                let plain_in = counts.sharing.host().map_or(fork::generation(), |_| NO_PROCESS);
+                let (gate, amount) = (counts.gate(claim.resource), claim.amount());
+                Ok(Slot { limits: self, claim, gate, amount, plain_in })
+            }
             Err(resource) => Err(Rejection::of(&self.0.name, Refusal::overloaded(resource))),
         }
     }

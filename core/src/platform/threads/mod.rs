@@ -36,13 +36,12 @@ pub(crate) fn add_one(count: &AtomicU64) {
 #[cfg(all(feature = "host", any(target_os = "linux", target_os = "macos")))]
 #[inline(always)]
 pub(crate) fn own_index() -> usize {
-    match index::current() {
-        usize::MAX => {
-            std::hint::cold_path();
-            index::with(|_| index::current())
-        }
-        index => index,
+    #[cold]
+    #[inline(never)]
+    fn take() -> usize {
+        index::with(|_| index::current())
     }
+    Some(index::current()).filter(|&index| index != usize::MAX).unwrap_or_else(take)
 }
 
 /// Values by index. Each has cache lines of its own and one writer at a time, and passes with its

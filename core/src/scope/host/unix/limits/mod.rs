@@ -20,7 +20,7 @@ use super::directory::Directory;
 use super::format::Key;
 use crate::platform::{Clock, contain, fork, threads};
 use crate::scope::host::{HostError, HostErrorKind};
-use crate::storage::gate::{Backoff, Held, UNLIMITED};
+use crate::storage::gate::{Backoff, Held, SLOT, UNLIMITED};
 use crate::storage::host_gate::{HostGate, Lane};
 use crate::vocabulary::{Millis, Priority, Resource};
 
@@ -180,6 +180,16 @@ impl HostLimits {
     pub fn audited(&self, priority: Priority, resource: Resource) -> Held {
         self.audit_if_due();
         self.held(priority, resource)
+    }
+
+    /// One try for one slot, if nothing but the ceiling has a say. Gives the slots in use then.
+    #[inline(always)]
+    pub fn take_free(&self, priority: Priority, resource: Resource, ceiling: u64) -> Option<u64> {
+        let (row, index) = (self.own_row()?, gate_of(priority, resource));
+        let (gate, seen) = (self.gate(index), self.gate(index).load());
+        let is_free = !seen.is_queued() && !seen.is_signed() && seen.slots() < ceiling;
+        (is_free && self.in_lane(row, index, |lane, own| gate.take(seen, SLOT, lane, own)))
+            .then(|| seen.slots() + 1)
     }
 
     /// Takes `amount` for a newcomer, or for the caller in line who has this `turn`. `lacking` is
