@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Serialize, Serializer};
 use serde_json::json;
-use tripword::{BreakerConfig, Config, Limits, Priority, Value};
+use tripword::{BreakerConfig, Config, Limits, Priority, Scope, Value};
 
 use crate::text;
 
@@ -21,18 +21,23 @@ pub struct Args {
 
 pub fn run(args: &Args, out: &mut dyn Write) -> Result<()> {
     let config = Config::read(&args.file)?;
-    let limits = config.limits().map(|(_, keys)| keys.clone().build());
+    let limits = config
+        .limits()
+        .map(|(_, keys)| keys.clone().unshared().build().map(|it| (it, keys.scope())));
     let limits = limits.collect::<Result<Vec<_>, _>>()?;
     if args.json {
         let (defaults, breakers) = (breaker_json(config.defaults()), Breakers(&config));
-        let limits = limits.iter().map(|one| (one.name().to_owned(), limits_json(one))).collect();
+        let limits = limits
+            .iter()
+            .map(|(one, scope)| (one.name().to_owned(), limits_json(one, *scope)))
+            .collect();
         return Ok(text::json(out, &Report { defaults, breakers, limits })?);
     }
     breaker_table(out, "[defaults]", config.defaults())?;
     for (name, breaker) in config.overrides() {
         breaker_table(out, &format!("\n[breakers.{name:?}]"), breaker)?;
     }
-    limits.iter().try_for_each(|limits| limits_table(out, limits))
+    limits.iter().try_for_each(|(limits, scope)| limits_table(out, limits, *scope))
 }
 
 fn breaker_table(out: &mut dyn Write, title: &str, breaker: &BreakerConfig) -> Result<()> {
@@ -44,8 +49,8 @@ fn breaker_table(out: &mut dyn Write, title: &str, breaker: &BreakerConfig) -> R
     Ok(text::table(out, ["KEY", "VALUE", "SOURCE"], breaker.policy().entries().map(row))?)
 }
 
-fn limits_table(out: &mut dyn Write, limits: &Limits) -> Result<()> {
-    writeln!(out, "\n[limits.{:?}]", limits.name())?;
+fn limits_table(out: &mut dyn Write, limits: &Limits, scope: Scope) -> Result<()> {
+    writeln!(out, "\n[limits.{:?}]  {scope} scope", limits.name())?;
     let rows = (limits.entries(Priority::Default).zip(limits.entries(Priority::High)))
         .map(|((key, default), (_, high))| [key.to_owned(), default.to_string(), high.to_string()]);
     Ok(text::table(out, ["KEY", "DEFAULT PRIORITY", "HIGH PRIORITY"], rows)?)
@@ -79,11 +84,12 @@ fn breaker_json(breaker: &BreakerConfig) -> serde_json::Value {
     })
 }
 
-fn limits_json(limits: &Limits) -> serde_json::Value {
+fn limits_json(limits: &Limits, scope: Scope) -> serde_json::Value {
     let keys = |priority| -> serde_json::Value {
         limits.entries(priority).map(|(key, value)| (key, value_json(value))).collect()
     };
-    Priority::ALL.iter().map(|&priority| (priority.as_str(), keys(priority))).collect()
+    let priorities = Priority::ALL.iter().map(|&priority| (priority.as_str(), keys(priority)));
+    priorities.chain([("scope", scope.as_str().into())]).collect()
 }
 
 fn value_json(value: Value) -> serde_json::Value {

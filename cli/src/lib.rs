@@ -2,6 +2,7 @@
 
 mod check;
 mod lab;
+mod limits;
 mod operate;
 mod store;
 mod text;

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use tripword::{SettingError, Value};
 
 use crate::store::{Circuit, Listing, Order, Store};
-use crate::{text, watch};
+use crate::{limits, text, watch};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -22,10 +22,13 @@ pub struct Options {
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
-    /// Show only this circuit
+    /// Show only the circuit and the limits of this name
     name: Option<String>,
     #[command(flatten)]
     options: Options,
+    /// Show shared limits in place of circuits; a table shows both anyway
+    #[arg(long, conflicts_with = "watch")]
+    limits: bool,
     /// Keep running, and print a line for each change
     #[arg(long)]
     watch: bool,
@@ -55,18 +58,33 @@ pub fn status(args: &StatusArgs, out: &mut dyn Write) -> Result<()> {
         Some(name) => Ok(Listing { circuits: Vec::from_iter(store.find(name)?), faults: vec![] }),
         None => store.list(),
     };
-    let listing = look()?;
-    if let Some(name) = args.name.as_ref().filter(|_| listing.circuits.is_empty()) {
-        return Err(store.unknown(name));
+    let mut listing = if args.limits { Listing::default() } else { look()? };
+    let mut shared = Vec::new();
+    if args.limits || !(json || args.watch) {
+        shared = limits::list(&store, args.name.as_deref(), &mut listing.faults)?;
+    }
+    if let Some(name) = args.name.as_ref().filter(|_| listing.circuits.len() + shared.len() == 0) {
+        let no_limits =
+            || anyhow!("no limits {name:?} in this store: `status --limits` lists them");
+        return Err(if args.limits { no_limits() } else { store.unknown(name) });
     }
     if args.watch {
         let interval = args.interval.unwrap_or_else(|| store.watch_interval());
         return watch::follow(listing, look, interval, json, out);
     }
     match (json, &args.name) {
+        (true, Some(_)) if args.limits => text::json(out, &shared[0])?,
+        (true, None) if args.limits => text::json(out, &shared)?,
         (true, Some(_)) => text::json(out, &listing.circuits[0])?,
         (true, None) => text::json(out, &listing.circuits)?,
-        (false, _) => table(out, &listing.circuits)?,
+        (false, _) if shared.is_empty() && !args.limits => table(out, &listing.circuits)?,
+        (false, _) => {
+            if !listing.circuits.is_empty() {
+                table(out, &listing.circuits)?;
+                writeln!(out)?;
+            }
+            limits::table(out, &shared)?;
+        }
     }
     match &listing.faults[..] {
         [] => Ok(()),
