@@ -62,7 +62,7 @@ pub fn after<R>(py: Python<'_>, work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// Starts the relay, which only fleet scope needs.
+/// Starts the relay, which only fleet scope and waits for shared limits need.
 pub fn need_relay(py: Python<'_>) -> PyResult<()> {
     static STARTED: AtomicBool = AtomicBool::new(false);
     if !STARTED.load(Ordering::Relaxed) && !STARTED.swap(true, Ordering::Relaxed) {

@@ -13,7 +13,7 @@ use crate::cpython::{Flow, Latch, Lean, Object, Raised, pool, thread};
 use crate::errors::{OrRaise, on_a_loop, rejected};
 use crate::package::REDUCE;
 use crate::reports::Usage;
-use crate::waiting::{Acquiring, Begun, Request, Wait, block, runs_a_loop};
+use crate::waiting::{Acquiring, Begun, Request, Wait, block, relay_for, runs_a_loop};
 
 /// Hard ceilings on requests, waiting callers, connections, pools and retries.
 #[pyclass(frozen, weakref, module = "tripword")]
@@ -92,6 +92,7 @@ impl Limits {
             Ok(None) => Self::answer(this, ask, Ok(())).map(Begun::Done),
             Err(full) => Err(this.get().overloaded(this.py(), full)),
             Ok(Some(waiter)) => {
+                relay_for(this.py(), &this.get().core)?;
                 let limits = this.clone().unbind();
                 let wait = Wait::new(this.py(), waiter, move |py, taken| {
                     Self::answer(limits.bind(py), ask, taken)

@@ -63,6 +63,11 @@ pub fn runs_a_loop(py: Python<'_>) -> Flow<'_, bool> {
     Ok(RUNS_A_LOOP.call(py, [])?.is_truthy()?)
 }
 
+/// Whoever waits for shared limits is woken from a thread that cannot call Python.
+pub fn relay_for(py: Python<'_>, limits: &tripword::Limits) -> PyResult<()> {
+    if limits.scope() == tripword::Scope::Process { Ok(()) } else { events::need_relay(py) }
+}
+
 struct Wakeup(Py<PyAny>);
 
 impl Wake for Wakeup {
@@ -105,6 +110,7 @@ impl Wait {
         waiting: Box<raw::Waiting>,
     ) -> PyResult<Bound<'py, Self>> {
         let (py, breaker) = (breaker.py(), breaker.clone().unbind());
+        breaker.get().core.limits().map_or(Ok(()), |limits| relay_for(py, limits))?;
         Self::new(py, waiting, move |py, decision| match decision {
             Ok(ticket) => Ok(Permit::new(breaker.bind(py), ticket)?.into_any()),
             Err(refusal) => Err(breaker.get().rejected(py, refusal)),

@@ -46,6 +46,21 @@ def test_another_process_holds_the_slot_until_it_is_killed(limits, tmp_path):
         assert breaker.call(int, "7") == 7
 
 
+@pytest.mark.parametrize("wait", ["limits.acquire()", "breaker.call(int)"])
+def test_a_thread_is_woken_in_a_process_that_has_never_waited(limits, tmp_path, wait):
+    source = f"""{JOIN}
+import signal
+limits.update(pending_timeout="1h")
+breaker = tripword.Breaker("supplier", limits=limits)
+signal.alarm({PATIENCE})
+{wait}
+"""
+    with limits.acquire():
+        waiter = subprocess.Popen([sys.executable, "-c", source, tmp_path])
+        until(lambda: limits.usage("pending").in_use == 1)
+    assert waiter.wait() == 0
+
+
 def test_a_task_is_woken_by_a_release_in_another_process(limits, tmp_path):
     async def main(other):
         async def wait():
