@@ -4,8 +4,6 @@ use super::Seconds;
 
 /// The mean is taken over about this many successes, or over one round if that has more.
 const SMOOTHING: f64 = 3.0;
-/// A lead that only a longer success refutes.
-const SURE: u32 = 7;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Latency {
@@ -19,37 +17,34 @@ pub(super) struct Latency {
     longest_failure: Seconds,
     /// The last failure's time, and how many in a row took as long. Timeouts all take the same.
     alike: (Seconds, u32),
-    /// A time at which failures pile up, and by how many they outnumber those that end just before.
-    timeout: (Seconds, u32),
+    /// The time of such failures, and whether they came while nothing succeeded.
+    repeated: Option<(Seconds, bool)>,
     successes: f64,
 }
 
 impl Latency {
     /// When callers give up, if that is known: failures end there, and successes well before.
     pub fn timeout(&self) -> Option<Seconds> {
-        let repeated = Some(self.timeout.0).filter(|timeout| {
-            self.timeout.1 >= 4
-                && self.longest_success < 1.05 * timeout
-                && self.floor.is_none_or(|floor| floor < 0.95 * timeout)
-        });
-        repeated
-            .or(Some(self.longest_failure).filter(|longest| *longest > 2.0 * self.longest_success))
+        let is_plausible = |(timeout, in_outage): &(Seconds, bool)| {
+            let most = if *in_outage { 1.0 } else { 0.6 };
+            self.longest_success < 1.05 * timeout
+                && self.floor.is_none_or(|floor| floor < most * timeout)
+        };
+        let stands_out = self.longest_failure > 2.0 * self.longest_success;
+        let repeated = self.repeated.filter(is_plausible).map(|(timeout, _)| timeout);
+        repeated.or(stands_out.then_some(self.longest_failure))
     }
 
     /// Says whether the failure looks like a timeout.
-    pub fn failed(&mut self, took: Seconds) -> bool {
+    pub fn failed(&mut self, took: Seconds, in_outage: bool) -> bool {
         let (last, count) = self.alike;
         self.alike =
             (took, if (took - last).abs() < 0.02 * took { count.saturating_add(1) } else { 1 });
         (self.failure, self.longest_failure) =
             (took.max(0.5 * self.failure), took.max(self.longest_failure));
-        let (timeout, lead) = &mut self.timeout;
-        if (0.97 * *timeout..1.1 * *timeout).contains(&took) {
-            (*timeout, *lead) = (*timeout + (took - *timeout) / 4.0, (*lead + 1).min(SURE));
-        } else if self.alike.1 >= 3 && took > 0.95 * self.longest_success {
-            (*timeout, *lead) = (took, 3);
-        } else if took > 0.8 * *timeout && *lead < SURE {
-            *lead = lead.saturating_sub(2);
+        if self.alike.1 >= 3 && took > 0.95 * self.longest_success {
+            let was_in_outage = self.repeated.is_some_and(|(old, was)| was && took < 1.1 * old);
+            self.repeated = Some((took, in_outage || was_in_outage));
         }
         self.timeout().is_some_and(|timeout| took > 0.95 * timeout)
     }

@@ -71,7 +71,7 @@ impl Limit {
     }
 
     pub fn failed(&mut self, took: Seconds, was_timed: bool, now: Seconds) {
-        let timed_out = self.latency.failed(took);
+        let timed_out = self.latency.failed(took, self.outage.is_some());
         self.round.timeouts += f64::from(u8::from(timed_out));
         self.round.failures += 1.0;
         (self.round.busy, self.heard_at) = (self.round.busy + took, now);
@@ -91,7 +91,7 @@ impl Limit {
         let length = now - outage.since;
         let lower = match self.is_crowded() {
             true => (0.7 * calls.min(1.5)).max(self.least()),
-            false => (self.size / 24.0).max(took / (took + length / 10.0)),
+            false => (self.size / 16.0).max(took / (took + length / 10.0)),
         };
         let rest = took * (1.0 / lower - 1.0);
         if lower < 1.0 && (rest > 2.0 || self.is_crowded()) {
