@@ -5,6 +5,7 @@ mod contenders;
 mod fleet;
 mod harness;
 mod host_limits;
+mod learners;
 mod limits;
 mod pool;
 mod registry;
@@ -15,6 +16,7 @@ fn main() {
     let bench = &mut harness::Bench::from_args();
     breaker::run(bench);
     windows::run(bench);
+    learners::run(bench);
     registry::run(bench);
     limits::run(bench);
     host_limits::run(bench);

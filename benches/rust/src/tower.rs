@@ -38,7 +38,7 @@ pub fn run(bench: &mut Bench) {
 
 /// One request, polled until it ends. Returns whether it succeeded.
 #[inline(always)]
-fn request(service: &mut impl Service<bool>, fails: bool) -> bool {
+pub fn request(service: &mut impl Service<bool>, fails: bool) -> bool {
     let context = &mut Context::from_waker(Waker::noop());
     while service.poll_ready(context).is_pending() {}
     let mut future = pin!(service.call(fails));

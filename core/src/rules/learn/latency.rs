@@ -49,7 +49,8 @@ impl Latency {
         self.timeout().is_some_and(|timeout| took > 0.95 * timeout)
     }
 
-    pub fn succeeded(&mut self, count: f64, mean: Seconds) {
+    /// Gives the new mean.
+    pub fn succeeded(&mut self, count: f64, mean: Seconds) -> Seconds {
         let weight = count / (count + self.successes.min(SMOOTHING));
         let mean = self.mean.map_or(mean, |old| old + weight * (mean - old));
         self.successes += count;
@@ -57,5 +58,6 @@ impl Latency {
         let at_most = mean * (1.0 + 1.0 / self.successes.min(count + 2.0 * SMOOTHING).sqrt());
         (self.mean, self.floor) =
             (Some(mean), Some(self.floor.map_or(at_most, |floor| floor.min(at_most))));
+        mean
     }
 }

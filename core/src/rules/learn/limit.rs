@@ -1,16 +1,23 @@
 //! The ramp and the limit: how many calls may be in flight.
 //!
 //! Each round trip scales the limit by how far latency is from a target, which lies well under the
-//! time at which callers give up. Until that time is known, or while latency holds, this is the
-//! ramp. If much less load brings no less latency, the dependency is slow and not crowded.
+//! time at which callers give up. Until the first cut this is the ramp. If much less load brings no
+//! less latency, the dependency is slow and not crowded, and the target rises.
 
 use super::latency::Latency;
-use super::{MINUTE, Seconds, Seen};
+use super::round::Round;
+use super::{MINUTE, SECOND, Seconds, Seen};
 
 const RAMP_START: f64 = 4.0;
 pub(super) const RAMP_GROWTH: f64 = 3.0;
+/// Unless callers are seen to time out, the ramp lifts after so many steps.
 const RAMP_STEPS: u32 = 10;
-const LEAST: f64 = 0.04;
+/// The highest target, as a share of the timeout.
+const SAFE: f64 = 0.43;
+/// Latency up to this many times its floor shows no queue.
+const HOLDS: f64 = 1.3;
+/// After so many good rounds in a row, the trouble is probably over.
+const SETTLED: f64 = 8.0;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Limit {
@@ -18,117 +25,75 @@ pub(super) struct Limit {
     /// The steps that the ramp has taken, while it lasts.
     pub ramp: Option<u32>,
     pub latency: Latency,
-    pub outage: Option<Outage>,
-    /// The latency of a dependency that was found to be slow at any load.
-    slow: Seconds,
+    /// While the circuit is open: since when, and until when probes rest.
+    pub outage: Option<(Seconds, Seconds)>,
     /// The calls in flight at a trip, which tell how large a client this is. Each trip halves it.
     size: f64,
-    cuts: Option<Cuts>,
-    /// Rounds in a row with latency under the target; and successes in a row with it above.
-    good_rounds: f64,
-    late_successes: f64,
-    /// Rounds in a row with latency near its floor, and no growth.
-    steady_rounds: u32,
-    /// The time that recent calls took, and the time that passed meanwhile. Both fade.
-    usage: (Seconds, Seconds),
+    /// The latency of a dependency that was found to be slow at any load.
+    slow: Seconds,
     round: Round,
-    /// When a call last ended, or silence last moved the ramp.
+    cuts: Option<Cuts>,
+    /// In a row: rounds under the target, rounds with no queue and no growth, successes over it.
+    good_rounds: f64,
+    steady_rounds: u32,
+    late_successes: f64,
+    /// When a call last ended, or silence last raised the limit; and when it last fell.
     heard_at: Seconds,
-    set_at: Seconds,
+    cut_at: Seconds,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Outage {
-    since: Seconds,
-    pub rest_until: Seconds,
-}
-
-/// The load and the latency before a series of cuts, and the successes since it became deep.
+/// The load and latency before a series of cuts, the rounds since it halved, and the successes
+/// since it fell to an eighth.
 #[derive(Clone, Copy)]
 struct Cuts {
     load: f64,
     latency: Seconds,
-    successes: f64,
     rounds: u32,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Round {
-    began: Seconds,
     successes: f64,
-    latency: Seconds,
-    /// The time that all its calls took.
-    busy: Seconds,
-    failures: f64,
-    timeouts: f64,
 }
 
 impl Limit {
-    pub fn succeeded(&mut self, count: f64, total: Seconds, now: Seconds) {
-        (self.round.successes, self.round.latency) =
-            (self.round.successes + count, self.round.latency + total);
-        (self.round.busy, self.heard_at) = (self.round.busy + total, now);
+    pub fn succeeded(&mut self, count: f64, took: Seconds, now: Seconds) {
+        self.round.add_successes(count, took);
+        self.heard_at = now;
     }
 
     pub fn failed(&mut self, took: Seconds, was_timed: bool, now: Seconds) {
         let timed_out = self.latency.failed(took, self.outage.is_some());
-        self.round.timeouts += f64::from(u8::from(timed_out));
-        self.round.failures += 1.0;
-        (self.round.busy, self.heard_at) = (self.round.busy + took, now);
-        if timed_out
-            && was_timed
-            && let Some(outage) = self.outage
-        {
-            self.rest(outage, took, now);
+        self.round.add_failure(took, timed_out);
+        self.heard_at = now;
+        if let Some((since, _)) = self.outage.filter(|_| timed_out && was_timed) {
+            self.rest(since, took, now);
         }
     }
 
     /// The probes of many small clients can crowd a dependency by themselves, so the limit falls for
     /// them too. Without signs of a crowd it may be a plain hang: then a client rests for a tenth of
-    /// the outage at most, and only until it offers an eighth of the load that it did.
-    fn rest(&mut self, outage: Outage, took: Seconds, now: Seconds) {
-        let calls = self.calls.unwrap_or(RAMP_START);
-        let length = now - outage.since;
-        let lower = match self.is_crowded() {
-            true => (0.7 * calls.min(1.5)).max(self.least()),
-            false => (self.size / 16.0).max(took / (took + length / 10.0)),
+    /// the outage at most, and only until it offers a sixteenth of the load that it did.
+    fn rest(&mut self, since: Seconds, took: Seconds, now: Seconds) {
+        let calls = match self.is_crowded() {
+            true => (0.7 * self.calls.unwrap_or(RAMP_START).min(1.5)).max(self.least()),
+            false => (self.size / 16.0).max(took / (took + (now - since) / 10.0)),
         };
-        let rest = took * (1.0 / lower - 1.0);
-        if lower < 1.0 && (rest > 2.0 || self.is_crowded()) {
-            (self.calls, self.outage) =
-                (Some(lower), Some(Outage { rest_until: now + rest, ..outage }));
+        let rest = took * (1.0 / calls - 1.0);
+        if calls < 1.0 && (rest > 2.0 || self.is_crowded()) {
+            (self.calls, self.outage) = (Some(calls), Some((since, now + rest)));
         }
     }
 
-    /// So that no run of bad luck leaves a large client with next to nothing.
-    fn least(&self) -> f64 {
-        (self.size / 100.0).min(2.0).max(LEAST)
-    }
-
-    fn is_crowded(&self) -> bool {
-        let Latency { mean, floor, failure, longest_success, .. } = self.latency;
-        let (mean, floor) = (mean.unwrap_or(0.0), floor.unwrap_or(0.0));
-        let has_queued = |timeout: Seconds| {
-            mean > 0.45 * timeout || (mean > 1.3 * floor && longest_success > 0.6 * timeout)
-        };
-        self.latency.timeout().is_some_and(|timeout| failure > 0.9 * timeout && has_queued(timeout))
-    }
-
-    /// The circuit has opened, so what follows it starts small.
     pub fn opened(&mut self, seen: &Seen) {
         self.size = (seen.unfinished as f64 + 1.0).max(self.size / 2.0);
         let start = if self.is_crowded() { self.load(seen) / 2.0 } else { RAMP_START };
         self.restart(seen.now);
-        self.outage = Some(Outage { since: seen.now, rest_until: 0.0 });
-        (self.calls, self.ramp) =
-            (Some(start.min(RAMP_START).max(self.least().min(RAMP_START))), Some(0));
+        (self.calls, self.ramp) = (Some(start.max(self.least()).min(RAMP_START)), Some(0));
         (self.cuts, self.slow, self.good_rounds) = (None, 0.0, 0.0);
+        self.outage = Some((seen.now, 0.0));
     }
 
     /// The probes that closed the circuit are the first samples.
     pub fn closed(&mut self, now: Seconds) {
         if self.round.successes > 0.0 {
-            self.latency.succeeded(self.round.successes, self.round.latency / self.round.successes);
+            self.latency.succeeded(self.round.successes, self.round.latency());
         }
         if self.is_crowded() {
             self.calls = self.calls.map(|calls| calls.min(self.size / 8.0));
@@ -137,63 +102,72 @@ impl Limit {
     }
 
     pub fn restart(&mut self, now: Seconds) {
-        (self.round, self.heard_at, self.set_at) =
-            (Round { began: now, ..Round::default() }, now, now);
-        (self.outage, self.usage) = (None, (0.0, 0.0));
-    }
-
-    /// How long a call must have run to be good news, though it has not ended.
-    pub fn long_enough(&self) -> Seconds {
-        (4.0 * self.latency.failure).max(1.0)
-    }
-
-    /// When the round will have lasted a round trip.
-    pub fn due(&self) -> Seconds {
-        self.round.began + self.latency.mean.unwrap_or(0.0) * 0.8
-    }
-
-    /// The part of the limit that is in use.
-    fn load(&self, seen: &Seen) -> f64 {
-        let average = (self.usage.0 + self.round.busy)
-            / (self.usage.1 + seen.now - self.round.began).max(1e-6);
-        let in_use = if seen.in_flight > 2.0 { seen.in_flight.max(average) } else { 2.0 * average };
-        in_use.max(self.least()).min(self.calls.unwrap_or(f64::MAX))
-    }
-
-    /// Whether it has neither refused a call nor fallen for a minute, or for ten round trips of a queue.
-    pub fn is_idle(&self, seen: &Seen) -> bool {
-        let queueing =
-            self.latency.mean.zip(self.latency.floor).map_or(0.0, |(mean, floor)| mean - floor);
-        seen.now - seen.limited_at.max(self.set_at) >= MINUTE.max(10.0 * queueing)
+        (self.round, self.outage, self.heard_at, self.cut_at) = (Round::at(now), None, now, now);
     }
 
     pub fn review(&mut self, seen: &Seen) {
         if self.is_idle(seen) {
             (self.calls, self.ramp) = (None, None);
         }
-        let (Round { successes, latency, failures, timeouts, began, busy }, load) =
-            (self.round, self.load(seen));
+        let (Round { successes, failures, timeouts, .. }, load) = (self.round, self.load(seen));
         let is_full = self.ramp.is_some() || successes + failures >= load.min(16.0);
-        if successes > 0.0 && seen.now >= self.due() && is_full {
-            self.latency.succeeded(successes, latency / successes);
-            self.adjust(load, successes, seen);
-        } else if successes == 0.0
-            && timeouts >= load.clamp(2.0, 16.0)
-            && self.good_rounds < 8.0
-            && self.is_crowded()
-            && self.calls.is_some()
-        {
-            self.calls = Some((load * 0.6).max(self.least()));
-        } else {
-            let is_silent = seen.in_flight >= 1.0 && seen.now - self.heard_at >= self.long_enough();
-            if is_silent && seen.limited_at >= began && self.ramp.is_some() {
-                self.grow(RAMP_GROWTH, f64::MAX);
-                self.heard_at = seen.now;
+        let only_timeouts = successes == 0.0 && timeouts >= load.clamp(2.0, 16.0);
+        if successes > 0.0 && is_full && seen.now >= self.due() {
+            let latency = self.latency.succeeded(successes, self.round.latency());
+            self.slow = self.slow.min(1.1 * latency);
+            match self
+                .latency
+                .timeout()
+                .map(|timeout| (timeout, self.target(load, timeout) / latency))
+            {
+                Some((timeout, room @ ..1.0)) => self.cut(load, latency, room, timeout, seen),
+                Some((_, room)) => self.raise(load, latency, room, seen),
+                None => self.ramp_up(load, latency, seen),
             }
-            return;
+        } else if only_timeouts && self.good_rounds < SETTLED && self.is_crowded() {
+            self.calls = self.calls.map(|_| (0.6 * load).max(self.least()));
+        } else {
+            return self.heed_silence(seen);
         }
-        self.usage = (0.8 * (self.usage.0 + busy), 0.8 * (self.usage.1 + seen.now - began));
-        self.round = Round { began: seen.now, ..Round::default() };
+        self.round = self.round.next(seen.now);
+    }
+
+    /// Calls that neither end nor fail are long ones, and must not keep others out for good.
+    fn heed_silence(&mut self, seen: &Seen) {
+        let longest = if self.ramp.is_some() { 0.0 } else { self.latency.timeout().unwrap_or(0.0) };
+        let is_silent = seen.now - self.heard_at >= self.long_enough().max(2.0 * longest);
+        if is_silent && seen.in_flight >= 1.0 && self.was_met(seen) {
+            self.grow(RAMP_GROWTH, f64::MAX);
+            self.heard_at = seen.now;
+        }
+    }
+
+    /// No caller is known to time out, so there is no reason for a limit but the ramp.
+    fn ramp_up(&mut self, load: f64, latency: Seconds, seen: &Seen) {
+        self.raise(load, latency, RAMP_GROWTH.powi(2), seen);
+        if !self.was_met(seen) && self.ramp.is_none_or(|steps| steps >= RAMP_STEPS) {
+            (self.calls, self.ramp) = (None, None);
+        }
+    }
+
+    /// `room` is how many times longer latency may become.
+    fn raise(&mut self, load: f64, latency: Seconds, room: f64, seen: &Seen) {
+        (self.cuts, self.late_successes, self.good_rounds) = (None, 0.0, self.good_rounds + 1.0);
+        let holds = self.latency.floor.is_some_and(|floor| latency < HOLDS * floor);
+        let leaps = self.ramp.is_some() && holds && load >= 1.0;
+        let growth =
+            if leaps { room } else { 1.0 + (0.15 + 0.03 * self.good_rounds) * (1.0 - 1.0 / room) };
+        // Latency lags behind load. So the limit goes only as far as this latency vouches for, until
+        // a queue would have had time to show.
+        let measured = self.round.load(seen.now, latency);
+        let mut at_most = room.min(4.0) * (measured + 0.5 * measured.sqrt() + 1.0);
+        if holds && self.steady_rounds >= 2 {
+            at_most = at_most.max(RAMP_GROWTH * (load + 2.0 * load.sqrt() + 2.0));
+        }
+        let before = self.calls;
+        self.grow(growth.min(room).min(RAMP_GROWTH), at_most);
+        let is_steady = holds && self.calls <= before.map(|calls| 1.2 * calls);
+        self.steady_rounds = if is_steady { self.steady_rounds.saturating_add(1) } else { 0 };
     }
 
     fn grow(&mut self, growth: f64, at_most: f64) {
@@ -201,74 +175,89 @@ impl Limit {
         self.ramp = self.ramp.map(|steps| steps.saturating_add(1));
     }
 
-    fn adjust(&mut self, load: f64, samples: f64, seen: &Seen) {
-        let (latency, timeout) = (self.latency.mean.unwrap_or(0.0), self.latency.timeout());
-        self.slow = self.slow.min(latency * 1.1);
-        let room =
-            timeout.map_or(RAMP_GROWTH.powi(2), |timeout| self.target(load, timeout) / latency);
-        // The load behind this latency, by Little's law. What has been let in since is yet to show.
-        let behind = self.round.busy / (seen.now - self.round.began).max(latency);
-        let Some(timeout) = timeout.filter(|_| room < 1.0) else {
-            (self.cuts, self.late_successes, self.good_rounds) =
-                (None, 0.0, self.good_rounds + 1.0);
-            let holds = self.latency.floor.is_some_and(|floor| latency < 1.3 * floor);
-            let gain = if self.ramp.is_some() && holds && load >= 1.0 {
-                9.0
-            } else {
-                0.15 + 0.03 * self.good_rounds
-            };
-            let (before, mut at_most) =
-                (self.calls, room.min(4.0) * (behind + 0.5 * behind.sqrt() + 1.0));
-            if holds && self.steady_rounds >= 2 {
-                at_most = at_most.max(RAMP_GROWTH * (load + 2.0 * load.sqrt() + 2.0));
-            }
-            self.grow((1.0 + gain * (1.0 - 1.0 / room)).min(room).min(RAMP_GROWTH), at_most);
-            let has_leapt = self.calls > before.map(|calls| 1.2 * calls);
-            self.steady_rounds =
-                if holds && !has_leapt { self.steady_rounds.saturating_add(1) } else { 0 };
-            if timeout.is_none()
-                && seen.limited_at < self.round.began
-                && self.ramp.is_none_or(|steps| steps >= RAMP_STEPS)
-            {
-                (self.calls, self.ramp) = (None, None);
-            }
-            return;
-        };
+    fn cut(&mut self, load: f64, latency: Seconds, room: f64, timeout: Seconds, seen: &Seen) {
+        self.late_successes += self.round.successes;
         // A limit that nobody meets comes down only on clear signs.
-        self.late_successes += samples;
-        let is_slack =
-            self.calls.is_none() || (seen.limited_at < self.round.began && self.good_rounds >= 8.0);
+        let is_slack = self.calls.is_none() || (!self.was_met(seen) && self.good_rounds >= SETTLED);
         if is_slack && (latency < 0.4 * timeout || self.late_successes < 6.0) {
             return;
         }
-        (self.ramp, self.set_at, self.good_rounds) = (None, seen.now, 0.0);
-        let fewer = if samples >= 8.0 {
-            (behind * room).clamp(0.25 * load, load)
-        } else {
-            load * room.powf(0.35).max(0.5)
+        let calls = match self.round.successes {
+            8.0.. => (self.round.load(seen.now, latency) * room).max(0.25 * load).min(load),
+            _ => load * room.powf(0.35).max(0.5),
         };
-        (self.calls, self.steady_rounds) = (Some(fewer.max(self.least())), 0);
+        (self.calls, self.ramp, self.cut_at) = (Some(calls.max(self.least())), None, seen.now);
+        (self.good_rounds, self.steady_rounds) = (0.0, 0);
+        self.judge_cuts(load, latency);
+    }
+
+    fn judge_cuts(&mut self, load: f64, latency: Seconds) {
         let least = self.least();
-        let cuts = self.cuts.get_or_insert(Cuts { load, latency, successes: 0.0, rounds: 0 });
-        let is_no_better = latency > 0.8 * cuts.latency;
-        cuts.rounds += u32::from(load <= (cuts.load / 2.0).max(least));
-        cuts.successes += if load <= (cuts.load / 8.0).max(least) { samples } else { 0.0 };
-        if cuts.rounds >= 2 && is_no_better {
+        let cuts = self.cuts.get_or_insert(Cuts { load, latency, rounds: 0, successes: 0.0 });
+        let is_under = |part: f64| load <= (cuts.load / part).max(least);
+        let (halved, deep) = (is_under(2.0), is_under(8.0));
+        cuts.rounds += u32::from(halved);
+        cuts.successes += if deep { self.round.successes } else { 0.0 };
+        let change = latency / cuts.latency;
+        if cuts.rounds >= 2 && change > 0.8 {
             self.latency.floor = Some(latency);
         }
         if cuts.rounds >= 4 && cuts.successes >= 6.0 {
-            if is_no_better && latency < 1.2 * cuts.latency {
+            if (0.8..1.2).contains(&change) {
                 (self.slow, self.ramp) = (latency, Some(0));
             }
             self.cuts = None;
         }
     }
 
-    /// Five times the floor, if that is safe. A small client aims higher than a large one, so that
+    /// Four times the floor, if that is safe. A small client aims higher than a large one, so that
     /// they drift toward equal shares.
     fn target(&self, load: f64, timeout: Seconds) -> Seconds {
         let least = 0.1 + 0.3 / (1.0 + load / 2.0);
-        let share = (4.0 * self.latency.floor.unwrap_or(timeout) / timeout).max(least).min(0.43);
+        let share = (4.0 * self.latency.floor.unwrap_or(timeout) / timeout).max(least).min(SAFE);
         (share * timeout * (1.0 + 0.12 / (load + 0.1).sqrt())).max(1.2 * self.slow)
+    }
+
+    /// Whether calls time out, and successes have been seen to queue.
+    fn is_crowded(&self) -> bool {
+        let Latency { mean, floor, failure, longest_success, .. } = self.latency;
+        let (mean, floor) = (mean.unwrap_or(0.0), floor.unwrap_or(0.0));
+        let has_queued = |timeout: Seconds| {
+            mean > 0.45 * timeout || (mean > HOLDS * floor && longest_success > 0.6 * timeout)
+        };
+        self.latency.timeout().is_some_and(|timeout| failure > 0.9 * timeout && has_queued(timeout))
+    }
+
+    /// The part of the limit that is in use.
+    fn load(&self, seen: &Seen) -> f64 {
+        let average = self.round.average_load(seen.now);
+        let in_use = if seen.in_flight > 2.0 { seen.in_flight.max(average) } else { 2.0 * average };
+        in_use.max(self.least()).min(self.calls.unwrap_or(f64::MAX))
+    }
+
+    /// So that no run of bad luck leaves a client with next to nothing.
+    fn least(&self) -> f64 {
+        (self.size / 100.0).clamp(0.04, 2.0)
+    }
+
+    fn was_met(&self, seen: &Seen) -> bool {
+        seen.limited_at >= self.round.began
+    }
+
+    /// Whether it has neither been met nor cut for a minute, or for ten waits in a longer queue.
+    pub fn is_idle(&self, seen: &Seen) -> bool {
+        let Latency { mean, floor, .. } = self.latency;
+        let queueing = mean.zip(floor).map_or(0.0, |(mean, floor)| mean - floor);
+        seen.now - seen.limited_at.max(self.cut_at) >= MINUTE.max(10.0 * queueing)
+    }
+
+    /// How long a call must have run to be good news, though it has not ended.
+    pub fn long_enough(&self) -> Seconds {
+        (4.0 * self.latency.failure).max(SECOND)
+    }
+
+    /// When the round will have lasted about a round trip.
+    pub fn due(&self) -> Seconds {
+        self.round.began + 0.8 * self.latency.mean.unwrap_or(0.0)
     }
 }

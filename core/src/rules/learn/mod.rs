@@ -6,6 +6,7 @@
 mod latency;
 mod limit;
 mod pace;
+mod round;
 pub(crate) mod streak;
 
 use limit::Limit;
@@ -16,7 +17,9 @@ use crate::vocabulary::Resource;
 /// A time on the breaker's clock, or a length of time.
 pub(crate) type Seconds = f64;
 
-const MINUTE: Seconds = 60.0;
+// A hair short, so that rounding cannot make them long.
+const SECOND: Seconds = 1.0 - 1e-6;
+const MINUTE: Seconds = 60.0 - 1e-6;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Event {
@@ -192,7 +195,7 @@ impl Lessons {
 
     /// While the circuit is open: the time before which there should be no probe.
     pub fn rest_until(&self) -> Option<Seconds> {
-        self.limit.outage.map(|outage| outage.rest_until)
+        self.limit.outage.map(|(_, until)| until)
     }
 
     /// The time from which a success could change something.

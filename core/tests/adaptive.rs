@@ -1,0 +1,387 @@
+//! What the default policy learns. The lab's draws try it in trouble of every kind.
+
+#[path = "common/log.rs"]
+mod log;
+#[path = "common/rig.rs"]
+mod rig;
+
+use std::collections::VecDeque;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use rig::{Rig, ms, secs};
+use tripword::{
+    Attempt, Breaker, Limits, Outcome, OwnedPermit, Policy, Priority, Reason, Rejection, Resource,
+    State,
+};
+
+const PLAIN: Attempt = Attempt::new();
+
+fn default() -> Rig {
+    Rig::new(Policy::builder())
+}
+
+/// Just closed, by a probe that took 20 ms.
+fn recovered(rig: Rig) -> Rig {
+    rig.trip();
+    rig.wait(rig.snapshot().time_left.unwrap());
+    let probe = rig.try_acquire().unwrap();
+    rig.wait(ms(20));
+    probe.success();
+    rig
+}
+
+fn admit_up_to(breaker: &Breaker, most: usize) -> Vec<OwnedPermit> {
+    (0..most).map_while(|_| breaker.try_acquire_owned(PLAIN).ok()).collect()
+}
+
+fn poll<F: Future + ?Sized>(future: Pin<&mut F>) -> Poll<F::Output> {
+    future.poll(&mut Context::from_waker(Waker::noop()))
+}
+
+type Caller = Pin<Box<dyn Future<Output = Result<OwnedPermit, Rejection>>>>;
+
+fn callers(breaker: &Breaker, count: usize) -> Vec<Caller> {
+    (0..count).map(|_| Box::pin(breaker.clone().acquire_async_owned(PLAIN)) as Caller).collect()
+}
+
+/// The permits of the callers whose turn has come. None may be rejected.
+fn served(callers: &mut Vec<Caller>) -> Vec<OwnedPermit> {
+    let mut permits = Vec::new();
+    callers.retain_mut(|caller| {
+        poll(caller.as_mut()).map(|it| permits.push(it.unwrap())).is_pending()
+    });
+    permits
+}
+
+/// Offers a call each millisecond to workers that take `work` each, with a timeout of a second.
+/// Gives the share of calls that succeeded.
+fn serve(rig: &Rig, workers: usize, work: Duration, seconds: u64) -> f64 {
+    let (mut free_at, mut running) =
+        (VecDeque::from(vec![Duration::ZERO; workers]), VecDeque::new());
+    let before = rig.snapshot().successes;
+    for _ in 0..seconds * 1000 {
+        rig.wait(ms(1));
+        let now = rig.clock.elapsed();
+        while let Some((_, outcome, permit)) =
+            running.pop_front_if(|call: &mut (Duration, Outcome, OwnedPermit)| call.0 <= now)
+        {
+            permit.record(outcome);
+        }
+        if let Ok(permit) = rig.try_acquire_owned(PLAIN) {
+            let done = free_at.pop_front().unwrap().max(now) + work;
+            free_at.push_back(done);
+            let outcome = if done <= now + secs(1) { Outcome::Success } else { Outcome::Failure };
+            running.push_back((done.min(now + secs(1)), outcome, permit));
+        }
+    }
+    running.into_iter().for_each(|call| call.2.ignore());
+    (rig.snapshot().successes - before) as f64 / (seconds * 1000) as f64
+}
+
+/// Offers 100 calls a second, of which `accepts` takes some. Gives the successes and the throttles.
+fn ration(rig: &Rig, seconds: u64, mut accepts: impl FnMut(Duration) -> bool) -> (u64, u64) {
+    let before = rig.snapshot();
+    for _ in 0..seconds * 100 {
+        rig.wait(ms(10));
+        match rig.try_acquire() {
+            Ok(permit) if accepts(rig.clock.elapsed()) => permit.success(),
+            Ok(permit) => permit.throttled(None),
+            Err(_) => {}
+        }
+    }
+    let after = rig.snapshot();
+    (after.successes - before.successes, after.failures - before.failures)
+}
+
+fn quota(rate: f64) -> impl FnMut(Duration) -> bool {
+    let mut spent_until = 0.0_f64;
+    move |now| {
+        let is_free = spent_until <= now.as_secs_f64();
+        if is_free {
+            spent_until = spent_until.max(now.as_secs_f64() - 1.0) + 1.0 / rate;
+        }
+        is_free
+    }
+}
+
+#[test]
+fn a_named_trip_rule_turns_learning_off_and_a_named_key_always_holds() {
+    let recovery = |keys: tripword::PolicyBuilder| {
+        let policy = keys.build().unwrap();
+        (policy.adaptive(), policy.cool_down(), policy.max_cool_down(), policy.probes())
+    };
+    let keys = Policy::builder;
+    assert_eq!(recovery(keys()), (true, ms(50), secs(2), 1));
+    assert_eq!(recovery(keys().consecutive_failures(5)), (false, secs(5), secs(5), 2));
+    assert_eq!(recovery(keys().failure_rate(0.5)), (false, secs(5), secs(5), 2));
+    assert_eq!(recovery(keys().adaptive(false)), (false, secs(5), secs(5), 2));
+    assert_eq!(recovery(keys().cool_down(secs(1)).probes(3)), (true, secs(1), secs(1), 3));
+
+    let both = Rig::new(keys().consecutive_failures(4).adaptive(true));
+    both.fail(3);
+    both.succeed(1);
+    assert_eq!(both.snapshot().streak_threshold, Some(4));
+    assert_eq!(admit_up_to(&recovered(both), 100).len(), 4);
+}
+
+#[test]
+fn the_streak_grows_while_successes_come_between_failures_and_is_relearned_within_a_minute() {
+    let rig = default();
+    assert_eq!(rig.snapshot().streak_threshold, Some(5));
+    rig.fail(4);
+    rig.succeed(1);
+    rig.fail(10);
+    assert_eq!(rig.state(), State::Closed);
+    rig.succeed(1);
+    assert!(rig.snapshot().streak_threshold > Some(20));
+    rig.wait(secs(60));
+    rig.fail(5);
+    assert_eq!(rig.state(), State::Open);
+}
+
+#[test]
+fn an_outage_teaches_the_streak_nothing() {
+    let rig = default();
+    // Successes that were in flight when it began come between its first failures.
+    rig.fail(4);
+    rig.succeed(1);
+    rig.trip();
+    for _ in 0..6 {
+        rig.wait(secs(2));
+        rig.fail(1);
+    }
+    rig.wait(secs(2));
+    rig.succeed(1);
+    assert_eq!(rig.snapshot().streak_threshold, Some(5));
+    assert_eq!(recovered(rig).snapshot().streak_threshold, Some(5));
+}
+
+#[cfg(feature = "host")]
+#[test]
+fn a_new_worker_starts_from_the_streak_that_its_host_has_learned() {
+    let directory = tempfile::tempdir().unwrap();
+    let worker = || Breaker::builder("supplier").host(&directory).build().unwrap();
+    let old = worker();
+    (0..4).for_each(|_| old.try_acquire().unwrap().failure());
+    old.try_acquire().unwrap().success();
+    let new = worker();
+    (0..10).for_each(|_| new.try_acquire().unwrap().failure());
+    assert_eq!(old.state(), State::Closed);
+    new.reset().unwrap();
+    assert_eq!(old.snapshot().streak_threshold, Some(5));
+}
+
+#[test]
+fn traffic_comes_back_from_a_few_calls_to_all_within_ten_round_trips() {
+    let rig = recovered(default());
+    let mut admitted = Vec::new();
+    for _ in 0..10 {
+        let permits = admit_up_to(&rig, 2000);
+        admitted.push(permits.len());
+        rig.wait(ms(20));
+        permits.into_iter().for_each(OwnedPermit::success);
+    }
+    assert!(admitted[0] == 4 && admitted[9] == 2000 && admitted.is_sorted(), "{admitted:?}");
+}
+
+#[test]
+fn a_shed_call_is_told_what_it_lacks_and_when_to_return() {
+    let rig = recovered(default());
+    let _full = admit_up_to(&rig, 100);
+    let shed = rig.rejection();
+    assert_eq!((shed.reason(), shed.resource()), (Reason::Shed, Some(Resource::Request)));
+    assert!(shed.retry_after().is_some_and(|wait| wait <= ms(20)));
+    assert_eq!(
+        (rig.snapshot().learned_limit, rig.snapshot().rejected_for(Reason::Shed)),
+        (Some(4.0), 2)
+    );
+}
+
+#[test]
+fn a_fan_out_just_after_a_recovery_waits_and_is_not_rejected() {
+    let rig = recovered(default());
+    let mut waiting = callers(&rig, 100);
+    for _ in 0..10 {
+        let permits = served(&mut waiting);
+        rig.wait(ms(20));
+        permits.into_iter().for_each(OwnedPermit::success);
+    }
+    assert!(waiting.is_empty());
+}
+
+#[test]
+fn long_calls_do_not_hold_recovery_up() {
+    let rig = Rig::cooled(Policy::builder());
+    let _probe = rig.try_acquire().unwrap();
+    rig.wait(ms(999));
+    assert_eq!(rig.rejection().reason(), Reason::Probing);
+    rig.wait(ms(1));
+    let first = admit_up_to(&rig, 100);
+    assert_eq!(rig.state(), State::Closed);
+    rig.wait(secs(1));
+    assert_eq!((first.len(), admit_up_to(&rig, 100).len()), (4, 8));
+}
+
+#[test]
+fn a_probe_that_has_not_outlasted_the_failures_has_not_passed() {
+    let rig = Rig::cooled(Policy::builder());
+    let timed_out = rig.try_acquire().unwrap();
+    rig.wait(secs(5));
+    timed_out.failure();
+    rig.wait(secs(2));
+    let _probe = rig.try_acquire().unwrap();
+    rig.wait(secs(10));
+    assert_eq!(rig.rejection().reason(), Reason::Probing);
+}
+
+#[test]
+fn a_probe_passes_with_its_streams_first_item_and_counts_once() {
+    let rig = Rig::cooled(Policy::builder().close_after(2));
+    let mut stream = rig.try_acquire().unwrap();
+    stream.item_arrived();
+    stream.item_arrived();
+    stream.success();
+    assert_eq!((rig.state(), rig.snapshot().probes_succeeded), (State::HalfOpen, 1));
+    let mut stream = rig.try_acquire().unwrap();
+    stream.item_arrived();
+    assert_eq!(rig.state(), State::Closed);
+}
+
+#[test]
+fn overload_is_shed_and_logged_once_and_the_limit_lifts_after_a_minute_of_calm() {
+    log::keep();
+    let rig = Rig::named("crowded", Policy::builder());
+    serve(&rig, 10, ms(20), 10);
+    assert!(serve(&rig, 10, ms(20), 20) > 0.48);
+    assert!(rig.snapshot().learned_limit.is_some_and(|limit| (10.0..250.0).contains(&limit)));
+    assert!(serve(&rig, 100, ms(20), 65) > 0.99);
+    assert_eq!(rig.snapshot().learned_limit, None);
+    let lines: Vec<_> =
+        log::of("crowded").into_iter().filter(|line| line.contains("shedding")).collect();
+    assert!(
+        matches!(&lines[..], [start, end] if start.contains("started shedding (limit") && end.contains("stopped")),
+        "{lines:?}"
+    );
+}
+
+#[test]
+fn a_dependency_that_is_merely_slow_is_not_limited() {
+    for work in [400, 700, 900] {
+        let rig = default();
+        serve(&rig, 1, secs(2), 5);
+        serve(&rig, 2000, ms(work), 60);
+        assert!(serve(&rig, 2000, ms(work), 20) > 0.95, "{work} ms");
+    }
+}
+
+#[test]
+fn permits_that_never_end_do_not_keep_the_breaker_shedding() {
+    let rig = default();
+    serve(&rig, 10, ms(20), 20);
+    let _leaked = admit_up_to(&rig, 10_000);
+    assert!(serve(&rig, 100, ms(20), 10) > 0.7);
+}
+
+#[test]
+fn high_priority_is_shed_last() {
+    let rig = recovered(default());
+    let _full = admit_up_to(&rig, 100);
+    let high = PLAIN.priority(Priority::High);
+    let _over = rig.try_acquire_with(high).unwrap();
+    assert_eq!(rig.try_acquire_with(high).unwrap_err().reason(), Reason::Shed);
+}
+
+#[test]
+fn a_dry_run_and_a_forced_circuit_shed_nothing_and_reset_forgets() {
+    let dry = recovered(Rig::new(Policy::builder().dry_run(true)));
+    assert_eq!(admit_up_to(&dry, 100).len(), 100);
+    let rig = recovered(default());
+    rig.force_closed().unwrap();
+    assert_eq!(admit_up_to(&rig, 100).len(), 100);
+
+    let rig = recovered(default());
+    ration(&rig, 5, quota(10.0));
+    rig.reset().unwrap();
+    let seen = rig.snapshot();
+    assert_eq!(
+        (seen.learned_limit, seen.learned_rate, seen.streak_threshold),
+        (None, None, Some(5))
+    );
+}
+
+#[test]
+fn the_pace_follows_what_is_accepted_and_lifts_when_all_is() {
+    for rate in [0.5, 10.0] {
+        let (rig, mut quota) = (default(), quota(rate));
+        ration(&rig, 30, &mut quota);
+        let (successes, throttles) = ration(&rig, 200, &mut quota);
+        assert!(
+            successes as f64 > 0.7 * 200.0 * rate && throttles < successes,
+            "{rate}: {successes}, {throttles}"
+        );
+        let shed = std::iter::repeat_with(|| rig.try_acquire().err()).flatten().next().unwrap();
+        assert!(shed.resource() == Some(Resource::Rate) || shed.reason() == Reason::Open);
+        ration(&rig, 60, |_| true);
+        assert_eq!(rig.snapshot().learned_rate, None);
+    }
+}
+
+#[test]
+fn throttles_that_slowing_down_does_not_lessen_are_tolerated() {
+    let (rig, mut random) = (default(), fastrand::Rng::with_seed(1));
+    let (successes, throttles) = ration(&rig, 120, |_| random.f64() > 0.2);
+    assert!(successes + throttles > 11_000, "{successes} + {throttles} of 12,000");
+}
+
+#[test]
+fn if_nothing_is_accepted_it_opens_for_as_long_as_it_is_asked_to() {
+    let rig = default();
+    rig.succeed(1);
+    while rig.state() == State::Closed {
+        rig.wait(ms(100));
+        rig.try_acquire().into_iter().for_each(|permit| permit.throttled(Some(secs(30))));
+        assert!(rig.clock.elapsed() < secs(20));
+    }
+    assert_eq!(rig.rejection().retry_after(), Some(secs(30)));
+    assert_eq!(rig.rejection().label().unwrap().as_str(), "throttled");
+}
+
+#[test]
+fn a_caller_waits_for_a_turn_that_is_near_and_one_who_leaves_loses_nobody_a_turn() {
+    let rig = default();
+    ration(&rig, 20, quota(10.0));
+    drop(admit_up_to(&rig, 100));
+    let next_turn = rig.rejection().retry_after();
+    let mut waiting = callers(&rig, 100);
+    waiting.retain_mut(|caller| poll(caller.as_mut()).is_pending());
+    assert!((5..20).contains(&waiting.len()), "{} wait", waiting.len());
+    waiting.truncate(1);
+    assert!(rig.rejection().retry_after() < next_turn.map(|wait| wait + ms(200)));
+    rig.wait(next_turn.unwrap());
+    assert_eq!(served(&mut waiting).len(), 1);
+}
+
+#[test]
+fn a_pending_queue_decides_who_waits_and_for_how_long() {
+    let clock = tripword::ManualClock::new();
+    let queue = Limits::builder().max_pending_requests(2).pending_timeout(ms(500));
+    let limits = queue.clock(clock.clone()).build().unwrap();
+    let breaker =
+        Breaker::builder("supplier").limits(limits.clone()).clock(clock.clone()).build().unwrap();
+    (0..5).for_each(|_| breaker.try_acquire().unwrap().failure());
+    clock.advance(ms(50));
+    breaker.try_acquire().unwrap().success();
+    let _full = admit_up_to(&breaker, 100);
+    let mut waiting = callers(&breaker, 2);
+    assert!(served(&mut waiting).is_empty());
+    assert!(
+        matches!(poll(pin!(breaker.acquire_async())), Poll::Ready(Err(why)) if why.reason() == Reason::Shed)
+    );
+    clock.advance(ms(500));
+    assert!(waiting.iter_mut().all(|caller| matches!(poll(caller.as_mut()), Poll::Ready(Err(_)))));
+    drop(waiting);
+    let in_use = |resource| limits.usage(resource, Priority::Default).in_use;
+    assert_eq!((in_use(Resource::Pending), in_use(Resource::Request)), (0, 4));
+}
