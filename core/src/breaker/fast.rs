@@ -14,6 +14,8 @@ use crate::scope::{Member, OpenScope};
 use crate::storage::tally::{Tally, ThreadTallies};
 use crate::storage::word::Word;
 
+const HAVE_A_SAY: u64 = Mode::MUST_ASK | Mode::TIMED | Mode::WATCHED;
+
 /// An ordinary call that ends on the thread that admitted it, and so need not look its tallies up
 /// twice. If it does not [`succeed`](Self::succeed), its [`ticket`](Self::ticket) must be finished.
 #[derive(Clone, Copy)]
@@ -56,19 +58,32 @@ impl Core {
     #[inline(always)]
     pub fn admit_fast(&self) -> Option<FastCall<'_>> {
         // First, so that in a shared library few values are live across the thread-local lookup.
-        let mine = self.my_tallies()?;
-        let atomic = self.word();
-        let word = Word::load(atomic);
-        let others = self.mode().0 & (Mode::MUST_ASK | Mode::TIMED | Mode::WATCHED);
-        if !word.is_closed() | (others != 0) {
+        let mut mine = self.my_tallies()?;
+        let mut atomic = self.word();
+        let mut word = Word::load(atomic);
+        if !word.is_closed() | self.mode().has(HAVE_A_SAY) {
             cold_path();
-            if !(others == Mode::REMOTE && word.is_closed() && self.scope.is_armed(&self.clock)) {
+            let only_a_fleet = || self.mode().0 & HAVE_A_SAY == Mode::REMOTE;
+            if !(cfg!(feature = "fleet") && word.is_closed() && only_a_fleet()) {
                 return None;
             }
+            (mine, word) = self.if_armed(mine, word)?;
+            atomic = self.word();
         }
         mine.add(Tally::Admitted);
         let (healthy, process) = (word.healthy(), OpenScope::process());
         Some(FastCall { core: self, atomic, mine, healthy, process, on_this_thread: PhantomData })
+    }
+
+    /// Hands its arguments back if the fleet's state is fresh. So they need no saved register
+    /// across the clock read, which every other breaker's calls would pay for.
+    #[inline(never)]
+    fn if_armed<'a>(
+        &self,
+        mine: &'a ThreadTallies,
+        word: Word,
+    ) -> Option<(&'a ThreadTallies, Word)> {
+        self.scope.is_armed(&self.clock).then_some((mine, word))
     }
 
     /// [`FastCall::succeed`], for any ticket and on any thread.
