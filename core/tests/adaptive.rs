@@ -281,7 +281,8 @@ fn permits_that_never_end_do_not_keep_the_breaker_shedding() {
     let rig = default();
     serve(&rig, 10, ms(20), 20);
     let _leaked = admit_up_to(&rig, 10_000);
-    assert!(serve(&rig, 100, ms(20), 10) > 0.7);
+    serve(&rig, 100, ms(20), 10);
+    assert!(serve(&rig, 100, ms(20), 5) > 0.95, "{:?}", rig.snapshot());
 }
 
 #[test]
@@ -384,4 +385,54 @@ fn a_pending_queue_decides_who_waits_and_for_how_long() {
     drop(waiting);
     let in_use = |resource| limits.usage(resource, Priority::Default).in_use;
     assert_eq!((in_use(Resource::Pending), in_use(Resource::Request)), (0, 4));
+}
+
+#[test]
+fn nested_calls_do_not_keep_each_other_out_for_good() {
+    let rig = recovered(default());
+    let nested = || admit_up_to(&rig, 10).into_iter().map(OwnedPermit::ignore).count();
+    assert_eq!(nested(), 4);
+    rig.wait(secs(1));
+    assert_eq!(nested(), 10);
+}
+
+#[test]
+fn a_long_probe_counts_once() {
+    let rig = Rig::cooled(Policy::builder().close_after(2));
+    let long = rig.try_acquire().unwrap();
+    rig.wait(secs(1));
+    let _second = rig.try_acquire().unwrap();
+    long.success();
+    let seen = rig.snapshot();
+    assert_eq!((seen.state, seen.probes_succeeded, seen.probes_in_flight), (State::HalfOpen, 1, 1));
+}
+
+#[test]
+fn a_probe_does_not_pass_by_hanging_when_calls_are_known_to_time_out() {
+    let rig = Rig::new(Policy::builder().call_timeout(secs(10)));
+    let _hung = admit_up_to(&rig, 5);
+    rig.wait(secs(10));
+    assert_eq!(rig.rejection().reason(), Reason::Open);
+    rig.wait(ms(50));
+    let _probe = rig.try_acquire().unwrap();
+    rig.wait(secs(9));
+    assert_eq!(rig.rejection().reason(), Reason::Probing);
+}
+
+#[test]
+fn callers_who_wait_for_the_pace_hold_no_slot_and_see_the_circuit_change() {
+    for force_open in [false, true] {
+        let (clock, limits) = (tripword::ManualClock::new(), Limits::builder().build().unwrap());
+        let breaker = Breaker::builder("supplier").limits(limits.clone()).clock(clock.clone());
+        let rig = Rig::around(breaker, clock);
+        ration(&rig, 20, quota(10.0));
+        drop(admit_up_to(&rig, 100));
+        let mut waiting = callers(&rig, 3);
+        assert!(served(&mut waiting).is_empty());
+        assert_eq!(limits.usage(Resource::Request, Priority::Default).in_use, 0);
+        (if force_open { rig.force_open() } else { rig.force_closed() }).unwrap();
+        for caller in &mut waiting {
+            assert!(matches!(poll(caller.as_mut()), Poll::Ready(it) if it.is_err() == force_open));
+        }
+    }
 }

@@ -112,7 +112,7 @@ fn no_slot_is_lost_and_nothing_stays_shed_when_watching_ends_under_calls() {
             clock.advance(Duration::from_secs(if by_reset { 0 } else { 60 }));
             let end = move |breaker: &Breaker| match by_reset {
                 true => breaker.reset().unwrap(),
-                false => admit(breaker).unwrap().ignore(),
+                false => admit(breaker).into_iter().for_each(OwnedPermit::ignore),
             };
             race(breaker, end, move |_| ending.success());
             assert_eq!(breaker.snapshot().learned_limit, None);

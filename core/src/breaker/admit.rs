@@ -159,6 +159,9 @@ impl Core {
         else {
             return Ok(());
         };
+        if let Some(watch) = self.watch.get() {
+            self.keep_pace(watch, caller, || self.clock.nanos())?;
+        }
         let claim = Claim::new(Resource::Request, caller.attempt);
         let queued = match caller.patience {
             Patience::Full => limits.begin(Resource::Request, caller.attempt),

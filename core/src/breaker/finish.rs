@@ -92,6 +92,7 @@ impl Core {
         label: &LabelSource<'_>,
         mode: Mode,
     ) -> Option<Tally> {
+        let ticket = self.unless_passed(ticket);
         let (mut owed, mut tallied) = (None, None);
         if !self.was_counted(ticket) && !ticket.is_rider() && self.scope.owns(ticket.process) {
             let Judged { verdict, tally, label } = self.judge(ticket, outcome, label);
@@ -124,6 +125,9 @@ impl Core {
         self.release(ticket.flags);
         if let Some((owed, label)) = owed {
             self.scope.announce(self, owed, label);
+            if ticket.is_timed() && outcome.is_failure() && !mode.has(Mode::WATCHED) {
+                self.learn_from_trip(self.waited(ticket));
+            }
         }
         tallied
     }

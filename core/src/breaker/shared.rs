@@ -13,7 +13,7 @@ use super::watch::Watch;
 use crate::breaker::{Listeners, Observer};
 use crate::limits::Limits;
 use crate::platform::Clock;
-use crate::platform::sync::{AtomicU64, Ordering, Swap};
+use crate::platform::sync::{self, AtomicU64, Ordering, Swap};
 use crate::rules::learn::streak::LongestRun;
 use crate::rules::machine::Command;
 use crate::scope::{Member, OpenScope, ScopeError};
@@ -43,9 +43,9 @@ pub struct Core {
     pub(super) limits: Option<Limits>,
     pub(super) live: Swap<Live>,
     pub(super) longest_run: UnmodelledU64,
-    pub(super) watch: OnceBox<Watch>,
+    pub(super) watch: sync::OnceBox<Watch>,
     pub(super) history: OnceBox<History>,
-    pub(super) deadlines: OnceBox<Deadlines>,
+    pub(super) deadlines: sync::OnceBox<Deadlines>,
     pub(super) observer: OnceBox<Arc<dyn Observer>>,
     pub(super) tallies: Tallies,
 }
@@ -87,9 +87,9 @@ impl Core {
             limits,
             live: Swap::new(live),
             longest_run: UnmodelledU64::new(0),
-            watch: OnceBox::new(),
+            watch: Default::default(),
             history: OnceBox::new(),
-            deadlines: OnceBox::new(),
+            deadlines: Default::default(),
             observer: OnceBox::new(),
             tallies: Tallies::default(),
         }
@@ -130,10 +130,10 @@ impl Core {
     }
 
     pub(super) fn command(&self, command: Command) -> Result<(), ScopeError> {
+        self.scope.command(self, command)?;
         if command == Command::Reset {
             self.forget();
         }
-        self.scope.command(self, command)?;
         self.drop_old_window();
         Ok(())
     }

@@ -12,6 +12,9 @@ use super::{Core, Patience, Ticket};
 use crate::limits::{Claim, Limits, Waiter};
 use crate::platform::wait::{Progress, Wait};
 use crate::rules::learn::{Lessons, Seconds, Seen, Turns};
+use crate::scope::Member;
+use crate::storage::tally::{Tally, Totals};
+use crate::storage::word::Word;
 use crate::vocabulary::{Attempt, MAX_DURATION, Priority, Reason, Refusal, Resource, millis_up};
 
 /// Without a pending queue, a caller waits if its turn is due this soon, or if nobody else waits.
@@ -21,6 +24,11 @@ const LOOK: Duration = Duration::from_millis(100);
 
 fn duration(seconds: Seconds) -> Duration {
     Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(MAX_DURATION)
+}
+
+/// The first in line waits for its turn, and one whose turn seemed near is given some grace.
+fn own_patience(is_first: bool, due_in: Seconds) -> Option<Duration> {
+    if is_first { Some(MAX_DURATION) } else { (due_in <= SOON).then(|| duration(5.0 * SOON)) }
 }
 
 pub(super) fn watched_call() -> Claim {
@@ -43,15 +51,32 @@ impl Core {
     pub(super) fn take_turn(&self, caller: &mut Caller, now: u64) -> Result<(), Halt> {
         let watch = self.watch();
         self.look(watch, now);
-        let sheds = !self.mode().has(Mode::DRY_RUN);
-        if watch.has_turns.load(Relaxed) && sheds && !caller.had_turn {
-            self.follow_pace(watch, caller, now)?;
-        }
+        self.keep_pace(watch, caller, || now)?;
         if watch.gate.take(watched_call()).is_err() {
-            self.meet_limit(watch, caller, now, sheds)?;
+            self.meet_limit(watch, caller, now, self.sheds())?;
         }
         caller.holds |= Ticket::watching(watched_call());
         Ok(())
+    }
+
+    /// Takes the call's turn, if there is a pace. It comes before the slots, so that none is held
+    /// in waiting; but a caller who queued for them before there was a pace takes its turn after.
+    #[inline]
+    pub(super) fn keep_pace(
+        &self,
+        watch: &Watch,
+        caller: &mut Caller,
+        now: impl FnOnce() -> u64,
+    ) -> Result<(), Halt> {
+        if watch.has_turns.load(Relaxed) && !caller.had_turn && self.sheds() {
+            return self.follow_pace(watch, caller, now());
+        }
+        Ok(())
+    }
+
+    fn sheds(&self) -> bool {
+        let mode = self.mode();
+        mode.has(Mode::WATCHED) && !mode.has(Mode::DRY_RUN) && Word::load(self.word()).is_closed()
     }
 
     #[inline(never)]
@@ -65,9 +90,9 @@ impl Core {
         let (mut number, mut patience) = (0.0, None);
         let taken = watch.turns_taken.fetch_update(Relaxed, Relaxed, |taken| {
             number = f64::from_bits(taken).max(due - turns.burst());
-            let is_near = number - due <= (SOON * rate).max(1.0);
-            let by_itself = is_near && (resource == Resource::Rate || lessons.is_ramping());
-            patience = self.patience(caller, now, by_itself.then_some(MAX_DURATION));
+            let by_itself = (resource == Resource::Rate || lessons.is_ramping())
+                .then(|| own_patience(number - due <= 1.0, (number - due) / rate));
+            patience = self.patience(caller, now, by_itself.flatten());
             (number <= due + lead || patience.is_some()).then(|| (number + 1.0).to_bits())
         });
         if number <= due + lead {
@@ -100,10 +125,8 @@ impl Core {
         }
         watch.note_met(Resource::Request, now);
         let (lessons, (in_flight, waiting)) = (watch.lessons.load().0, watch.gate.load());
-        let is_near = lessons.ramp_time((in_flight + waiting + 1) as f64) <= SOON;
-        // A turn that was thought near gets some grace, and the first in line waits for its own.
         let by_itself =
-            if waiting == 0 { Some(MAX_DURATION) } else { is_near.then(|| duration(5.0 * SOON)) };
+            own_patience(waiting == 0, lessons.ramp_time((in_flight + waiting + 1) as f64));
         let shed = || Halt::Refused(self.shed(Resource::Request, self.slot_hint()));
         let patience = self.patience(caller, now, by_itself.filter(|_| lessons.is_ramping()));
         let patience = patience.ok_or_else(shed)?;
@@ -177,7 +200,7 @@ impl Core {
 
     fn log_shedding(&self, change: &str, lessons: &Lessons) {
         let ((latency, timeout), shed) =
-            (lessons.latency(), self.snapshot().rejected_for(Reason::Shed));
+            (lessons.latency(), Totals::of(&self.tallies).get(Tally::Rejected(Reason::Shed)));
         let figures = [
             lessons.limit().map(|calls| format!("limit {calls:.2} calls in flight")),
             lessons.rate().map(|rate| format!("pace {rate:.2} calls a second")),
@@ -219,6 +242,12 @@ impl TurnWait {
         }
     }
 
+    pub fn leave_queue(&mut self) {
+        if let Some((limits, claim)) = self.place.take() {
+            limits.release(claim);
+        }
+    }
+
     fn resource(&self) -> Resource {
         self.turn.as_ref().map_or(Resource::Request, |turn| turn.1)
     }
@@ -232,6 +261,14 @@ impl TurnWait {
         let (watch, now) = (core.watch(), core.clock.nanos());
         watch.note_met(self.resource(), now);
         core.look(watch, now);
+        if let Err(refusal) = core.foresee() {
+            return Progress::Done(Err(refusal));
+        }
+        if !core.sheds() {
+            self.cancel(core, caller);
+            caller.had_turn = true;
+            return Progress::Done(Ok(()));
+        }
         let nap = match &mut self.turn {
             Ok((number, resource)) => {
                 let turns = watch.lessons.load().0.turns;
@@ -244,7 +281,7 @@ impl TurnWait {
                     return Progress::Done(Err(core.shed(*resource, left)));
                 }
                 // The far end of a long line need not look often.
-                let nap = duration(left).min(LOOK.max(duration(left / 4.0)));
+                let nap = duration(left).min(duration(left / 4.0).clamp(LOOK, 10 * LOOK));
                 nap.min(Duration::from_nanos(self.deadline - now)) + Duration::from_micros(1)
             }
             Err(waiter) => match waiter.poll(waker) {
@@ -264,8 +301,6 @@ impl TurnWait {
 
 impl Drop for TurnWait {
     fn drop(&mut self) {
-        if let Some((limits, claim)) = &self.place {
-            limits.release(*claim);
-        }
+        self.leave_queue();
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::live::Mode;
 use super::{Core, Ticket};
 use crate::storage::deadlines::NO_DEADLINE;
-use crate::vocabulary::{Millis, Sample, millis_up};
+use crate::vocabulary::{Millis, Sample, millis_up, nanos};
 
 impl Core {
     /// Starts a new call's clock. A watched call brings the time in nanoseconds, since the stopwatch
@@ -56,7 +56,14 @@ impl Core {
         deadlines.collect(&self.clock, horizon, |[word, rest]| {
             let ticket = Ticket::from_bits([word, 0, rest]);
             // It keeps what it holds until it returns.
-            self.finish(ticket.for_counting_only(), &Sample::TIMEOUT);
+            let took = nanos(self.call_timeout().unwrap_or_default());
+            self.finish(
+                Ticket {
+                    started: took,
+                    ..ticket.for_counting_only().with(Ticket::TIMED | Ticket::PAUSED)
+                },
+                &Sample::TIMEOUT,
+            );
         });
     }
 
@@ -109,6 +116,9 @@ impl Core {
         // That flag alone tells the learners that the call was not merely begun before they watched.
         ticket.flags = ticket.flags & !Ticket::TIMED | Ticket::IN_NANOS;
         self.unwatch_probe(*ticket);
+        // Nor is it part of the load that the learned limit bounds.
+        self.release(ticket.flags & !Ticket::SLOTS);
+        ticket.flags &= !Ticket::WATCHED;
     }
 
     fn move_deadline(&self, ticket: Ticket, to: Option<Millis>) {

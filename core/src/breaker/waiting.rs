@@ -52,6 +52,7 @@ impl Waiting {
                 core.take_steps(caller)
             }),
             Obstacle::Turn(wait) => wait.poll(core, caller, waker).map(|came| {
+                wait.leave_queue();
                 came.map_err(Halt::Refused)?;
                 core.take_steps(caller)
             }),

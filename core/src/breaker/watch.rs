@@ -49,13 +49,15 @@ pub(super) struct Watch {
     pub is_shedding: AtomicBool,
     /// The latest probe's word, and its start plus one, until it has ended or passed.
     probe: [AtomicU64; 2],
+    /// The word of the latest probe that passed by running for long.
+    passed: AtomicU64,
     successes: PerThread<AtomicU64>,
 }
 
 impl Core {
     pub(super) fn watch(&self) -> &Watch {
         self.watch.get_or_init(|| {
-            let [due, latency, longest_success, turns_taken, limited_at, paced_at] =
+            let [due, passed, latency, longest_success, turns_taken, limited_at, paced_at] =
                 Default::default();
             let (is_open, has_turns, is_shedding, probe, successes) = Default::default();
             let (lessons, gate) =
@@ -73,6 +75,7 @@ impl Core {
                 paced_at,
                 is_shedding,
                 probe,
+                passed,
                 successes,
             })
         })
@@ -203,6 +206,14 @@ impl Core {
         }
     }
 
+    /// The failure that began the watch is the first word on how long failures take, if it was timed.
+    #[cold]
+    pub(super) fn learn_from_trip(&self, nanos: u64) {
+        if self.mode().has(Mode::WATCHED) {
+            self.learn(Event::Failure(Some(seconds(nanos))));
+        }
+    }
+
     fn took(&self, ticket: Ticket) -> Option<Seconds> {
         ticket.is_timed().then(|| seconds(self.waited(ticket)))
     }
@@ -241,6 +252,7 @@ impl Core {
         if !ticket.has(Ticket::STREAMED) || ticket.started > self.watch().latency.load(Relaxed) {
             self.learn_success(ticket);
         }
+        let ticket = self.unless_passed(ticket);
         if !ticket.is_probe() || !self.scope.owns(ticket.process) {
             return ticket;
         }
@@ -254,12 +266,25 @@ impl Core {
         let Some(watch) = self.watch.get() else { return };
         let started = watch.probe[1].load(std::sync::atomic::Ordering::Acquire);
         let ticket = Ticket::from_bits([watch.probe[0].load(Relaxed), 0, 0]);
-        let ran = seconds((self.clock.nanos() + 1).saturating_sub(started));
+        let ran = (self.clock.nanos() + 1).saturating_sub(started);
         if started != 0
-            && ran >= watch.lessons.load().0.long_enough()
+            && !self.is_too_slow(ran)
+            && seconds(ran) >= watch.lessons.load().0.long_enough()
             && watch.probe[1].compare_exchange(started, 0, Relaxed, Relaxed).is_ok()
         {
+            watch.passed.store(ticket.word.0, Relaxed);
             self.pass_probe(ticket.role());
+        }
+    }
+
+    /// The ticket, as it stands if it is a probe that passed while it ran.
+    #[inline(always)]
+    pub(super) fn unless_passed(&self, ticket: Ticket) -> Ticket {
+        let has_passed = |watch: &Watch| watch.passed.load(Relaxed) == ticket.word.0;
+        if ticket.is_probe() && self.watch.get().is_some_and(has_passed) {
+            ticket.passed()
+        } else {
+            ticket
         }
     }
 

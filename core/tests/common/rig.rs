@@ -39,11 +39,17 @@ impl Rig {
     }
 
     pub fn named(name: &str, policy: PolicyBuilder) -> Self {
-        let (clock, events) = (ManualClock::new(), Arc::<Mutex<Vec<_>>>::default());
+        let clock = ManualClock::new();
+        Self::around(
+            Breaker::builder(name).policy(policy.build().unwrap()).clock(clock.clone()),
+            clock,
+        )
+    }
+
+    pub fn around(builder: tripword::BreakerBuilder, clock: ManualClock) -> Self {
+        let events = Arc::<Mutex<Vec<_>>>::default();
         let kept = events.clone();
-        let breaker = Breaker::builder(name)
-            .policy(policy.build().unwrap())
-            .clock(clock.clone())
+        let breaker = builder
             .on_transition(move |event| kept.lock().unwrap().push(event.clone()))
             .build()
             .unwrap();

@@ -132,11 +132,13 @@ impl Limit {
         self.round = self.round.next(seen.now);
     }
 
-    /// Calls that neither end nor fail are long ones, and must not keep others out for good.
+    /// Calls that give no news, being long or leaked or nested, must not keep others out for good.
     fn heed_silence(&mut self, seen: &Seen) {
-        let longest = if self.ramp.is_some() { 0.0 } else { self.latency.timeout().unwrap_or(0.0) };
-        let is_silent = seen.now - self.heard_at >= self.long_enough().max(2.0 * longest);
-        if is_silent && seen.in_flight >= 1.0 && self.was_met(seen) {
+        let timeout = self.latency.timeout().filter(|_| self.ramp.is_none()).unwrap_or(0.0);
+        let resting = self.calls.filter(|calls| *calls < 1.0).zip(self.latency.mean);
+        let rest = resting.map_or(0.0, |(calls, latency)| latency / calls);
+        let silence = self.long_enough().max(2.0 * timeout).max(4.0 * rest);
+        if seen.now - self.heard_at >= silence && seen.limited_at >= self.heard_at {
             self.grow(RAMP_GROWTH, f64::MAX);
             self.heard_at = seen.now;
         }
