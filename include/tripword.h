@@ -754,14 +754,15 @@ TRIPWORD_API tripword_limit_keys *tripword_limit_keys_new(void);
 TRIPWORD_API void tripword_limit_keys_free(tripword_limit_keys *keys);
 
 // Sets a key of one priority, such as "max_requests", to a value such as "100" or "off".
+// "scope" and "store" are set at the default priority, and hold for both.
 TRIPWORD_API
 tripword_status tripword_limit_keys_set(tripword_limit_keys *keys,
                                         tripword_priority priority,
                                         const char *key,
                                         const char *value);
 
-// Makes limits with nothing in use. `name` is in their own rejections and metrics. `keys` and
-// `clock`, which times waiting callers out, are optional.
+// Makes limits, and opens their scope. `name` is in their own rejections and metrics, and is what
+// a host or a fleet shares them by. `keys` and `clock`, which times waiting callers out, are optional.
 TRIPWORD_API
 tripword_status tripword_limits_new(const char *name,
                                     const tripword_limit_keys *keys,
@@ -784,7 +785,7 @@ TRIPWORD_API
 tripword_status tripword_limits_replace(const tripword_limits *limits,
                                         const tripword_limit_keys *keys);
 
-// The value in effect for a key, as a string that `tripword_limit_keys_set` would take.
+// The value in effect for a key or for "scope", as a string that `tripword_limit_keys_set` would take.
 TRIPWORD_API
 tripword_status tripword_limits_get(const tripword_limits *limits,
                                     tripword_priority priority,

@@ -47,6 +47,7 @@ pub extern "C" fn tripword_limit_keys_free(keys: Option<Box<tripword_limit_keys>
 }
 
 /// Sets a key of one priority, such as "max_requests", to a value such as "100" or "off".
+/// "scope" and "store" are set at the default priority, and hold for both.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tripword_limit_keys_set(
     keys: Option<&mut tripword_limit_keys>,
@@ -61,8 +62,8 @@ pub unsafe extern "C" fn tripword_limit_keys_set(
     })
 }
 
-/// Makes limits with nothing in use. `name` is in their own rejections and metrics. `keys` and
-/// `clock`, which times waiting callers out, are optional.
+/// Makes limits, and opens their scope. `name` is in their own rejections and metrics, and is what
+/// a host or a fleet shares them by. `keys` and `clock`, which times waiting callers out, are optional.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tripword_limits_new(
     name: *const c_char,
@@ -113,7 +114,7 @@ pub extern "C" fn tripword_limits_replace(
     guard(|| Ok(given(limits, "limits")?.0.replace(given(keys, "keys")?.0.clone())?))
 }
 
-/// The value in effect for a key, as a string that `tripword_limit_keys_set` would take.
+/// The value in effect for a key or for "scope", as a string that `tripword_limit_keys_set` would take.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tripword_limits_get(
     limits: Option<&tripword_limits>,
@@ -123,7 +124,9 @@ pub unsafe extern "C" fn tripword_limits_get(
 ) -> tripword_status {
     guard(|| {
         let out = cleared(value, "value")?;
-        let entries = given(limits, "limits")?.0.entries(Priority::from_c(priority, "priority")?);
+        let tripword_limits(limits) = given(limits, "limits")?;
+        let entries = limits.entries(Priority::from_c(priority, "priority")?);
+        let entries = entries.chain([("scope", limits.scope().as_str().into())]);
         // SAFETY: it is null or a string, and is not kept.
         *out = value_of(unsafe { text(key, "key") }?, entries)?;
         Ok(())

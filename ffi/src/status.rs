@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::fmt::Display;
 
-use tripword::{BuildError, RegistryError, ScopeError, SettingError};
+use tripword::{BuildError, RegistryError, ScopeError, SettingError, SettingErrorKind};
 
 use crate::boundary::c_string;
 
@@ -53,7 +53,8 @@ pub(crate) fn fail(status: tripword_status, message: impl Display) -> Failed {
 
 impl From<SettingError> for Failed {
     fn from(error: SettingError) -> Self {
-        fail(TRIPWORD_ERROR_SETTING, error)
+        let is_store = error.kind() == SettingErrorKind::Store;
+        fail(if is_store { TRIPWORD_ERROR_SCOPE } else { TRIPWORD_ERROR_SETTING }, error)
     }
 }
 
@@ -73,7 +74,7 @@ impl From<RegistryError> for Failed {
     fn from(error: RegistryError) -> Self {
         let status = match error {
             RegistryError::Full { .. } => TRIPWORD_ERROR_FULL,
-            RegistryError::Setting(_) => TRIPWORD_ERROR_SETTING,
+            RegistryError::Setting(error) => return error.into(),
             RegistryError::Config(_) => TRIPWORD_ERROR_CONFIG,
             RegistryError::Scope(_) => TRIPWORD_ERROR_SCOPE,
             _ => TRIPWORD_ERROR_INTERNAL,

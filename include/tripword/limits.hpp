@@ -107,6 +107,18 @@ public:
     LimitKeys& retry_budget_percent(Number value) { return put("retry_budget_percent", value); }
     // The retries that the budget allows however thin the traffic is.
     LimitKeys& min_retry_concurrency(Count value) { return put("min_retry_concurrency", value); }
+    // Limits the retries started in the last 10 s to this fraction of the first attempts.
+    LimitKeys& retry_ratio(Number value) { return put("retry_ratio", value); }
+    // The retries that retry_ratio allows however thin the traffic is.
+    LimitKeys& min_retries_per_second(Number value) { return put("min_retries_per_second", value); }
+
+    // Shares the counts with this machine's other limits of the same name, through `directory`.
+    LimitKeys& host(std::string directory) {
+        return set("scope", "host").set("store", std::move(directory));
+    }
+
+    // Shares the ceilings with other replicas, through the store at `url`.
+    LimitKeys& fleet(std::string url) { return set("scope", "fleet").set("store", std::move(url)); }
 
     // Gives Priority::high the keys of `keys`. It inherits none from the default priority.
     LimitKeys& high(const LimitKeys& keys) { return high_ = keys.default_, *this; }

@@ -60,7 +60,9 @@ static const char *const KEYS[] = {"consecutive_failures",
                                    "max_connection_pools",
                                    "max_retries",
                                    "retry_budget_percent",
-                                   "min_retry_concurrency"};
+                                   "min_retry_concurrency",
+                                   "retry_ratio",
+                                   "min_retries_per_second"};
 static const char *const VALUES[] = {
     "0",      "1",   "2",          "3",     "31",     "65535",
     "100000", "-1",  "4294967296", "0.5",   "1e-320", "NaN",

@@ -132,3 +132,34 @@ TEST(a_store_that_is_no_directory_is_an_error_that_names_it) {
     CHECK_ERROR(tripword_breaker_new("b", policy, &breaker), TRIPWORD_ERROR_SCOPE, "plain-file");
     tripword_policy_free(policy);
 }
+
+static void take_a_slot_and_die(void *limits) {
+    tripword_slot slot;
+    OK(tripword_limits_try_acquire(limits, TRIPWORD_RESOURCE_REQUEST, NULL, &slot, NULL));
+    CHECK_EQ(tripword_limits_try_acquire(limits, TRIPWORD_RESOURCE_REQUEST, NULL, &slot, NULL),
+             TRIPWORD_REJECTED);
+}
+
+TEST(limits_count_for_the_host_and_take_back_the_slots_of_a_process_that_ended) {
+    tripword_limits *limits =
+        limits_of(NULL, PAIRS("scope", "host", "store", temporary_directory(), "max_requests", "2",
+                              "max_pending_requests", "1", "pending_timeout", "2m"));
+    tripword_slot own, left;
+    OK(tripword_limits_acquire(limits, TRIPWORD_RESOURCE_REQUEST, NULL, &own, NULL));
+    join_child(fork_child(take_a_slot_and_die, limits));
+    OK(tripword_limits_acquire(limits, TRIPWORD_RESOURCE_REQUEST, NULL, &left, NULL));
+    OK(tripword_limits_release(limits, &own));
+    OK(tripword_limits_release(limits, &left));
+    CHECK_EQ(usage_of(limits, TRIPWORD_RESOURCE_REQUEST).in_use, 0);
+    tripword_limits_free(limits);
+}
+
+TEST(limits_whose_store_is_no_directory_are_an_error_that_names_it) {
+    const char *file = write_file(temporary_directory(), "plain-file", "");
+    tripword_limit_keys *keys = tripword_limit_keys_new();
+    OK(tripword_limit_keys_set(keys, TRIPWORD_PRIORITY_DEFAULT, "scope", "host"));
+    OK(tripword_limit_keys_set(keys, TRIPWORD_PRIORITY_DEFAULT, "store", file));
+    tripword_limits *limits;
+    CHECK_ERROR(tripword_limits_new("db", keys, NULL, &limits), TRIPWORD_ERROR_SCOPE, "plain-file");
+    tripword_limit_keys_free(keys);
+}

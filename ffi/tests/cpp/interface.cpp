@@ -319,6 +319,16 @@ TEST(host_scope_and_manual_control) {
     CHECK(other.reset() && one.state() == State::closed && one.snapshot().scope == Scope::host);
 }
 
+TEST(limits_share_a_host_and_budget_retries_by_rate) {
+    const LimitKeys shared = LimitKeys().host(temporary_directory()).max_connections(1);
+    const Limits one("db", shared), other("db", shared);
+    const Slot slot = one.acquire(Resource::connection);
+    CHECK(slot && !other.try_acquire(Resource::connection) && *other.get("scope") == "host");
+    CHECK(one.update(LimitKeys().retry_ratio(1.0).min_retries_per_second(0.0)));
+    CHECK(!one.try_acquire(Resource::retry) && one.try_acquire(Resource::request));
+    CHECK(one.try_acquire(Resource::retry));
+}
+
 TEST(transitions_are_logged_and_scraped) {
     std::vector<std::string> lines;
     set_log(LogLevel::info, [&](LogLevel, const char* line) { lines.push_back(line); });
