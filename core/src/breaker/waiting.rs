@@ -34,7 +34,7 @@ impl Waiting {
     pub(super) fn new(core: &Arc<Core>, mut caller: Caller, obstacle: Obstacle) -> Box<Self> {
         caller.waiting_since = Some(core.clock.nanos());
         let queued = !matches!(obstacle, Obstacle::Store(_));
-        let refresh = queued.then(|| core.scope.refresh(&core.clock)).flatten();
+        let refresh = queued.then(|| core.scope.refresh()).flatten();
         Box::new(Self { obstacle, refresh, caller, core: core.clone() })
     }
 

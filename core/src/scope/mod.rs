@@ -206,11 +206,11 @@ impl OpenScope {
         Ok(Some(Word::load(member.word())))
     }
 
-    /// A wait for fresh state, if the word is stale.
-    pub fn refresh(&self, clock: &Clock) -> Option<StoreWait> {
+    /// A wait for fresh state, in a scope whose word can be stale.
+    pub fn refresh(&self) -> Option<StoreWait> {
         #[cfg(feature = "fleet")]
         if let Some(link) = &self.link {
-            return link.refresh(clock);
+            return Some(link.refresh());
         }
         None
     }

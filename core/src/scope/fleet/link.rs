@@ -139,10 +139,9 @@ impl Link {
         let _ = self.known_word(member);
     }
 
-    /// A wait for fresh state, if the word is stale and the store is up.
-    pub fn refresh(&self, clock: &Clock) -> Option<StoreWait> {
-        let stale = !self.note_use(clock) && self.replica().down_for().is_none();
-        stale.then(|| self.replica().wait(Want::Reading, None).into())
+    /// A wait that ends once the word is fresh or the store is down, which may be at once.
+    pub fn refresh(&self) -> StoreWait {
+        self.replica().wait(Want::Reading, None).into()
     }
 
     pub fn admit(&self, member: &dyn Member, waits: bool, at_most: Option<Duration>) -> Answer {

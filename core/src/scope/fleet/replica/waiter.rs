@@ -61,7 +61,7 @@ impl Replica {
         inner.requests_made += 1;
         let (number, found_fresh_until) = (inner.requests_made, self.signals.fresh_until());
         inner.requests.insert(number, Request { want, waker: None, served: false, result: None });
-        self.schedule(&mut inner, true);
+        self.schedule(&mut inner, want != Want::Reading);
         drop(inner);
         self.hub.ensure_worker();
         let limit = at_most.and_then(|timeout| started.checked_add(timeout));
@@ -120,7 +120,9 @@ impl Waiter {
     pub fn poll_fresh(&self, waker: &Waker) -> Progress<()> {
         if self.generation == fork::generation() {
             let (failed, left) = (self.result(waker).is_some(), self.left(self.started));
-            if !(failed || left.is_zero() || self.replica.signals.is_fresh(self.replica.clock())) {
+            let replica = &self.replica;
+            let known = replica.signals.is_fresh(replica.clock()) || replica.down_for().is_some();
+            if !(known || failed || left.is_zero()) {
                 return self.ask_again(left);
             }
             self.leave();

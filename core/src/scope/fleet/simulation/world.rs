@@ -67,6 +67,7 @@ pub struct Node {
     succeeded_at: Option<Millis>,
     /// A bit for each of its latest calls.
     latest_failed: u8,
+    probes_in_flight: u32,
     pub alive: bool,
     own_trips: Arc<AtomicU64>,
 }
@@ -190,6 +191,7 @@ impl World {
             waiting,
             succeeded_at,
             latest_failed: 0,
+            probes_in_flight: 0,
             alive: true,
             own_trips,
         });
@@ -254,6 +256,7 @@ impl World {
             Event::End(ticket, outcome) => {
                 let (core, succeeds) = (node.breaker.raw(), outcome == Outcome::Success);
                 node.succeeded_at = succeeds.then_some(self.now).or(node.succeeded_at);
+                node.probes_in_flight -= u32::from(ticket.is_probe());
                 self.failures += u64::from(!succeeds);
                 if !(succeeds && core.succeed_fast(ticket)) {
                     core.finish(ticket, &outcome.into());
@@ -306,6 +309,7 @@ impl World {
         let Ok(ticket) = answer else { return };
         let fails = self.outage || self.random.f64() < node.plan.failure_chance;
         node.counts.admitted += 1;
+        node.probes_in_flight += u32::from(ticket.is_probe());
         node.counts.bad_luck += u64::from(fails && node.latest_failed & 0b111 != 0);
         node.latest_failed = node.latest_failed << 1 | u8::from(fails);
         node.counts.probes += u64::from(ticket.is_probe());
@@ -368,7 +372,10 @@ impl World {
                     any(&|record| record.trip.as_ref().is_some_and(|trip| !trip.stands));
                 let has_evidence =
                     node.succeeded_at.is_some_and(|at| now < at + MINUTE + MAX_STALENESS);
-                let carries_on = has_evidence && (may_doubt || is(State::HalfOpen));
+                // Under the default policy a probe passes by running for long.
+                let has_passed = node.probes_in_flight > 0 && node.breaker.policy().adaptive();
+                let closing = (has_evidence || has_passed) && is(State::HalfOpen);
+                let carries_on = closing || (has_evidence && may_doubt);
                 let closed = is(State::Closed) || is(State::ForcedClosed);
                 assert!(closed || carries_on || without_store, "a call on stale state: {why}");
             }
