@@ -127,11 +127,10 @@ fn a_read_that_timed_out_is_repeated_at_once(fleet: Fleet) {
 
 /// A replica whose caller cannot wait for both a read and a write.
 fn far_replica(fleet: &Fleet) -> Breaker {
-    let proxy = Proxy::before(&fleet.url);
-    let replica = Breaker::builder(NAME).policy(policy().build().unwrap()).fleet(&proxy.url);
-    let replica = replica.clock(fleet.clock.clone()).store_timeout(2 * SECOND).build().unwrap();
+    let store = fleet.store();
+    let replica = fleet.builder(&store, policy()).store_timeout(4 * SECOND).build().unwrap();
     replica.flush().unwrap();
-    proxy.set(Traffic::Far(Duration::from_millis(1050)));
+    store.set_round_trip(Duration::from_millis(2050));
     replica
 }
 

@@ -31,6 +31,7 @@ struct State {
     writes: AtomicUsize,
     down: AtomicBool,
     read_only: AtomicBool,
+    round_trip: Mutex<Duration>,
     clock_shift: AtomicI64,
     read_faults: Mutex<VecDeque<Fault>>,
     write_faults: Mutex<VecDeque<Fault>>,
@@ -56,6 +57,10 @@ impl Faulty {
 
     pub fn set_read_only(&self, read_only: bool) {
         self.state.read_only.store(read_only, SeqCst);
+    }
+
+    pub fn set_round_trip(&self, time: Duration) {
+        *self.state.round_trip.lock().unwrap() = time;
     }
 
     /// Sets the store's clock apart from this machine's.
@@ -99,6 +104,8 @@ impl State {
     ) -> Result<T, StoreError> {
         let (down, fault) = (self.down.load(SeqCst), faults.lock().unwrap().pop_front());
         count.fetch_add(1, SeqCst);
+        let round_trip = *self.round_trip.lock().unwrap();
+        std::thread::sleep(round_trip);
         let error = |kind| Err(StoreError::new(kind, "an injected fault"));
         match fault {
             _ if down => error(StoreErrorKind::Unreachable),

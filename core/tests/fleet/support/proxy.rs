@@ -13,8 +13,6 @@ pub enum Traffic {
     RepliesHeld,
     /// The next write arrives, and its connection is cut in place of its reply.
     WriteUnanswered,
-    /// Each reply takes this long.
-    Far(Duration),
     /// Every connection is cut.
     Cut,
 }
@@ -66,10 +64,6 @@ fn relay(client: TcpStream, server: TcpStream, traffic: Arc<Mutex<Traffic>>) {
     pump(&server, &client, move |_| {
         while *traffic.lock().unwrap() == Traffic::RepliesHeld {
             thread::sleep(Duration::from_millis(2));
-        }
-        let now = *traffic.lock().unwrap();
-        if let Traffic::Far(round_trip) = now {
-            thread::sleep(round_trip);
         }
         !*doomed.lock().unwrap()
     });
