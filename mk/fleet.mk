@@ -25,3 +25,5 @@ bench-fleet: servers | $(BENCH_OUT)
 	cargo build --locked --release -p tripword --features valkey --example fleet_bench
 	scripts/with-servers cargo run --locked --release -p tripword --features valkey --example fleet_bench \
 		> $(BENCH_OUT)/fleet.jsonl
+	scripts/with-servers cargo test --locked -p tripword --features valkey --test fleet -- \
+		--ignored --nocapture from_a_cold_start
