@@ -29,5 +29,5 @@ ASAN_TEST = RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=address -Copt-level=1" \
 soak-fuzz:
 	$(ASAN_TEST) --test parse_fuzz
 	$(ASAN_TEST) --test host files::
-	$(ASAN_TEST) --test fleet urls::
-	$(ASAN_TEST) --lib fleet::record::
+	$(ASAN_TEST) --test stores urls::
+	$(ASAN_TEST) --lib fleet::protocol::record::

@@ -1,5 +1,7 @@
 //! A replica's own evidence beats hearsay: who stops for a trip, who objects, and who is isolated.
 
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Wake};
 use std::time::Duration;
 
 use tripword::{Breaker, Cause, Policy, Reason, State};
@@ -270,4 +272,19 @@ fn the_default_policy_learns_in_a_fleet_and_any_replicas_reset_makes_it_forget(f
     assert_eq!(heard().new, State::Closed);
     let calls: Vec<_> = (0..1000).map_while(|_| operator.try_acquire().ok()).collect();
     assert!((1..100).contains(&calls.len()), "{}", calls.len());
+
+    // Forgetting the ramp wakes those who wait in it, and they may use the breaker.
+    struct Curious(Breaker, mpsc::Sender<State>);
+    impl Wake for Curious {
+        fn wake(self: Arc<Self>) {
+            let _ = self.1.send(self.0.snapshot().state);
+        }
+    }
+    let ((sender, woken), mut waiting) = (mpsc::channel(), Box::pin(operator.acquire_async()));
+    let waker = Arc::new(Curious(operator.clone(), sender)).into();
+    assert!(waiting.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    flaky.reset().unwrap();
+    operator.flush().unwrap();
+    assert_eq!(woken.recv_timeout(PATIENCE), Ok(State::Closed));
+    assert!(block_on(waiting).is_ok());
 }

@@ -132,17 +132,16 @@ impl Replica {
         // Before the word, so that no caller finds the slots taken and misses its lease.
         self.signals.set_wants_caller(protocol.wants_caller());
         if let Some(member) = &member {
-            if std::mem::take(&mut protocol.was_reset) {
-                member.forget();
-            }
             // Release: as for `Word::load`.
             member.word().store(Word::pack(protocol.circuit).0, Release);
         }
+        let was_reset = std::mem::take(&mut protocol.was_reset);
         let owes = protocol.has_news(moment) || protocol.guards_force() || inner.error.is_some();
         self.signals.owes_store.store(owes, Relaxed);
         drop(inner);
-        // It may be the breaker's last handle, which takes the lock and drops the listeners.
-        contain(|| drop(member));
+        // Forgetting logs and wakes callers. This may also be the breaker's last handle, which takes
+        // the lock and drops the listeners.
+        contain(|| member.into_iter().filter(|_| was_reset).for_each(|member| member.forget()));
         result
     }
 
