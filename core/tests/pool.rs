@@ -83,6 +83,16 @@ fn healthy_endpoints_share_the_calls() {
 }
 
 #[test]
+fn a_slow_first_call_is_soon_forgotten() {
+    let (pool, clock) = pool(&["a", "b", "c"]);
+    let connecting = pool.acquire_with(Attempt::new(), &["b", "c"]).unwrap();
+    clock.advance(100 * MILLISECOND);
+    connecting.success();
+    let counts = call(&pool, &clock, 300, "");
+    assert!(counts["a"] > 60, "{counts:?}");
+}
+
+#[test]
 fn an_ejection_and_a_return_are_events_and_metrics() {
     let (pool, clock) = pool(&["a", "b", "c"]);
     let events = Arc::new(Mutex::new(Vec::new()));

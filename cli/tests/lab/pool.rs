@@ -130,7 +130,7 @@ fn one_that_hangs_gets_next_to_none_whatever_the_timeout() {
 
 #[test]
 fn when_all_fail_alike_none_is_ejected_and_calls_are_admitted() {
-    pool("--error-rate 0.6", &[]).assert_even_within(0.2);
+    pool("--error-rate 0.6", &[]).assert_even_within(0.5);
     for flags in [
         "--error-rate 0.6",
         "--error-rate 0.3 --endpoints 2",

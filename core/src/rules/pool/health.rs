@@ -38,7 +38,9 @@ impl Health {
         }
         // A float's bits are close to its logarithm.
         let [old, new] = [self.latency, seconds.max(1e-9)].map(|it| it.to_bits().cast_signed());
-        let weight = self.weight(LATENCY_WEIGHT, now);
+        // The first calls weigh alike, so that one that had to connect does not set the tone.
+        let least = LATENCY_WEIGHT.max(1.0 / (self.outcomes.calls().max(1) + 1) as f32);
+        let weight = self.weight(least, now);
         let mean = if old == 0 { new } else { old + ((new - old) as f32 * weight) as i32 };
         Self { latency: f32::from_bits(mean.cast_unsigned()), ..self }
     }
@@ -70,9 +72,14 @@ impl Outcomes {
         Self(self.0 << 1 | self.0 & 1 << Self::MOST | u64::from(!succeeded))
     }
 
+    #[inline]
+    pub fn calls(self) -> u32 {
+        self.0.ilog2()
+    }
+
     /// The failures and the calls among the latest `count`.
     pub fn latest(self, count: u32) -> (u32, u32) {
-        let calls = self.0.ilog2().min(count);
+        let calls = self.calls().min(count);
         ((self.0 & ((1 << calls) - 1)).count_ones(), calls)
     }
 }

@@ -15,8 +15,9 @@ const SUCCESS_OFFSET: f32 = 0.25;
 /// The least chance of an endpoint that has ended a call since it was last given one. It could
 /// otherwise never show that it has healed.
 const LEAST_CHANCE: f32 = 1.0 / 128.0;
-/// The least chance of one that has been given none for `UNTRIED`.
+/// The same, for one that is judged on under `FEW` successes, or has had no call for `UNTRIED`.
 const UNTRIED_CHANCE: f32 = 1.0 / 8.0;
+const FEW: u32 = 4;
 const UNTRIED: Millis = 5000;
 /// A new or returning endpoint starts from this part of its share, and has it all after `RAMP`.
 const FIRST_SHARE: f32 = 0.05;
@@ -43,9 +44,11 @@ impl Candidate {
 
     #[inline]
     fn least_chance(self, now: Millis) -> f32 {
-        if now >= self.tried_at + UNTRIED {
+        let is_young = matches!(self.health.outcomes.latest(FEW), (0, 1..FEW));
+        let has_ended_one = self.in_flight == 0 || self.health.heard_at > self.tried_at;
+        if now >= self.tried_at + UNTRIED || (has_ended_one && is_young) {
             UNTRIED_CHANCE
-        } else if self.in_flight == 0 || self.health.heard_at > self.tried_at {
+        } else if has_ended_one {
             LEAST_CHANCE
         } else {
             0.0
