@@ -21,7 +21,7 @@ use crate::listeners::Listener;
 use crate::options::{self, Options};
 use crate::package::{POOL_CALL_ASYNC, POOL_CALL_LATER, POOL_DECORATE, REDUCE};
 use crate::permit::Permit;
-use crate::waiting::{Acquiring, Begun, Request, Wait, current_task, runs_a_loop};
+use crate::waiting::{Acquiring, Begun, Request, Wait, current_task, relay_for, runs_a_loop};
 use crate::{events, interruption};
 
 /// Spreads calls over endpoints that serve the same thing, with a breaker for each.
@@ -107,6 +107,7 @@ impl Pool {
         };
         let poll =
             move |py: Python<'_>, waker: &Waker| choosing.poll_as(waker, &|| current_task(py));
+        this.get().core.limits().map_or(Ok(()), |limits| relay_for(this.py(), limits))?;
         let pool = this.clone().unbind();
         let wait =
             Wait::polling(this.py(), poll, move |py, chosen| Self::permit(pool.bind(py), chosen));

@@ -7,6 +7,7 @@ import copy
 import gc
 import inspect
 import itertools
+import os
 import pickle
 import weakref
 
@@ -178,3 +179,24 @@ def test_a_copy_is_the_same_pool_and_a_cycle_is_collected():
     del pool
     gc.collect()
     assert gone() is None
+
+
+def test_tasks_queue_for_limits_that_the_host_shares(tmp_path):
+    store = tmp_path / "circuits"
+    limits = Limits(name="all", scope="host", store=store, max_requests=1, max_pending_requests=9)
+    pool = Pool("search", ["a", "b"], scope="host", store=store, limits=limits)
+
+    async def main():
+        await asyncio.gather(*(pool.call_async(coroutine, False) for _ in range(5)))
+
+    asyncio.run(main())
+    assert totals(pool) == (5, 0)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_does_not_count_its_parents_calls_as_load():
+    pool = Pool("search", ["a"])
+    with pool.acquire():
+        if (child := os.fork()) == 0:
+            os._exit(pool.endpoints()[0].in_flight)
+        assert (os.waitpid(child, 0)[1], pool.endpoints()[0].in_flight) == (0, 1)
