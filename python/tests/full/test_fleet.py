@@ -14,7 +14,7 @@ import pytest
 import redis
 from support import PATIENCE, ended, run_python, trip, until
 
-from tripword import Breaker, Registry, Rejected, ScopeError
+from tripword import Breaker, Pool, Registry, Rejected, ScopeError
 
 PATIENT = {"scope": "fleet", "store_timeout": 60, "cool_down": "1h", "consecutive_failures": 3}
 
@@ -111,6 +111,15 @@ def test_replicas_pool_their_failures_whatever_their_thresholds(replica):
         replica().acquire()
     first.reset()
     assert replica().call(int, "7") == 7
+
+
+def test_a_pool_passes_over_an_endpoint_that_the_fleet_has_opened(replica, name, store):
+    replica().force_open()
+    pool = Pool("search", [name, f"{name}-2"], store=store, **PATIENT)
+    with pool.acquire(avoid=[f"{name}-2"]) as permit:  # It learns of the force while it waits.
+        assert permit.name == f"{name}-2"
+    assert {pool.call(str) for _ in range(50)} == {f"{name}-2"}
+    assert [endpoint.in_flight for endpoint in pool.endpoints()] == [0, 0]
 
 
 def test_a_peers_change_is_heard_and_logged(replica, caplog):
