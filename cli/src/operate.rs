@@ -111,31 +111,30 @@ pub fn init(options: &Options, out: &mut dyn Write) -> Result<()> {
     Ok(writeln!(out, "{done}: the store is ready")?)
 }
 
+type Column = (&'static str, fn(&Circuit) -> Option<String>);
+
+const CIRCUIT: &[Column] = &[
+    ("NAME", |it| Some(text::harmless(&it.name).into_owned())),
+    ("STATE", |it| Some(it.state.to_owned())),
+    ("TIME LEFT", Circuit::time_left),
+    ("STREAK", |it| Some(it.consecutive_failures.to_string())),
+    ("PROBES", Circuit::probes),
+    ("FAILED ROUNDS", |it| Some(it.failed_rounds.to_string())),
+];
+const REPLICAS: &[Column] = &[("TRIPPED BY", Circuit::tripped_by), ("ISOLATED", Circuit::isolated)];
+const CALLS: &[Column] = &[
+    ("ADMITTED", |it| Some(it.calls?.admitted.to_string())),
+    ("FAILURES", |it| Some(it.calls?.failures.to_string())),
+    ("REJECTED", |it| Some(it.calls?.rejected.to_string())),
+    ("IN FLIGHT", |it| Some(it.calls?.in_flight.to_string())),
+];
+
 fn table(out: &mut dyn Write, circuits: &[Circuit]) -> io::Result<()> {
-    let header = [
-        "NAME",
-        "STATE",
-        "TIME LEFT",
-        "STREAK",
-        "PROBES",
-        "FAILED ROUNDS",
-        "TRIPPED BY",
-        "ISOLATED",
-    ];
-    let names_replicas = circuits.iter().any(|it| it.tripped_by().or(it.isolated()).is_some());
-    let columns = if names_replicas { header.len() } else { header.len() - 2 };
-    let row = |circuit: &Circuit| {
-        let cells = [
-            Some(text::harmless(&circuit.name).into_owned()),
-            Some(circuit.state.to_owned()),
-            circuit.time_left(),
-            Some(circuit.consecutive_failures.to_string()),
-            circuit.probes(),
-            Some(circuit.failed_rounds.to_string()),
-            circuit.tripped_by(),
-            circuit.isolated(),
-        ];
-        cells.into_iter().take(columns).map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
+    let is_filled = |group: &&[Column]| {
+        group.iter().any(|(_, cell)| circuits.iter().any(|it| cell(it).is_some()))
     };
-    text::table(out, &header[..columns], circuits.iter().map(row))
+    let optional = [REPLICAS, CALLS].into_iter().filter(is_filled).flatten();
+    let columns: Vec<_> = CIRCUIT.iter().chain(optional).collect();
+    let row = |it| columns.iter().map(move |(_, cell)| cell(it).unwrap_or_else(|| "-".to_owned()));
+    text::table(out, columns.iter().map(|(header, _)| header), circuits.iter().map(row))
 }

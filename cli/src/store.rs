@@ -23,6 +23,8 @@ pub struct Circuit {
     pub failed_rounds: u32,
     pub tripped_by: Option<String>,
     pub isolated: Vec<String>,
+    /// A host's totals.
+    pub calls: Option<host::Calls>,
 }
 
 impl Circuit {
@@ -59,6 +61,7 @@ impl From<host::Status> for Circuit {
             failed_rounds: status.failed_rounds.into(),
             tripped_by: status.tripped_by,
             isolated: status.isolated,
+            calls: status.calls,
         }
     }
 }

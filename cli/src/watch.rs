@@ -91,9 +91,9 @@ fn changes(known: &mut BTreeMap<String, Circuit>, seen: Vec<Circuit>, whole: boo
     changed
 }
 
-/// Time running out is no change; a cool-down that starts again is one.
+/// Time running out and calls going by are no change; a cool-down that starts again is one.
 fn differs(before: &Circuit, now: &Circuit) -> bool {
-    let timeless = |circuit: &Circuit| Circuit { time_left: None, ..circuit.clone() };
+    let timeless = |circuit: &Circuit| Circuit { time_left: None, calls: None, ..circuit.clone() };
     timeless(before) != timeless(now)
         || now.time_left > before.time_left.map(|left| left + CLOCK_NOISE)
 }

@@ -41,7 +41,7 @@ impl Host {
 
     fn files(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(&self.0).unwrap().map(|entry| entry.unwrap().path());
-        entries.filter(|path| path.is_file()).collect()
+        entries.filter(|path| path.extension().is_some_and(|it| it == "circuit")).collect()
     }
 }
 
@@ -67,15 +67,22 @@ fn status_shows_state_time_left_streak_probes_and_failed_rounds() {
         "name": "probing", "state": "half_open", "time_left": null, "consecutive_failures": 0,
         "probes_in_flight": 1, "probes_succeeded": 1, "failed_rounds": 1,
         "tripped_by": null, "isolated": [],
+        "calls": {
+            "admitted": 6, "rejected": probing.snapshot().rejected, "successes": 1, "failures": 4,
+            "ignored": 0, "abandoned": 0, "in_flight": 1,
+        },
     });
     assert_eq!(listed[2], expected);
     assert_eq!(host.run(&["status", "probing"]).json(), expected);
 
     let table: Vec<_> = host.run(&["status"]).text().lines().map(words).collect();
-    assert_eq!(table[0], "NAME STATE TIME LEFT STREAK PROBES FAILED ROUNDS");
-    assert_eq!(table[1], "closed closed - 2 - 0");
+    assert_eq!(
+        table[0],
+        "NAME STATE TIME LEFT STREAK PROBES FAILED ROUNDS ADMITTED FAILURES REJECTED IN FLIGHT"
+    );
+    assert_eq!(table[1], "closed closed - 2 - 0 2 2 0 0");
     assert!(table[2].starts_with("open open ") && !table[2].starts_with("open open -"));
-    assert_eq!(table[3], "probing half_open - 0 1 in flight, 1 succeeded 1");
+    assert!(table[3].starts_with("probing half_open - 0 1 in flight, 1 succeeded 1 6 4 "));
 }
 
 #[test]

@@ -10,7 +10,7 @@ from urllib.request import urlopen
 from flask import Flask, Response
 
 import tripword.flask
-from tripword import Breaker, Scope
+from tripword import PROMETHEUS_CONTENT_TYPE, Breaker, Scope, prometheus_text
 
 app = Flask(__name__)
 tripword.flask.init_app(app)
@@ -29,6 +29,12 @@ supplier = Breaker(
 def stock() -> bytes:
     with urlopen(os.environ["SUPPLIER_URL"], timeout=60) as reply:
         return bytes(reply.read())
+
+
+@app.get("/metrics")
+def metrics() -> Response:
+    # In host scope, whichever worker answers counts the calls of all.
+    return Response(prometheus_text(supplier), content_type=PROMETHEUS_CONTENT_TYPE)
 
 
 @app.after_request

@@ -1,7 +1,8 @@
-"""Four real gunicorn workers, under steady traffic, in front of a dead supplier."""
+"""Four real gunicorn workers, in front of a supplier."""
 
 import itertools
 import os
+import signal
 import socket
 import sys
 import threading
@@ -9,8 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from loopback import PATIENCE, wait_until
+from prometheus_client.parser import text_string_to_metric_families
 
 from tripword import Breaker
 
@@ -18,7 +21,26 @@ WORKERS = 4
 
 
 @pytest.fixture
-def serve(start_process, supplier, tmp_path):
+def start(start_process, supplier):
+    """Starts gunicorn, and gives its URL."""
+
+    def start(*options, **env):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            fd, port = listener.fileno(), listener.getsockname()[1]
+            start_process(
+                *(sys.executable, "-m", "gunicorn", f"--workers={WORKERS}", f"--bind=fd://{fd}"),
+                *("--no-control-socket", "--timeout=0", *options, "storefront:app"),
+                cwd=Path(__file__).parent,
+                env={"SUPPLIER_URL": supplier.url, "no_proxy": "127.0.0.1", **env},
+                pass_fds=[fd],
+            )
+        return f"http://127.0.0.1:{port}"
+
+    return start
+
+
+@pytest.fixture
+def serve(start, supplier):
     """Starts gunicorn and its customers. Gives the growing list of 503s, as (state, worker)."""
     done = threading.Event()
     answers, customers = [], []
@@ -30,16 +52,7 @@ def serve(start_process, supplier, tmp_path):
                     answers.append((headers["X-Circuit"], headers["X-Worker"]))
 
     def serve(*options, **env):
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            fd, port = listener.fileno(), listener.getsockname()[1]
-            start_process(
-                *(sys.executable, "-m", "gunicorn", f"--workers={WORKERS}", f"--bind=fd://{fd}"),
-                *("--no-control-socket", "--timeout=0", *options, "storefront:app"),
-                cwd=Path(__file__).parent,
-                env={"SUPPLIER_URL": supplier.url, "no_proxy": "127.0.0.1", **env},
-                pass_fds=[fd],
-            )
-        url = f"http://127.0.0.1:{port}/stock"
+        url = start(*options, **env) + "/stock"
         customers.extend(pool.submit(keep_asking, url) for _ in range(2 * WORKERS))
         return answers
 
@@ -58,7 +71,12 @@ def wait_for_workers(answers, state, count):
     wait_until(lambda: len({pid for seen, pid in answers[start:] if seen == state}) >= count)
 
 
-@pytest.mark.parametrize("options", [[], ["--preload"]], ids=["plain", "preload"])
+with_and_without_preload = pytest.mark.parametrize(
+    "options", [[], ["--preload"]], ids=["plain", "preload"]
+)
+
+
+@with_and_without_preload
 def test_eight_calls_reach_the_dead_supplier_then_one_per_cool_down(
     serve, supplier, tmp_path, options
 ):
@@ -101,3 +119,51 @@ def test_preloaded_workers_pool_their_failures_with_the_fleet(serve, supplier):
     elsewhere.force_open()
     wait_for_workers(answers, "forced_open", WORKERS)
     assert supplier.calls == calls
+
+
+@with_and_without_preload
+def test_every_worker_gives_the_hosts_totals_and_a_kill_loses_none(
+    start, supplier, tmp_path, options
+):
+    url = start(*options, CIRCUIT_STORE=str(tmp_path))
+    client = httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False)
+
+    def scrape():
+        """The worker that answered, and its successes and calls in flight."""
+        reply = client.get("/metrics")
+        values = {
+            (sample.name, sample.labels.get("outcome")): sample.value
+            for family in text_string_to_metric_families(reply.text)
+            for sample in family.samples
+        }
+        counts = values["tripword_calls_total", "success"], values["tripword_calls_in_flight", None]
+        return int(reply.headers["X-Worker"]), counts
+
+    def workers_that_give(counts, how_many):
+        workers = set()
+
+        def ask():
+            for worker, seen in pool.map(lambda _: scrape(), range(WORKERS)):
+                assert seen == counts
+                workers.add(worker)
+            return len(workers) >= how_many
+
+        wait_until(ask)
+        return workers
+
+    with client, ThreadPoolExecutor(2 * WORKERS) as pool:
+        for calls in (40, 80, 120):
+            assert all(pool.map(lambda _: client.get("/stock").is_success, range(40)))
+            workers = workers_that_give((calls, 0), WORKERS)
+
+            supplier.hold(after=supplier.calls)
+            arrived, stuck = supplier.calls, pool.submit(client.get, "/stock")
+            wait_until(lambda arrived=arrived: supplier.calls > arrived)
+            workers_that_give((calls, 1), WORKERS - 1)
+
+            for worker in workers:
+                os.kill(worker, signal.SIGKILL)
+            assert isinstance(stuck.exception(), httpx.TransportError)
+            supplier.release()
+            wait_until(lambda workers=workers: not any(map(psutil.pid_exists, workers)))
+            assert workers_that_give((calls, 0), WORKERS).isdisjoint(workers)

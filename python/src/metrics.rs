@@ -1,11 +1,12 @@
 //! Scrapes, as text or as samples.
 
 use std::collections::HashMap;
+use std::mem::MaybeUninit;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
-use pyo3::{PyTraverseError, PyVisit};
-use tripword::metrics::{FAMILIES, Family, Kind, Scrape};
+use pyo3::{PyTraverseError, PyVisit, ffi};
+use tripword::metrics::{FAMILIES, Family, Kind, Page, Scrape};
 
 use crate::breaker::Breaker;
 use crate::convert::wrong_type;
@@ -32,9 +33,28 @@ fn scrape(sources: &Bound<'_, PyTuple>) -> PyResult<Scrape> {
 /// The metrics of breakers, registries and limits, in Prometheus's text format.
 #[pyfunction]
 #[pyo3(signature = (*sources))]
-pub fn prometheus_text(sources: &Bound<'_, PyTuple>) -> PyResult<String> {
-    let scrape = scrape(sources)?;
-    Ok(sources.py().detach(|| scrape.prometheus()))
+pub fn prometheus_text<'py>(sources: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyString>> {
+    let (py, scrape) = (sources.py(), scrape(sources)?);
+    let page = py.detach(|| Page::of(scrape));
+    if !page.is_ascii() {
+        return Ok(PyString::new(py, &py.detach(|| page.into_string())));
+    }
+    // Written in place, since a second copy of a large page costs more than all the rest.
+    let length = py.detach(|| page.length());
+    // SAFETY: `PyUnicode_New` gives a new reference or null, with room for `length` ASCII characters
+    // that its maker may write until it is shared.
+    let (text, mut room) = unsafe {
+        let text = Bound::from_owned_ptr_or_err(py, ffi::PyUnicode_New(length as _, 127))?;
+        let start = ffi::PyUnicode_DATA(text.as_ptr()).cast::<MaybeUninit<u8>>();
+        (text, std::slice::from_raw_parts_mut(start, length))
+    };
+    py.detach(|| {
+        page.pieces(|piece| {
+            let part = room.split_off_mut(..piece.len()).expect("a page keeps its length");
+            part.write_copy_of_slice(piece.as_bytes());
+        });
+    });
+    Ok(text.cast_into()?)
 }
 
 /// Every family of metrics, with the samples that these breakers, registries and limits have.

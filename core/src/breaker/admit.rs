@@ -68,15 +68,21 @@ impl Core {
     ) -> Decision {
         // Inline, since in an outage nearly every call ends here.
         let word = Word::load(self.word());
-        if word.is_open()
-            && self.wrapped_probes.load(Ordering::Relaxed) == 0
-            && !self.mode().has(Mode::REMOTE | Mode::DRY_RUN)
+        if self.is_plainly_open(word, 0)
             && let Some(refusal) = self.cooling_down(word)
         {
-            self.tally(Tally::Rejected(Reason::Open));
+            self.tally_in(Mode(0), Tally::Rejected(Reason::Open));
             return Decision::Refused(refusal);
         }
         self.begin_steps(attempt, patience, task)
+    }
+
+    /// Whether the cool-down alone decides, and `hosted` is this breaker's [`Mode::HOSTED`] bit.
+    #[inline(always)]
+    fn is_plainly_open(&self, word: Word, hosted: u64) -> bool {
+        word.is_open()
+            && self.wrapped_probes.load(Ordering::Relaxed) == 0
+            && self.mode().0 & (Mode::REMOTE | Mode::DRY_RUN | Mode::HOSTED) == hosted
     }
 
     #[inline(never)]
@@ -86,6 +92,13 @@ impl Core {
         patience: Patience,
         task: TaskId<'_>,
     ) -> Decision {
+        let word = Word::load(self.word());
+        if self.is_plainly_open(word, Mode::HOSTED)
+            && let Some(refusal) = self.cooling_down(word)
+        {
+            self.tally(Tally::Rejected(Reason::Open));
+            return Decision::Refused(refusal);
+        }
         if self.is_inside_probe(task)
             && matches!(self.circuit().phase, Phase::Open { .. } | Phase::HalfOpen(_))
         {

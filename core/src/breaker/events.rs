@@ -6,6 +6,7 @@ use super::Core;
 use super::live::Mode;
 use crate::platform::contain;
 use crate::rules::learn::streak::OUTAGE_ROUNDS;
+use crate::storage::tally::HostCounts;
 use crate::storage::word::{Applied, Word};
 use crate::vocabulary::{Cause, Label, LabelSource, Millis, State, Transition, TransitionCounts};
 
@@ -88,6 +89,7 @@ impl Core {
         self.drop_old_window();
         let history = self.history.get_or_init(Box::default);
         history.transitions[old as usize][new as usize].fetch_add(1, Relaxed);
+        self.scope.count(HostCounts::transition_cell(old, new));
         let transition = Transition {
             name: self.name.clone(),
             old,

@@ -1,5 +1,5 @@
-//! The two fast entries, which nearly every call takes. They are wait-free, and write no shared
-//! memory.
+//! The two fast entries, which nearly every call takes. They are wait-free, and write nothing that
+//! another thread writes.
 //!
 //! Each either does the whole job or does nothing, and leaves the call to [`Core::admit`] or
 //! [`Core::finish`].
@@ -10,11 +10,12 @@ use std::marker::PhantomData;
 use super::live::Mode;
 use super::{Core, Ticket};
 use crate::platform::sync::AtomicU64;
+use crate::platform::threads::add_one;
 use crate::scope::{Member, OpenScope};
 use crate::storage::tally::{Tally, ThreadTallies};
 use crate::storage::word::Word;
 
-const HAVE_A_SAY: u64 = Mode::MUST_ASK | Mode::TIMED | Mode::WATCHED;
+const HAVE_A_SAY: u64 = Mode::MUST_ASK | Mode::TIMED | Mode::WATCHED | Mode::HOSTED;
 
 /// An ordinary call that ends on the thread that admitted it, and so need not look its tallies up
 /// twice. If it does not [`succeed`](Self::succeed), its [`ticket`](Self::ticket) must be finished.
@@ -41,12 +42,20 @@ impl FastCall<'_> {
     pub fn succeed(self) -> bool {
         let Self { core, mine, healthy, .. } = self;
         let unusual = (Word::load(self.atomic).0 ^ healthy.0) | core.stall.bits();
-        if unusual != 0
-            || self.process != OpenScope::process()
-            || !core.add_settled_success(mine, healthy, core.mode())
-        {
+        if unusual != 0 || self.process != OpenScope::process() {
             cold_path();
             return false;
+        }
+        let mode = core.mode();
+        if mode.has(Mode::COUNTS_SUCCESSES | Mode::HOSTED) {
+            cold_path();
+            let for_host = core.scope.own_count(Tally::Successes);
+            if (mode.has(Mode::HOSTED) && for_host.is_none())
+                || !core.add_settled_success(mine, healthy, mode)
+            {
+                return false;
+            }
+            for_host.into_iter().for_each(add_one);
         }
         mine.add(Tally::Successes);
         true
@@ -63,12 +72,15 @@ impl Core {
         let mut word = Word::load(atomic);
         if !word.is_closed() | self.mode().has(HAVE_A_SAY) {
             cold_path();
-            let only_a_fleet = || self.mode().0 & HAVE_A_SAY == Mode::REMOTE;
-            if !(cfg!(feature = "fleet") && word.is_closed() && only_a_fleet()) {
+            let only = |scope| word.is_closed() && self.mode().0 & HAVE_A_SAY == scope;
+            if cfg!(feature = "host") && only(Mode::HOSTED) {
+                add_one(self.scope.own_count(Tally::Admitted)?);
+            } else if cfg!(feature = "fleet") && only(Mode::REMOTE) {
+                (mine, word) = self.if_armed(mine, word)?;
+                atomic = self.word();
+            } else {
                 return None;
             }
-            (mine, word) = self.if_armed(mine, word)?;
-            atomic = self.word();
         }
         mine.add(Tally::Admitted);
         let (healthy, process) = (word.healthy(), OpenScope::process());

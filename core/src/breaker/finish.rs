@@ -53,7 +53,7 @@ impl Core {
         process: u32,
         label: &LabelSource<'_>,
     ) {
-        const RARE: u64 = Mode::WATCHED | Mode::REMOTE;
+        const RARE: u64 = Mode::WATCHED | Mode::REMOTE | Mode::HOSTED;
         let outcome = || if SUCCESS { Outcome::Success } else { Outcome::Failure };
         let ticket = Ticket { word, started, flags, process };
         let mode = self.mode();
@@ -96,7 +96,7 @@ impl Core {
         let (mut owed, mut tallied) = (None, None);
         if !self.was_counted(ticket) && !ticket.is_rider() && self.scope.owns(ticket.process) {
             let Judged { verdict, tally, label } = self.judge(ticket, outcome, label);
-            self.tally(tally);
+            self.tally_in(mode, tally);
             tallied = Some(tally);
             let (mut verdict, mut evidence) = (verdict, Evidence::None);
             if mode.has(Mode::ADAPTIVE) {

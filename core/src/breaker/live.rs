@@ -9,7 +9,7 @@ use crate::platform::sync::{AtomicU64, Ordering};
 use crate::settings::Policy;
 use crate::storage::window::{Shape, Window};
 use crate::storage::word::Word;
-use crate::vocabulary::PolicySource;
+use crate::vocabulary::{PolicySource, Scope};
 
 /// Replaced as a whole, and read on slow paths only.
 #[derive(Clone)]
@@ -41,7 +41,7 @@ impl Live {
             (adaptive, Mode::ADAPTIVE),
             (adaptive && self.watched, Mode::WATCHED),
             (adaptive && self.policy.learns_streak(), Mode::LEARNS_STREAK),
-            (true, fixed.0 & Mode::MUST_ASK),
+            (true, fixed.0 & (Mode::MUST_ASK | Mode::HOSTED)),
             (self.too_slow_micros() != 0 || self.observed, Mode::TIMED),
             (self.policy.call_timeout().is_some(), Mode::DEADLINES),
             (shape.is_some(), Mode::WINDOW),
@@ -81,15 +81,22 @@ impl Mode {
     pub const DRY_RUN: u64 = 1 << 4;
     pub const DEADLINES: u64 = 1 << 6;
     pub const WATCHED: u64 = 1 << 7;
+    /// Whatever is tallied counts for the host too.
+    pub const HOSTED: u64 = 1 << 24;
     // These two lie where a healthy word has its tag, which is zero.
     pub const ADAPTIVE: u64 = 1 << Self::PERIOD_SHIFT;
     pub const LEARNS_STREAK: u64 = 2 << Self::PERIOD_SHIFT;
     const STREAK_SHIFT: u32 = 8;
-    const PERIOD_SHIFT: u32 = 24;
+    const PERIOD_SHIFT: u32 = 25;
 
     /// The flags that last as long as the breaker.
-    pub fn fixed(limited: bool, remote: bool) -> Self {
-        Self(u64::from(limited) * Self::LIMITED + u64::from(remote) * Self::REMOTE)
+    pub fn fixed(limited: bool, scope: Scope) -> Self {
+        let shared = match scope {
+            Scope::Process => 0,
+            Scope::Host => Self::HOSTED,
+            Scope::Fleet => Self::REMOTE,
+        };
+        Self(u64::from(limited) * Self::LIMITED + shared)
     }
 
     #[inline(always)]

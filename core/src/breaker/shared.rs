@@ -20,11 +20,9 @@ use crate::scope::{Member, OpenScope, ScopeError};
 use crate::settings::Policy;
 use crate::storage::deadlines::Deadlines;
 use crate::storage::stall::StallTimer;
-use crate::storage::tally::{Tallies, Tally, Totals};
+use crate::storage::tally::{HostReadings, Source, Tallies, Tally, Totals, wrapping_sum};
 use crate::storage::word::{Applied, Word};
-use crate::vocabulary::{
-    LabelSource, Name, PolicySource, Reason, Refusal, Rejection, Scope, Snapshot,
-};
+use crate::vocabulary::{LabelSource, Name, PolicySource, Refusal, Rejection, Snapshot};
 
 /// A breaker without its conveniences: admission and recording by [`Ticket`](super::Ticket).
 // In this order. The name keeps what a healthy call reads off the line of the reference count.
@@ -64,7 +62,7 @@ impl Core {
     pub(super) fn new(name: &str, scope: OpenScope, parts: Parts) -> Self {
         let Parts { policy, source, listeners, clock, limits } = parts;
         prepare_for(&policy, &clock);
-        let fixed = Mode::fixed(limits.is_some(), scope.scope() == Scope::Fleet);
+        let fixed = Mode::fixed(limits.is_some(), scope.scope());
         let live = Live {
             version: 0,
             policy,
@@ -101,7 +99,16 @@ impl Core {
 
     #[inline(always)]
     pub(crate) fn tally(&self, tally: Tally) {
+        self.tally_in(self.mode(), tally);
+    }
+
+    /// For a path that knows its mode, which spares the other scopes a test.
+    #[inline(always)]
+    pub(super) fn tally_in(&self, mode: Mode, tally: Tally) {
         self.tallies.with(move |mine| mine.add(tally));
+        if cfg!(feature = "host") && mode.has(Mode::HOSTED) {
+            self.scope.count(tally.index());
+        }
     }
 
     /// Puts this breaker's name to a refusal.
@@ -147,6 +154,27 @@ impl Core {
         snapshot
     }
 
+    /// In host scope, puts the host's counts in the place of this process's.
+    pub(crate) fn widen(
+        &self,
+        snapshot: &mut Snapshot,
+        readings: &mut HostReadings,
+    ) -> Option<Source> {
+        let counts = self.scope.counts(readings)?;
+        let totals = counts.totals();
+        snapshot.rejections = totals.rejections();
+        snapshot.rejected = wrapping_sum(snapshot.rejections);
+        snapshot.admitted = totals.get(Tally::Admitted);
+        snapshot.let_through = totals.get(Tally::LetThrough);
+        snapshot.successes = totals.get(Tally::Successes);
+        snapshot.failures = totals.get(Tally::Failures);
+        snapshot.ignored = totals.get(Tally::Ignored);
+        snapshot.abandoned = totals.get(Tally::Abandoned);
+        snapshot.in_flight = counts.in_flight();
+        snapshot.transitions = counts.transitions();
+        Some(counts.source)
+    }
+
     fn local_snapshot(&self) -> Snapshot {
         let live = self.live.load();
         let circuit = self.circuit();
@@ -154,7 +182,7 @@ impl Core {
         let round = circuit.round(now);
         let (window_calls, window_failures) = self.window_contents();
         let totals = Totals::of(&self.tallies);
-        let rejections = std::array::from_fn(|i| totals.get(Tally::Rejected(Reason::ALL[i])));
+        let rejections = totals.rejections();
         let transitions = self.history.get().map_or_else(Default::default, |history| {
             history
                 .transitions
@@ -190,6 +218,7 @@ impl Core {
             store_errors: 0,
             store_outage: false,
             isolated: false,
+            in_flight: totals.unfinished(),
             rejections,
             transitions,
         }

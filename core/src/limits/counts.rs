@@ -331,6 +331,9 @@ impl Counts {
     #[inline]
     pub fn overflow(&self, resource: Resource) -> Resource {
         self.overflows.with(|mine| add_one(&mine[resource as usize]));
+        if let Sharing::Host(host) = &self.sharing {
+            host.count_overflow(self.priority, resource);
+        }
         resource
     }
 

@@ -31,6 +31,7 @@ use crate::platform::{Clock, Lock};
 #[cfg(all(feature = "host", any(target_os = "linux", target_os = "macos")))]
 use crate::scope::host::HostLimits;
 use crate::settings::{ScopeKeys, SettingError, Value};
+use crate::storage::tally::{HostCounts, HostReadings};
 use crate::vocabulary::{Attempt, Name, Priority, Resource, Scope};
 
 /// Hard ceilings on requests, waiting callers, connections, pools and retries, for each
@@ -196,6 +197,12 @@ impl Limits {
     /// The counts of one resource. In process scope it is wait-free.
     pub fn usage(&self, resource: Resource, priority: Priority) -> Usage {
         self.counts(priority).usage(resource)
+    }
+
+    /// In host scope, the refusals of all processes.
+    pub(crate) fn host_overflows(&self, readings: &mut HostReadings) -> Option<HostCounts> {
+        let Sharing::Host(host) = &self.counts(Priority::Default).sharing else { return None };
+        host.overflows(readings)
     }
 
     /// For bindings: [`try_acquire`](Self::try_acquire) with no guard. After `Ok` the caller owes

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::storage::gate::Held;
+use crate::storage::tally::{HostCounts, HostReadings};
 use crate::vocabulary::{Priority, Resource};
 
 pub(super) enum HostLimits {}
@@ -43,6 +44,8 @@ never_called! {
     take_free(Priority, Resource, u64) -> Option<u64>;
     give_back(Priority, Resource, u64) -> bool;
     note_ceiling(Priority, Resource, u64);
+    count_overflow(Priority, Resource);
+    overflows(&mut HostReadings) -> Option<HostCounts>;
     draw_turn() -> u64;
     announce((Priority, Resource), Option<u64>, u64, u64);
     serve_and_sleep(impl FnOnce()) -> bool;

@@ -13,6 +13,7 @@ use crate::platform::sync::AtomicU64;
 use crate::platform::{Clock, fork};
 use crate::rules::machine::{self, Admission, Circuit, Command, Evidence, Report, Role, Verdict};
 use crate::settings::{Policy, ScopeKeys};
+use crate::storage::tally::{HostCounts, HostReadings, Tally};
 use crate::storage::word::{self, Applied, Word};
 use crate::vocabulary::{LabelSource, Reason, Refusal, Scope};
 
@@ -166,6 +167,34 @@ impl OpenScope {
         #[cfg(feature = "host")]
         if let Some(mapping) = &self.mapping {
             return Some(mapping.lesson());
+        }
+        None
+    }
+
+    /// Adds one to a cell of the host's totals, in host scope.
+    #[inline(never)]
+    pub fn count(&self, _cell: usize) {
+        #[cfg(feature = "host")]
+        if let Some(mapping) = &self.mapping {
+            mapping.count(_cell);
+        }
+    }
+
+    /// This thread's cell for `tally` in the host's totals, once it has counted there. Wait-free.
+    #[inline(always)]
+    pub fn own_count(&self, _tally: Tally) -> Option<&std::sync::atomic::AtomicU64> {
+        #[cfg(feature = "host")]
+        if let Some(mapping) = &self.mapping {
+            return mapping.own_cell(_tally.index());
+        }
+        None
+    }
+
+    /// The host's totals, in host scope.
+    pub fn counts(&self, _readings: &mut HostReadings) -> Option<HostCounts> {
+        #[cfg(feature = "host")]
+        if let Some(mapping) = &self.mapping {
+            return mapping.counts(_readings);
         }
         None
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::rules::machine::Circuit;
+use crate::storage::tally::{HostCounts, Tally, wrapping_sum};
 use crate::vocabulary::{Millis, State};
 
 /// What a host or a fleet shares of one circuit, at one moment.
@@ -27,6 +28,44 @@ pub struct Status {
     pub tripped_by: Option<String>,
     /// Fleet scope: up to 32 replicas that are isolated.
     pub isolated: Vec<String>,
+    /// Host scope: the calls of all processes, living and dead.
+    pub calls: Option<Calls>,
+}
+
+/// A host's calls through one circuit. The fields mean what those of a snapshot do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Calls {
+    /// Calls admitted.
+    pub admitted: u64,
+    /// Calls rejected, for any reason.
+    pub rejected: u64,
+    /// Calls that succeeded.
+    pub successes: u64,
+    /// Calls that failed.
+    pub failures: u64,
+    /// Calls that said nothing about the dependency.
+    pub ignored: u64,
+    /// Calls that ended without a verdict, or with their process.
+    pub abandoned: u64,
+    /// Calls under way in live processes.
+    pub in_flight: u64,
+}
+
+impl Calls {
+    #[cfg_attr(not(feature = "host"), expect(dead_code))]
+    pub(crate) fn of(counts: HostCounts) -> Self {
+        let totals = counts.totals();
+        Self {
+            admitted: totals.get(Tally::Admitted),
+            rejected: wrapping_sum(totals.rejections()),
+            successes: totals.get(Tally::Successes),
+            failures: totals.get(Tally::Failures),
+            ignored: totals.get(Tally::Ignored),
+            abandoned: totals.get(Tally::Abandoned),
+            in_flight: counts.in_flight(),
+        }
+    }
 }
 
 impl Status {
@@ -43,6 +82,7 @@ impl Status {
             failed_rounds: circuit.failed_rounds(),
             tripped_by: None,
             isolated: Vec::new(),
+            calls: None,
         }
     }
 }

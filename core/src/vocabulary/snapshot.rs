@@ -76,6 +76,7 @@ pub struct Snapshot {
     pub store_outage: bool,
     /// Fleet scope: this replica fails where others succeed, so it keeps its failures to itself.
     pub isolated: bool,
+    pub(crate) in_flight: u64,
     pub(crate) rejections: [u64; Reason::ALL.len()],
     pub(crate) transitions: TransitionCounts<u64>,
 }

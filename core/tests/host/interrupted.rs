@@ -62,7 +62,7 @@ fn what_killed_creators_leave_behind_is_cleared_away() {
         let _last = join(store, "last");
         let mut litter = tree(store);
         litter.retain(|path| path.extension().is_none_or(|extension| extension != "circuit"));
-        assert_eq!(litter.len(), 4, ".holders, its spare, the lessons and one roster: {litter:?}");
+        assert_eq!(litter.len(), 5, "tallies, .holders, its spare, lessons, a roster: {litter:?}");
     });
 }
 

@@ -15,6 +15,7 @@ mod process;
 #[path = "../fuzz/seeds.rs"]
 mod seeds;
 mod sharing;
+mod totals;
 
 use std::fs;
 use std::os::unix::fs::FileExt;

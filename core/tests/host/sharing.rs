@@ -74,7 +74,7 @@ fn processes_that_create_a_circuit_at_once_all_get_the_same_one() {
             racers.iter().for_each(|racer| _ = racer.line.receive());
             let status = host::status(store(round), "supplier").unwrap().unwrap();
             assert_eq!(status.consecutive_failures, PROCESSES);
-            assert_eq!(fs::read_dir(store(round)).unwrap().count(), 2, "a circuit and .holders");
+            assert_eq!(fs::read_dir(store(round)).unwrap().count(), 3, "with tallies and .holders");
         }
         racers.into_iter().for_each(Child::finish);
     });

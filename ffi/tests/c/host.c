@@ -163,3 +163,20 @@ TEST(limits_whose_store_is_no_directory_are_an_error_that_names_it) {
     CHECK_ERROR(tripword_limits_new("db", keys, NULL, &limits), TRIPWORD_ERROR_SCOPE, "plain-file");
     tripword_limit_keys_free(keys);
 }
+
+static void succeed_five_times(void *f) { report(((fixture *)f)->breaker, TRIPWORD_SUCCESS, 5); }
+
+TEST(a_scrape_has_the_calls_of_every_worker) {
+    fixture *f = join(temporary_directory());
+    succeed_five_times(f);
+    for (int i = 0; i < 2; i++) join_child(fork_child(succeed_five_times, f));
+    tripword_scrape *scrape = tripword_scrape_new();
+    char *page;
+    OK(tripword_scrape_breaker(scrape, f->breaker));
+    OK(tripword_scrape_prometheus(scrape, &page));
+    CHECK_HAS(page, "outcome=\"success\"} 15\n");
+    CHECK_EQ(snapshot_of(f->breaker).successes, 5);
+    tripword_string_free(page);
+    tripword_scrape_free(scrape);
+    stop(f);
+}

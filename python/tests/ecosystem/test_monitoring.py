@@ -1,8 +1,10 @@
-"""The metrics page, the collector, the instruments and the alert rules, by their real consumers."""
+"""The metrics page, the collector, instruments, alerts and dashboard, by their real consumers."""
 
+import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -81,6 +83,27 @@ def sources():
     return supplier, hosts, Limits(name="alone", max_retries=3)
 
 
+def test_a_page_is_the_same_with_and_without_a_name_that_is_not_ascii():
+    hosts = Registry()
+    for calls in (0, 7, 1234):
+        for _ in range(calls):
+            hosts[f'say "{calls}"'].acquire().success()
+    hosts["forced"].force_open()
+    mixed = prometheus_text(hosts, Breaker("ünï")).splitlines()
+    assert prometheus_text(hosts).splitlines() == [line for line in mixed if "ünï" not in line]
+
+
+@exporters
+def test_every_exporter_gives_the_hosts_totals(export, tmp_path):
+    supplier = Breaker("supplier", scope="host", store=tmp_path)
+    read = export(supplier)
+    worker = "Breaker('supplier', scope='host', store=sys.argv[1]).acquire().success()"
+    program = f"import sys; from tripword import Breaker; {worker}"
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+    supplier.acquire().success()
+    assert sum(value for (name, _), value in read().items() if name == "tripword_calls_total") == 2
+
+
 def test_promtool_accepts_both_pages(sources):
     promtool("check", "metrics", page=prometheus_text(*sources))
     promtool("check", "metrics", page=collector_page(*sources)())
@@ -144,6 +167,29 @@ def test_the_alert_rules_select_series_that_exist(sources):
         for label, values in re.findall(r'(\w+)=~?"(.*?)"', matchers):
             for value in values.split("|"):
                 assert re.search(rf'^{name}{{.*{label}="{value}"', page, re.MULTILINE)
+
+
+def test_every_query_of_the_dashboard_finds_series(sources, tmp_path):
+    series = []
+    for family in collect_metrics(*sources):
+        # A gauge that is not in force has no sample.
+        for values in [labels for labels, _ in family.samples] or [family.labels]:
+            labels = zip(("job", *family.labels), ("shop", *values), strict=True)
+            matchers = ",".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in labels)
+            series.append({"series": f"{family.name}{{{matchers}}}", "values": "1+1x5"})
+
+    def has_a_result(query):
+        for name, value in {"$job": "shop", "$breaker": ".*", "$__rate_interval": "4m"}.items():
+            query = query.replace(name, value)
+        one = [{"labels": "{}", "value": 1}]
+        return {"expr": f"group({query})", "eval_time": "5m", "exp_samples": one}
+
+    panels = json.loads((DOCS / "dashboard.json").read_text())["panels"]
+    queries = [has_a_result(target["expr"]) for panel in panels for target in panel["targets"]]
+    assert queries
+    test = {"interval": "1m", "input_series": series, "promql_expr_test": queries}
+    (tmp_path / "test.yml").write_text(json.dumps({"tests": [test]}, ensure_ascii=False), "utf-8")
+    promtool("test", "rules", tmp_path / "test.yml")
 
 
 def test_the_manual_lists_every_metric():

@@ -2,6 +2,7 @@
 
 use crate::limits::{Limits, Usage};
 use crate::pool::{Endpoint, Pool};
+use crate::storage::tally::HostCounts;
 use crate::vocabulary::{Priority, Reason, Resource, Scope, Snapshot, State};
 
 /// Whether a metric only rises.
@@ -20,9 +21,31 @@ pub(super) type Emit<'a> = &'a mut dyn FnMut(&[&'static str], f64);
 #[derive(Debug)]
 pub(super) enum Reader {
     Breaker(fn(&Snapshot, Emit<'_>)),
-    Limits(fn(&Limits, Emit<'_>)),
+    Limits(fn(&LimitsReading, Emit<'_>)),
     Pool(fn(&Pool) -> f64),
     Endpoint(fn(&Endpoint) -> Option<f64>),
+}
+
+#[derive(Debug)]
+pub(super) struct LimitsReading {
+    pub limits: Limits,
+    /// In host scope, the overflows of all processes.
+    pub host: Option<HostCounts>,
+}
+
+impl LimitsReading {
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (&self.host, &other.host) {
+            (Some(ours), Some(theirs)) => ours.source == theirs.source,
+            _ => self.limits.ptr_eq(&other.limits),
+        }
+    }
+
+    fn usage(&self, resource: Resource, priority: Priority) -> Usage {
+        let (usage, cell) =
+            (self.limits.usage(resource, priority), HostCounts::overflow_cell(priority, resource));
+        Usage { overflows: self.host.as_ref().map_or(usage.overflows, |it| it.get(cell)), ..usage }
+    }
 }
 
 /// One metric.
@@ -82,11 +105,14 @@ pub static FAMILIES: &[Family] = &[
         "Calls that asked to start, by result and reason for rejection", admissions),
     of_breaker!(Counter "tripword_calls_total" ["outcome"]
         "Calls that ended, by outcome", calls),
+    of_breaker!(Gauge "tripword_calls_in_flight" []
+        "Calls that have started and not ended",
+        |breaker, emit| emit(&[], breaker.in_flight as f64)),
     of_breaker!(Counter "tripword_refused_calls_total" []
         "Calls that never reached the dependency: rejections, less those of a dry run",
         |breaker, emit| emit(&[], breaker.rejected.saturating_sub(breaker.let_through) as f64)),
     of_breaker!(Counter "tripword_transitions_total" ["old", "new"]
-        "Changes of state that this process made or learnt of", transitions),
+        "Changes of state that this process, or in host scope any, made or learnt of", transitions),
     of_breaker!(Gauge "tripword_state" ["state"]
         "1 for the present state, and 0 for the others", state),
     of_breaker!(Gauge "tripword_failed_rounds" []
@@ -185,7 +211,7 @@ fn if_fleet(breaker: &Snapshot, value: f64, emit: Emit<'_>) {
     if_any((breaker.scope == Scope::Fleet).then_some(value), emit);
 }
 
-fn each_usage(limits: &Limits, emit: Emit<'_>, read: fn(Usage) -> Option<f64>) {
+fn each_usage(limits: &LimitsReading, emit: Emit<'_>, read: fn(Usage) -> Option<f64>) {
     for &resource in Resource::LIMITED {
         for &priority in Priority::ALL {
             if let Some(value) = read(limits.usage(resource, priority)) {

@@ -14,21 +14,23 @@ mod families;
 mod pool;
 mod prometheus;
 
-use std::collections::HashMap;
-
 use arrayvec::ArrayVec;
-use families::Reader;
 pub use families::{FAMILIES, Family, Kind};
-pub use prometheus::PROMETHEUS_CONTENT_TYPE;
+use families::{LimitsReading, Reader};
+use foldhash::HashMap;
+pub use prometheus::{PROMETHEUS_CONTENT_TYPE, Page};
 
 use crate::breaker::Breaker;
 use crate::limits::Limits;
 use crate::registry::Registry;
+use crate::storage::tally::{HostReadings, Source};
 use crate::vocabulary::Snapshot;
 
 /// One reading of some breakers, registries and limits. Make a new one for each scrape.
 ///
-/// Whatever is added twice is read once. Different things of one name are told apart by `#2`,
+/// In host scope the counts are those of the whole host, so a scrape of any one process will do.
+///
+/// Whatever is added twice is read once, as is a host's circuit. Different things of one name are told apart by `#2`,
 /// `#3` and so on, in the order of adding. A name's control characters are spelt out, as `\r` or
 /// `\u{1b}`, but for the line feed, which every format can carry.
 #[derive(Debug, Default)]
@@ -36,12 +38,23 @@ use crate::vocabulary::Snapshot;
 pub struct Scrape {
     breakers: Vec<(String, Snapshot)>,
     breaker_labels: Labels,
-    /// Where each is among `breakers`, by its address.
-    seen_breakers: HashMap<usize, usize>,
-    limits: Vec<(String, Limits)>,
+    /// Where each is among `breakers`.
+    seen_breakers: HashMap<Seen, usize>,
+    limits: Vec<(String, LimitsReading)>,
     limits_labels: Labels,
     pools: Vec<pool::PoolReading>,
     pool_labels: Labels,
+    hosts: HostReadings,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Seen {
+    Address(usize),
+    Host(Source),
+}
+
+fn breaker_labels<'a>(label: &'a str, breaker: &Snapshot) -> [&'a str; 3] {
+    [label, breaker.scope.as_str(), breaker.policy_source.as_str()]
 }
 
 /// The label values given out so far, each with the next suffix to try.
@@ -59,8 +72,9 @@ impl Labels {
                 label.push(c)
             }
         }
-        let name = label.clone();
+        let name_bytes = label.len();
         while self.0.contains_key(&label) {
+            let name = label[..name_bytes].to_owned();
             let suffix = self.0.entry(name.clone()).and_modify(|last| *last += 1).or_insert(1);
             label = format!("{name}#{suffix}");
         }
@@ -83,24 +97,31 @@ impl Scrape {
 
     /// Adds a registry's present breakers, and its limits.
     pub fn registry(mut self, registry: &Registry) -> Self {
+        self.breakers.reserve(registry.len());
+        self.seen_breakers.reserve(registry.len());
+        self.breaker_labels.0.reserve(registry.len());
         registry.for_each(|breaker| _ = self.read(breaker));
         registry.all_limits().iter().fold(self, Self::limits)
     }
 
     /// Adds limits that are used alone.
     pub fn limits(mut self, limits: &Limits) -> Self {
-        if !self.limits.iter().any(|(_, known)| known.ptr_eq(limits)) {
-            self.limits.push((self.limits_labels.unique(limits.name()), limits.clone()));
+        let host = limits.host_overflows(&mut self.hosts);
+        let reading = LimitsReading { limits: limits.clone(), host };
+        if !self.limits.iter().any(|(_, known)| known.is_same(&reading)) {
+            self.limits.push((self.limits_labels.unique(limits.name()), reading));
         }
         self
     }
 
     /// Gives the breaker's label.
     fn read(&mut self, breaker: &Breaker) -> &str {
-        let address = std::sync::Arc::as_ptr(breaker.raw()).addr();
-        let index = *self.seen_breakers.entry(address).or_insert(self.breakers.len());
+        let mut snapshot = breaker.snapshot();
+        let address = Seen::Address(std::sync::Arc::as_ptr(breaker.raw()).addr());
+        let seen = breaker.raw().widen(&mut snapshot, &mut self.hosts).map_or(address, Seen::Host);
+        let index = *self.seen_breakers.entry(seen).or_insert(self.breakers.len());
         if index == self.breakers.len() {
-            self.breakers.push((self.breaker_labels.unique(breaker.name()), breaker.snapshot()));
+            self.breakers.push((self.breaker_labels.unique(breaker.name()), snapshot));
         }
         &self.breakers[index].0
     }
@@ -114,7 +135,7 @@ impl Scrape {
         match family.reader {
             Reader::Breaker(read) => {
                 for (label, breaker) in &self.breakers {
-                    let shared = [label, breaker.scope.as_str(), breaker.policy_source.as_str()];
+                    let shared = breaker_labels(label, breaker);
                     read(breaker, &mut |own, value| emit(&shared, own, value));
                 }
             }

@@ -85,7 +85,7 @@ impl<T: Default> PerThread<T> {
 
     /// Visits every value that exists, some of which no thread may have used.
     #[inline(always)]
-    pub fn fold<A>(&self, start: A, add: &impl Fn(A, &T) -> A) -> A {
+    pub fn fold<'a, A>(&'a self, start: A, add: &impl Fn(A, &'a T) -> A) -> A {
         self.far.fold(self.near.iter().map(|near| &near.0).fold(start, add), add)
     }
 }

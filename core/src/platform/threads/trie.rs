@@ -52,7 +52,7 @@ impl<T: Default, const HERE: usize> Trie<T, HERE> {
     }
 
     #[inline]
-    pub fn fold<A>(&self, start: A, add: &impl Fn(A, &T) -> A) -> A {
+    pub fn fold<'a, A>(&'a self, start: A, add: &impl Fn(A, &'a T) -> A) -> A {
         let sum = filled(&self.here, &self.reach_here).fold(start, |sum, value| add(sum, value));
         match self.below.get() {
             Some(below) => {

@@ -32,7 +32,7 @@ pub(crate) use platform::Mapping;
 
 use crate::platform::Clock;
 use crate::rules::machine::{self, Command};
-pub use crate::scope::status::Status;
+pub use crate::scope::status::{Calls, Status};
 use crate::storage::word;
 
 /// Every circuit in `directory`, by name, and then an error for each file that cannot be read.
@@ -87,5 +87,7 @@ fn steer(directory: &Path, name: &str, command: Command) -> Result<Option<Status
     }
     let (applied, ()) = word::apply(mapping.word(), |now| (machine::command(now, command), ()));
     mapping.flush().map_err(|error| HostError::new(directory, error))?;
-    Ok(Some(Status::new(name.to_owned(), applied.step.next, Clock::default().now())))
+    let calls = status(directory, name)?.and_then(|status| status.calls);
+    let now = Clock::default().now();
+    Ok(Some(Status { calls, ..Status::new(name.to_owned(), applied.step.next, now) }))
 }

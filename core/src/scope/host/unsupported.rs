@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
 use super::{HostError, HostErrorKind, LimitsStatus, Status};
+use crate::storage::tally::{HostCounts, HostReadings};
 
 #[derive(Debug)]
 pub(crate) enum Mapping {}
@@ -27,6 +28,18 @@ impl Mapping {
     }
 
     pub fn lesson(&self) -> &AtomicU64 {
+        match *self {}
+    }
+
+    pub fn count(&self, _cell: usize) {
+        match *self {}
+    }
+
+    pub fn own_cell(&self, _cell: usize) -> Option<&AtomicU64> {
+        match *self {}
+    }
+
+    pub fn counts(&self, _: &mut HostReadings) -> Option<HostCounts> {
         match *self {}
     }
 

@@ -99,7 +99,7 @@ mod traced {
         alone(|store| {
             let limits = slots(store, 3);
             let _own = take(&limits, Request, PLAIN).unwrap();
-            let file = std::fs::read_dir(store).unwrap().next().unwrap().unwrap().path();
+            let file = crate::file_of(store, limits.name()).with_extension("limits");
             let file = std::fs::File::open(file).unwrap();
             // SAFETY: it is only copied from, while the one other writer is stopped.
             let bytes = unsafe { memmap2::MmapOptions::new().len(16_384).map(&file) }.unwrap();

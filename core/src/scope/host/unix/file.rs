@@ -1,6 +1,6 @@
 //! A circuit's file: checking it, and mapping its word.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
@@ -13,6 +13,7 @@ use rustix::fs::OFlags;
 use super::boot::{Boot, UNKNOWN, carried_over};
 use super::directory::Directory;
 use super::format::{self, Key, MAX_LENGTH, NAME_AT, STAMP_AT, WORD_AT};
+use super::tallies::Id;
 use crate::rules::machine::Circuit;
 use crate::scope::host::{HostError, HostErrorKind};
 use crate::storage::word::Word;
@@ -25,6 +26,7 @@ pub(super) struct CircuitFile {
     /// for that, since it would put a disk flush on the path of a call.
     name: Option<String>,
     boot: Boot,
+    metadata: Metadata,
     pub modified: SystemTime,
 }
 
@@ -42,14 +44,16 @@ impl CircuitFile {
         store: &Directory,
         name: &str,
         boot: Boot,
-    ) -> Result<Option<SharedWord>, HostError> {
+    ) -> Result<Option<(SharedWord, Id)>, HostError> {
         let (key, whole) = (Key::of(name), format::encode(name, boot));
         // Another process may be filling in the same blank file, or may have died at it.
         let blank = |bytes: &[u8]| format::is_part_of(bytes, &whole);
         let Some(opened) = Self::open(store, key, OFlags::RDWR, boot, blank)? else {
             return Ok(None);
         };
-        opened.share(&whole).map(Some).map_err(|error| store.error(&key.file_name(), error))
+        let id = opened.id(key);
+        let shared = opened.share(&whole).map_err(|error| store.error(&key.file_name(), error))?;
+        Ok(Some((shared, id)))
     }
 
     fn open(
@@ -72,7 +76,7 @@ impl CircuitFile {
                 Err(_) if metadata.created().unwrap_or(modified) < boot.at && blank(&bytes) => None,
                 Err(fault) => return Err(fault),
             };
-            Ok(Self { file, bytes, name, boot, modified })
+            Ok(Self { file, bytes, name, boot, metadata, modified })
         };
         let file_name = key.file_name();
         let checked = store.file(&file_name, access)?.map(check).transpose();
@@ -126,6 +130,11 @@ impl CircuitFile {
             return stamp == self.boot.stamp;
         }
         self.file.metadata().and_then(|file| file.modified()).is_ok_and(|at| at >= self.boot.at)
+    }
+
+    /// What stands for it among the tallies.
+    pub fn id(&self, key: Key) -> Id {
+        Id::of_circuit(key, &self.metadata)
     }
 
     pub fn into_name(self) -> Option<String> {

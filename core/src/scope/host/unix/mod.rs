@@ -18,8 +18,10 @@ mod format;
 mod holds;
 mod lessons;
 mod limits;
+mod lives;
 mod roster;
 mod sweep;
+mod tallies;
 
 use std::io;
 use std::path::Path;
@@ -32,8 +34,10 @@ use self::format::Key;
 use self::holds::Hold;
 pub(crate) use self::limits::HostLimits;
 pub(super) use self::limits::list_limits;
-use super::{HostError, HostErrorKind, Status};
+use self::tallies::{Counter, Table};
+use super::{Calls, HostError, HostErrorKind, Status};
 use crate::platform::{Clock, contain};
+use crate::storage::tally::{HostCounts, HostReadings};
 use crate::vocabulary::MAX_NAME_BYTES;
 
 /// A circuit's word, in memory that all its processes share. Holds no descriptor of its own.
@@ -42,7 +46,13 @@ pub(crate) struct Mapping {
     // Declared first, so that it is unmapped before the hold ends.
     shared: SharedWord,
     /// Boxed, since a breaker of any scope has room for a `Mapping`.
-    hold: Box<Hold>,
+    rest: Box<Rest>,
+}
+
+#[derive(Debug)]
+struct Rest {
+    counter: Option<Counter>,
+    hold: Hold,
 }
 
 impl Mapping {
@@ -55,8 +65,9 @@ impl Mapping {
         with_room(&store, name, |key, boot| {
             let (hold, holders) = Hold::take(&store, key)?;
             loop {
-                if let Some(shared) = CircuitFile::join(&store, name, boot)? {
-                    return Ok(Self { shared, hold: hold.into() });
+                if let Some((shared, id)) = CircuitFile::join(&store, name, boot)? {
+                    let counter = tallies::counter(&store, id);
+                    return Ok(Self { shared, rest: Rest { counter, hold }.into() });
                 }
                 holders.ensure_subdirectory(deletion::SPARE)?;
                 let contents = format::encode(name, boot);
@@ -75,7 +86,7 @@ impl Mapping {
         with_room(&store, name, |key, boot| {
             let (hold, _) = Hold::take(&store, key)?;
             Ok(CircuitFile::join(&store, name, boot)?
-                .map(|shared| Self { shared, hold: hold.into() }))
+                .map(|(shared, _)| Self { shared, rest: Rest { counter: None, hold }.into() }))
         })
     }
 
@@ -87,7 +98,24 @@ impl Mapping {
     /// What has been learned about the streak; zero for nothing. Another circuit may share it, and
     /// it may be from an earlier boot.
     pub fn lesson(&self) -> &AtomicU64 {
-        self.hold.lesson()
+        self.rest.hold.lesson()
+    }
+
+    /// Adds one to a cell of the host's totals.
+    #[inline(always)]
+    pub fn count(&self, cell: usize) {
+        if let Some(counter) = &self.rest.counter {
+            counter.add(cell);
+        }
+    }
+
+    #[inline(always)]
+    pub fn own_cell(&self, cell: usize) -> Option<&AtomicU64> {
+        self.rest.counter.as_ref()?.own_cell(cell)
+    }
+
+    pub fn counts(&self, readings: &mut HostReadings) -> Option<HostCounts> {
+        self.rest.counter.as_ref()?.read(readings)
     }
 
     /// Waits until the word is on disk.
@@ -114,21 +142,32 @@ fn with_room<T>(
 
 fn sweep_or_log(store: &Directory, boot: Boot, room_for: Option<Key>) -> Option<usize> {
     let log = |error| log::warn!(target: "tripword", "unused circuits were not deleted: {error}");
-    sweep::run(store, boot, room_for).map_err(|error| contain(|| log(error))).ok()
+    let sweep = || -> Result<usize, HostError> {
+        let left = sweep::run(store, boot, room_for)?;
+        Table::find(store)?.map_or(Ok(()), |table| table.free_rows(store, left))?;
+        Ok(left)
+    };
+    sweep().map_err(|error| contain(|| log(error))).ok()
 }
 
 pub(super) fn list(directory: &Path) -> Result<Vec<Result<Status, HostError>>, HostError> {
     let (store, boot) = (Directory::open(directory)?, Boot::current()?);
     let keys = store.names()?.into_iter().filter_map(|name| Key::from_file_name(&name));
-    Ok(keys.filter_map(|key| read(&store, key, boot).transpose()).collect())
+    let mut read = reader(&store, boot);
+    Ok(keys.filter_map(|key| read(key).transpose()).collect())
 }
 
 pub(super) fn status(directory: &Path, name: &str) -> Result<Option<Status>, HostError> {
-    read(&Directory::open(directory)?, Key::of(name), Boot::current()?)
+    reader(&Directory::open(directory)?, Boot::current()?)(Key::of(name))
 }
 
-fn read(store: &Directory, key: Key, boot: Boot) -> Result<Option<Status>, HostError> {
-    let Some(file) = CircuitFile::inspect(store, key, boot)? else { return Ok(None) };
-    let circuit = file.load().map_err(|error| store.error(&key.file_name(), error))?;
-    Ok(file.into_name().map(|name| Status::new(name, circuit, Clock::default().now())))
+fn reader(store: &Directory, boot: Boot) -> impl FnMut(Key) -> Result<Option<Status>, HostError> {
+    let (table, mut readings) = (Table::find(store).ok().flatten(), HostReadings::default());
+    move |key| {
+        let Some(file) = CircuitFile::inspect(store, key, boot)? else { return Ok(None) };
+        let circuit = file.load().map_err(|error| store.error(&key.file_name(), error))?;
+        let counts = table.as_ref().and_then(|table| table.counts(file.id(key), &mut readings));
+        let status = |name| Status::new(name, circuit, Clock::default().now());
+        Ok(file.into_name().map(|name| Status { calls: counts.map(Calls::of), ..status(name) }))
+    }
 }

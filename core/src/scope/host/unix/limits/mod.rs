@@ -6,7 +6,6 @@
 //! 3. A row is wiped only by its new owner. An audit merely takes the dead's name off it.
 
 mod layout;
-mod lives;
 mod status;
 mod turns;
 
@@ -14,14 +13,16 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use self::layout::{GATES, LANES, Mapped, ROWS, WIPING, gate_of};
-use self::lives::{Descriptor, Lives};
 pub(in super::super) use self::status::list_limits;
 use super::directory::Directory;
 use super::format::Key;
+use super::lives::{Descriptor, Lives};
+use super::tallies::{self, Counter, Id};
 use crate::platform::{Clock, contain, fork, threads};
 use crate::scope::host::{HostError, HostErrorKind};
 use crate::storage::gate::{Backoff, Held, SLOT, UNLIMITED};
 use crate::storage::host_gate::{HostGate, Lane};
+use crate::storage::tally::{HostCounts, HostReadings};
 use crate::vocabulary::{Millis, Priority, Resource};
 
 /// The least time between two audits on a machine, each of which asks the kernel about every holder.
@@ -36,6 +37,7 @@ pub(crate) struct HostLimits {
     ceilings: [AtomicU64; GATES / 2],
     has_complained: AtomicBool,
     descriptor: Descriptor,
+    overflows: Option<Counter>,
     path: PathBuf,
 }
 
@@ -62,10 +64,21 @@ impl HostLimits {
             ceilings: std::array::from_fn(|_| UNLIMITED.into()),
             has_complained: false.into(),
             descriptor,
+            overflows: tallies::counter(&store, Id::of_limits(key)),
             path: directory.join(file_name),
         };
         limits.take_row()?;
         Ok(limits)
+    }
+
+    #[cold]
+    pub fn count_overflow(&self, priority: Priority, resource: Resource) {
+        self.overflows.iter().for_each(|it| it.add(HostCounts::overflow_cell(priority, resource)));
+    }
+
+    /// The refusals of all processes.
+    pub fn overflows(&self, readings: &mut HostReadings) -> Option<HostCounts> {
+        self.overflows.as_ref()?.read(readings)
     }
 
     /// `None` in a forked child that has not taken one yet.

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 
 use super::super::directory::Directory;
 use super::super::format::Key;
+use super::super::lives::{Descriptor, Lives};
 use super::layout::{self, Mapped, Row, WIPING, gate_of};
-use super::lives::{Descriptor, Lives};
 use crate::scope::host::holdings::{Holder, Holding, LimitsStatus};
 use crate::scope::host::{HostError, HostErrorKind};
 use crate::storage::gate::{Held, UNLIMITED};

@@ -16,7 +16,7 @@ use std::time::SystemTime;
 
 use rustix::fs::OFlags;
 
-use super::super::directory::{Directory, Identity};
+use super::directory::{Directory, Identity};
 use crate::platform::{Lock, fork};
 use crate::scope::host::HostError;
 
@@ -47,6 +47,26 @@ impl Lives {
         // The hasher's keys are inherited through fork; the process and the time are not.
         let random = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
         let byte = random % (libc::off_t::MAX as u64 / 2) + 1;
+        self.hold(byte)
+    }
+
+    /// Locks the lowest byte from 1 on that no live process has, and gives its number.
+    pub fn begin_lowest(&mut self) -> io::Result<u64> {
+        let is_taken =
+            |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EACCES | libc::EAGAIN));
+        let mut byte = 0;
+        loop {
+            byte += 1;
+            if !self.own.contains(&(fork::generation(), byte)) {
+                match self.hold(byte) {
+                    Err(error) if is_taken(&error) => {}
+                    held => return held,
+                }
+            }
+        }
+    }
+
+    fn hold(&mut self, byte: u64) -> io::Result<u64> {
         self.lock(libc::F_SETLK, libc::F_WRLCK as _, byte)?;
         self.own.push((fork::generation(), byte));
         Ok(byte)
@@ -88,6 +108,10 @@ impl Descriptor {
         };
         open.entry(identity).and_modify(|lives| lives.users += 1);
         Ok(Some(Self(identity)))
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.0
     }
 
     /// No other thread of this process is in here meanwhile, for any file.
