@@ -85,8 +85,11 @@ mod traced {
     /// A child that has its row, and is about to take a slot and give it back.
     fn about_to_call(limits: &Limits) -> Child {
         let call = || drop(limits.try_acquire(Request, PLAIN).unwrap());
-        // SAFETY: no pointers. It ends at once, so that no more than the call is traced.
-        Child::traced(call, |(), _| (call(), unsafe { libc::_exit(0) }).0)
+        Child::traced(call, |(), _| {
+            call();
+            // SAFETY: no pointers. It ends at once, so that no more than the call is traced.
+            unsafe { libc::_exit(0) }
+        })
     }
 
     #[test]
@@ -109,7 +112,7 @@ mod traced {
                 let mut child = about_to_call(&limits);
                 for _ in 0..writes {
                     let before = bytes.to_vec();
-                    while *bytes == before {
+                    while *std::hint::black_box(&bytes[..]) == before {
                         assert!(child.instruction());
                     }
                 }
