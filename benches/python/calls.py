@@ -293,9 +293,32 @@ def shared() -> None:
             added(f"decorator, {scope} scope", "f(1)", lookup, ours | peer, target=1000)
 
 
+# The usual recipe: a sorted set of holders, whose entries expire. One round trip each way.
+TAKE_SEMAPHORE = """
+local now = redis.call('TIME')[1]
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - 5)
+if redis.call('ZCARD', KEYS[1]) >= 50 then return 0 end
+return redis.call('ZADD', KEYS[1], now, ARGV[1])
+"""
+
+
+def fleet_limits() -> None:
+    import redis
+
+    url = os.environ["TRIPWORD_TEST_VALKEY"]
+    client = redis.Redis.from_url(url)
+    ours = tripword.Limits(name="bench", scope="fleet", store=url, max_requests=50)
+    theirs = "assert take(['slots'], ['holder']); client.zrem('slots', 'holder')"
+    slots = {
+        "tripword": loop("with s.acquire(): pass", s=ours),
+        "Redis semaphore": loop(theirs, take=client.register_script(TAKE_SEMAPHORE), client=client),
+    }
+    compare("fleet limits, take and release a slot", slots, target=500)
+
+
 GROUPS = [
     *(healthy, coroutines, generators, failing, rejected, classifiers),
-    *(rules, blocks, limits, upkeep, shared),
+    *(rules, blocks, limits, upkeep, shared, fleet_limits),
 ]
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use serde::Serialize;
-use tripword::host;
+use tripword::{fleet, host};
 
 use crate::store::Store;
 use crate::text;
@@ -29,6 +29,8 @@ struct Usage {
 struct Holder {
     name: String,
     in_use: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    share: Option<u64>,
     limit: Option<u64>,
 }
 
@@ -36,12 +38,12 @@ impl From<host::LimitsStatus> for Limits {
     fn from(status: host::LimitsStatus) -> Self {
         let mut resources = BTreeMap::new();
         for holder in status.holders {
-            for host::Holding { resource, priority, in_use, limit, .. } in holder.holdings {
+            for host::Holding { resource, priority, in_use, share, limit, .. } in holder.holdings {
                 let usage: &mut Usage =
                     resources.entry((priority as usize, resource as usize)).or_default();
                 (usage.resource, usage.priority) = (resource.as_str(), priority.as_str());
                 usage.in_use += in_use;
-                usage.holders.push(Holder { name: holder.name.clone(), in_use, limit });
+                usage.holders.push(Holder { name: holder.name.clone(), in_use, share, limit });
             }
         }
         Self { name: status.name, resources: resources.into_values().collect() }
@@ -54,15 +56,19 @@ pub fn list(
     name: Option<&str>,
     faults: &mut Vec<anyhow::Error>,
 ) -> Result<Vec<Limits>> {
-    let entries = match store {
-        Store::Host(directory) => host::list_limits(directory)?,
-        Store::Fleet(_) => Vec::new(),
+    fn any<T, E: Into<anyhow::Error>>(entries: Vec<Result<T, E>>) -> Vec<Result<T>> {
+        entries.into_iter().map(|entry| entry.map_err(Into::into)).collect()
+    }
+    let entries = match (store, name) {
+        (Store::Host(directory), _) => any(host::list_limits(directory)?),
+        (Store::Fleet(url), None) => any(fleet::list_limits(url)?),
+        (Store::Fleet(url), Some(name)) => Vec::from_iter(fleet::limits_status(url, name)?.map(Ok)),
     };
     let mut found = Vec::new();
     for entry in entries {
         match entry {
             Ok(status) if name.is_none_or(|name| name == status.name) => found.push(status.into()),
-            Err(fault) if name.is_none() => faults.push(fault.into()),
+            Err(fault) if name.is_none() => faults.push(fault),
             _ => {}
         }
     }
@@ -75,8 +81,12 @@ impl Usage {
         let mut limits: Vec<_> = self.holders.iter().filter_map(|holder| holder.limit).collect();
         limits.sort_unstable();
         limits.dedup();
-        let holding = self.holders.iter().filter(|holder| holder.in_use > 0);
-        let holding = holding.map(|it| format!("{} ({})", text::harmless(&it.name), it.in_use));
+        let holding =
+            self.holders.iter().filter(|holder| holder.in_use > 0 || holder.share > Some(0));
+        let holding = holding.map(|it| {
+            let share = it.share.map_or_else(String::new, |share| format!(" of {share}"));
+            format!("{} ({}{share})", text::harmless(&it.name), it.in_use)
+        });
         [
             self.resource.to_owned(),
             self.priority.to_owned(),

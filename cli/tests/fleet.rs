@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use command::{Run, tripword};
 use serde_json::json;
-use tripword::{Breaker, Policy, Reason};
+use tripword::{Attempt, Breaker, Limits, Policy, Reason, Resource};
 
 fn server(variable: &str) -> String {
     std::env::var(variable).expect("run this test under scripts/with-servers")
@@ -82,6 +82,17 @@ fn operate(fleet: &Fleet) {
     assert!(fleet.run(&["force-open", "mail"]).error(1).contains("--create"));
     assert!(fleet.run(&["force-open", "mail", "--create"]).text().contains("forced_open"));
     await_answer(&healthy, Some(Reason::ForcedOpen));
+
+    let limits = Limits::builder().name("db").fleet(&fleet.0).replica("web-1").max_requests(1);
+    let limits = limits.store_timeout(Duration::from_secs(60)).build().unwrap();
+    let _slot = limits.acquire(Resource::Request, Attempt::new()).unwrap();
+    let started = Instant::now();
+    while !fleet.run(&["status"]).text().ends_with("web-1 (1 of 1)\n") {
+        assert!(started.elapsed() < Duration::from_secs(120), "the slot was never shown");
+    }
+    let holders = &fleet.run(&["status", "db", "--limits"]).json()["resources"][0]["holders"];
+    assert_eq!(holders, &json!([{"name": "web-1", "in_use": 1, "share": 1, "limit": 1}]));
+    assert_eq!(fleet.run(&["status"]).json().as_array().unwrap().len(), 3, "only circuits");
 }
 
 #[test]

@@ -119,6 +119,7 @@ public:
 
     // Shares the ceilings with other replicas, through the store at `url`.
     LimitKeys& fleet(std::string url) { return set("scope", "fleet").set("store", std::move(url)); }
+    LimitKeys& lease(Span value) { return put("lease", value); }
 
     // Gives Priority::high the keys of `keys`. It inherits none from the default priority.
     LimitKeys& high(const LimitKeys& keys) { return high_ = keys.default_, *this; }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Limits;
 use super::sharing::Sharing;
-use crate::platform::ManualClock;
+use crate::platform::{Clock, ManualClock};
 use crate::settings::{ScopeKeys, SettingError, Value, setters};
 use crate::vocabulary::{MAX_NAME_BYTES, Priority, Scope, named_enum};
 
@@ -145,6 +145,35 @@ impl LimitsBuilder {
         self.shared(Scope::Fleet, url.as_ref())
     }
 
+    /// Fleet scope over a store of your own.
+    #[cfg(feature = "fleet")]
+    pub fn fleet_store(mut self, store: std::sync::Arc<dyn crate::scope::fleet::Store>) -> Self {
+        use crate::scope::fleet::CustomStore;
+        let store = std::sync::Arc::new(CustomStore(store));
+        self.scope.own_store = Some(crate::settings::OwnStore(store));
+        self.fleet(CustomStore::URL)
+    }
+
+    /// Fleet scope: how long the slots of a replica that has fallen silent stay its own. Default: 5 s.
+    pub fn lease(self, lease: Duration) -> Self {
+        self.with("lease", lease.into())
+    }
+
+    /// Fleet scope: how long a caller waits for a share. Default: 500 ms.
+    pub fn store_timeout(self, timeout: Duration) -> Self {
+        self.with("store_timeout", timeout.into())
+    }
+
+    /// Fleet scope: this replica's name, for operators. Default: the host name and process id.
+    pub fn replica(self, name: &str) -> Self {
+        self.with("replica", Value::Text(name.into()))
+    }
+
+    fn with(mut self, key: &str, value: Value) -> Self {
+        let error = self.set(Priority::Default, key, value).err();
+        Self { error: self.error.or(error), ..self }
+    }
+
     fn shared(mut self, scope: Scope, store: &Path) -> Self {
         (self.scope.scope, self.scope.store) = (scope, store.to_str().map(str::to_owned));
         if self.scope.store.is_none() {
@@ -176,13 +205,16 @@ impl LimitsBuilder {
         key: &str,
         value: impl Into<Value>,
     ) -> Result<(), SettingError> {
-        if ScopeKeys::KEYS.contains(&key) {
+        if key == "lease" || ScopeKeys::KEYS.contains(&key) {
             return match priority {
+                Priority::Default if key == "lease" => self.scope.set_lease(&value.into()),
                 Priority::Default => self.scope.set(key, &value.into()),
                 _ => Err(one_scope(key)),
             };
         }
-        let unknown = || SettingError::unknown_key(key, Limits::keys().chain(["scope", "store"]));
+        let unknown = || {
+            SettingError::unknown_key(key, Limits::keys().chain(ScopeKeys::KEYS).chain(["lease"]))
+        };
         self.set_key(priority, Key::from_name(key).ok_or_else(unknown)?, &value.into())
     }
 
@@ -201,9 +233,10 @@ impl LimitsBuilder {
     pub fn build(self) -> Result<Limits, SettingError> {
         self.check()?;
         self.scope.check()?;
+        let clock = self.clock.clone().map(Clock::from).unwrap_or_default();
         let sharing = match (&self.name, self.scope()) {
             (_, Scope::Process) => Sharing::Process,
-            (Some(name), _) => Sharing::open(name, &self.scope)?,
+            (Some(name), _) => Sharing::open(name, &self.scope, &clock)?,
             (None, scope) => {
                 let message =
                     format!("limits of {scope} scope need a name, by which they are shared");

@@ -146,10 +146,21 @@ impl Counts {
         self.sharing.lease().map_or(0, |lease| lease.answer_within(self.priority, resource))
     }
 
+    /// The ceiling that was configured, unless there is none or it moves with this process's traffic.
+    #[inline]
+    pub fn fixed_ceiling(&self, resource: Resource) -> Option<u64> {
+        let ceiling = match resource {
+            Resource::Retry => self.retry_rule.load(Ordering::Relaxed),
+            _ => self.gate(resource).ceiling(),
+        };
+        (ceiling < UNLIMITED).then_some(ceiling)
+    }
+
     /// `ceiling`, or this replica's share of it.
     #[inline]
     fn own_part(&self, resource: Resource, ceiling: u64) -> u64 {
-        (self.sharing.lease()).map_or(ceiling, |it| it.share(self.priority, resource).min(ceiling))
+        let lease = self.sharing.lease().filter(|_| self.fixed_ceiling(resource).is_some());
+        lease.map_or(ceiling, |it| it.share(self.priority, resource).min(ceiling))
     }
 
     #[inline]
@@ -280,8 +291,20 @@ impl Counts {
                 gate.give_back(claim.amount());
             } else {
                 self.note_peaks(claim, new);
+                self.note_demand(claim, new);
                 return Ok(());
             }
+        }
+    }
+
+    #[inline]
+    fn note_demand(&self, claim: Claim, held: Held) {
+        let Some(lease) = self.sharing.lease() else { return };
+        if claim.resource != Resource::Retry {
+            lease.took(self.priority, claim.resource, held.slots());
+        }
+        if claim.retry {
+            lease.took(self.priority, Resource::Retry, held.retries());
         }
     }
 
@@ -313,6 +336,7 @@ impl Counts {
                 gate.give_back(SLOT);
                 return false;
             }
+            self.note_demand(claim.only(resource), gate.load());
         }
         self.count_attempt(claim);
         true

@@ -3,6 +3,8 @@
 mod builder;
 mod claim;
 mod counts;
+#[cfg(feature = "fleet")]
+mod fleet;
 mod learned;
 mod line;
 #[cfg(not(all(feature = "host", any(target_os = "linux", target_os = "macos"))))]
@@ -10,6 +12,8 @@ mod no_host;
 mod queue;
 mod retry_rate;
 mod sharing;
+#[cfg(all(test, feature = "fleet", not(loom)))]
+mod simulation;
 mod slot;
 mod waiter;
 mod watcher;
@@ -69,7 +73,7 @@ struct Shared {
 pub struct Usage {
     /// Slots taken now: in host scope, by all processes. It is above `limit` only if that has fallen since they were taken.
     pub in_use: u64,
-    /// The limit, if there is one. A retry budget's moves with the traffic.
+    /// The limit, if there is one: in fleet scope, this replica's share of it. A retry budget's moves with the traffic.
     pub limit: Option<u64>,
     /// Slots left under the limit, if there is one.
     pub remaining: Option<u64>,
@@ -97,6 +101,7 @@ impl Limits {
             watched_in: Lock::default(),
         }));
         limits.configure(builder.settings, Keys::merge);
+        sharing.lease().inspect(|lease| lease.start(&limits));
         limits
     }
 
@@ -126,6 +131,7 @@ impl Limits {
             ("max_staleness", keys.max_staleness.map(Value::from)),
             ("store_retry_delay", keys.store_retry_delay.map(Value::from)),
             ("store_timeout", keys.store_timeout.map(Value::from)),
+            ("lease", keys.lease.map(Value::from)),
             ("replica", keys.replica.map(Value::Text)),
             ("on_store_outage", keys.goes_local.then(|| Value::Text("local".into()))),
         ];

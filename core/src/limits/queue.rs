@@ -77,8 +77,10 @@ impl LockedQueues<'_> {
         let (counts, clock) = (self.counts, self.clock);
         while let Some((position, place)) = self.line(resource).first() {
             let in_time = clock.is_before(place.deadline);
+            // Asked first, since the store's answer may bring a slot.
+            let may_stay = !place.awaits_share || counts.share_within(resource) > 0;
             let is_served = in_time && counts.take_in_turn(place.claim, place.turn);
-            if in_time && !is_served && (!place.awaits_share || counts.share_within(resource) > 0) {
+            if in_time && !is_served && may_stay {
                 return;
             }
             let (waker, awaited_share) = (place.waker.take(), place.awaits_share);
@@ -275,6 +277,10 @@ impl Limits {
             true => counts.share_within(lacking),
             false => counts.pending_timeout.load(Ordering::Relaxed),
         };
+        if patience == 0 && counts.sharing.lease().is_some() {
+            // The store may have answered since, with a slot.
+            return self.take(claim).map(|()| None);
+        }
         // A forked child that found no room in a host's file has nothing to wait for.
         if !QUEUEING.contains(&lacking) || patience.min(own) == 0 || counts.are_inherited() {
             return Err(counts.overflow(lacking));

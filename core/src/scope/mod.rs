@@ -2,8 +2,12 @@
 
 #[cfg(feature = "fleet")]
 pub mod fleet;
+#[cfg(any(feature = "host", feature = "fleet"))]
+mod holdings;
 #[cfg(feature = "host")]
 pub mod host;
+#[cfg(feature = "fleet")]
+pub(crate) mod leases;
 #[cfg(any(feature = "host", feature = "fleet"))]
 mod status;
 

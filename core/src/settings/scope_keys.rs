@@ -30,6 +30,8 @@ pub(crate) struct ScopeKeys {
     pub replica: Option<String>,
     /// `on_store_outage` is `local`.
     pub goes_local: bool,
+    /// Of limits alone, and so not among the [`KEYS`](Self::KEYS).
+    pub lease: Option<Duration>,
 }
 
 /// Short and printable, since a record holds dozens and an operator reads them.
@@ -84,6 +86,17 @@ impl ScopeKeys {
             }
             _ => return Err(SettingError::unknown_key(key, Self::KEYS)),
         }
+        Ok(())
+    }
+
+    pub fn set_lease(&mut self, value: &Value) -> Result<(), SettingError> {
+        let allowed = Duration::from_secs(1)..=Duration::from_secs(3600);
+        self.lease = match (!value.is_off()).then(|| value.duration("lease")).transpose()? {
+            Some(lease) if !allowed.contains(&lease) => {
+                return Err(value.bad("lease", "a duration from 1s to 1h"));
+            }
+            lease => lease,
+        };
         Ok(())
     }
 

@@ -9,6 +9,8 @@ mod contract;
 #[cfg(all(feature = "valkey", unix))]
 mod deployments;
 mod faults;
+#[cfg(unix)]
+mod leases;
 mod limits;
 mod objections;
 mod outages;

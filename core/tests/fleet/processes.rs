@@ -112,7 +112,7 @@ fn child_forks() {
     }
 }
 
-fn fork(work: impl FnOnce()) -> libc::pid_t {
+pub fn fork(work: impl FnOnce()) -> libc::pid_t {
     // SAFETY: the harness's other thread only waits, and the child exits without returning to it.
     let child = unsafe { libc::fork() };
     if child == 0 {

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::protocol::{Draft, Ledger, Moment, Record};
 use super::time::{Bounds, Micros};
-use super::{Connection, Found, StoreError, StoreErrorKind, Written, process};
+use super::{Connection, Found, LimitsStatus, StoreError, StoreErrorKind, Written, process};
 use crate::platform::Clock;
 use crate::rules::machine::Command;
+use crate::scope::leases::{self, KEY_PREFIX};
 pub use crate::scope::status::Status;
 use crate::settings::Policy;
 
@@ -36,18 +37,39 @@ impl Status {
 ///
 /// A circuit that has never failed has no record.
 pub fn list(url: &str) -> Result<Vec<Result<Status, StoreError>>, StoreError> {
+    list_where(url, |name| !name.starts_with(KEY_PREFIX), Status::of)
+}
+
+/// The limits in which any replica has a lease, by name, or why their record cannot be read.
+pub fn list_limits(url: &str) -> Result<Vec<Result<LimitsStatus, StoreError>>, StoreError> {
+    list_where(url, |name| name.starts_with(KEY_PREFIX), leases::status)
+}
+
+/// The limits called `name`, if any replica has a lease in them.
+pub fn limits_status(url: &str, name: &str) -> Result<Option<LimitsStatus>, StoreError> {
+    let key = format!("{KEY_PREFIX}{name}");
+    let (mut records, now) = with_store(url, |store| read(store, &[&key]))?;
+    records.pop().map_or(Ok(None), |found| leases::status(&key, found, now))
+}
+
+fn list_where<T: Send>(
+    url: &str,
+    is_wanted: fn(&String) -> bool,
+    status: fn(&str, Found, Micros) -> Result<Option<T>, StoreError>,
+) -> Result<Vec<Result<T, StoreError>>, StoreError> {
     with_store(url, |store| {
         let mut names = store.names(TIMEOUT)?;
+        names.retain(is_wanted);
         names.sort_unstable();
         names.dedup();
-        let mut circuits = Vec::new();
+        let mut listed = Vec::new();
         for names in names.chunks(1000) {
             let names: Vec<_> = names.iter().map(String::as_str).collect();
             let (records, now) = read(store, &names)?;
-            let status = |(name, found)| Status::of(name, found, now).transpose();
-            circuits.extend(names.into_iter().zip(records).filter_map(status));
+            let status = |(name, found)| status(name, found, now).transpose();
+            listed.extend(names.into_iter().zip(records).filter_map(status));
         }
-        Ok(circuits)
+        Ok(listed)
     })
 }
 

@@ -14,6 +14,7 @@ use super::replica::Replica;
 use super::worker::Worker;
 use super::{Store, StoreError};
 use crate::platform::{Clock, Lock, fork};
+use crate::scope::leases::Lessee;
 use crate::settings::ScopeKeys;
 use crate::vocabulary::{Millis, millis};
 
@@ -86,6 +87,7 @@ impl Source {
 struct Agenda {
     members: HashMap<usize, Arc<Replica>>,
     active: HashMap<usize, Arc<Replica>>,
+    lessees: Vec<Arc<Lessee>>,
     urgent: VecDeque<Arc<Replica>>,
     /// What is left of the sweep under way.
     sweep: Vec<Arc<Replica>>,
@@ -142,6 +144,24 @@ impl Hub {
         self.agenda.lock().members.values().cloned().collect()
     }
 
+    /// Wakes the worker for `lessee`, and says whether there is one.
+    pub fn call(self: &Arc<Self>, lessee: &Arc<Lessee>) -> bool {
+        let mut agenda = self.agenda.lock();
+        if !agenda.lessees.iter().any(|known| Arc::ptr_eq(known, lessee)) {
+            agenda.lessees.push(lessee.clone());
+        }
+        agenda.worker.iter().for_each(Thread::unpark);
+        self.start_worker(&mut agenda).is_ok()
+    }
+
+    pub fn dismiss(&self, lessee: &Arc<Lessee>) {
+        self.agenda.lock().lessees.retain(|it| !Arc::ptr_eq(it, lessee) || it.is_giving_back());
+    }
+
+    pub fn lessees(&self) -> Vec<Arc<Lessee>> {
+        self.agenda.lock().lessees.clone()
+    }
+
     /// Has it read at each sweep for as long as it is in use, and at once if it is `urgent`.
     pub fn schedule(self: &Arc<Self>, replica: &Arc<Replica>, urgent: bool) {
         let mut agenda = self.agenda.lock();
@@ -182,20 +202,26 @@ impl Hub {
         Ok(())
     }
 
-    /// Waits for the next replicas that are due. `None` tells the worker to end.
+    /// Waits for the next replicas that are due, or for a lessee. `None` tells the worker to end.
     pub fn next_batch(&self) -> Option<Vec<Arc<Replica>>> {
         let idle_since = Instant::now();
         loop {
             let mut agenda = self.agenda.lock();
+            let is_unused = agenda.members.is_empty() && agenda.lessees.is_empty();
+            let lease_in = agenda.lessees.iter().map(|it| it.due_at()).min();
+            let lease_in = lease_in.filter(|at| *at != Millis::MAX);
+            let lease_in = lease_in.map(|at| at.saturating_sub(self.source.clock.now()));
             let wait = match self.take_due(&mut agenda) {
                 Ok(batch) => return Some(batch),
-                Err(_) if agenda.members.is_empty() && idle_since.elapsed() >= LINGER => {
+                Err(_) if lease_in == Some(0) => return Some(Vec::new()),
+                Err(_) if is_unused && idle_since.elapsed() >= LINGER => {
                     // Entries left in a queue would keep the hub alive.
                     *agenda = Agenda::default();
                     return None;
                 }
-                Err(_) if agenda.members.is_empty() => Some(LINGER),
-                Err(left) => left.map(|left| self.source.clock.nap(Duration::from_millis(left))),
+                Err(_) if is_unused => Some(LINGER),
+                Err(left) => (left.into_iter().chain(lease_in).min())
+                    .map(|left| self.source.clock.nap(Duration::from_millis(left))),
             };
             drop(agenda);
             wait.map_or_else(thread::park, thread::park_timeout);

@@ -25,6 +25,7 @@ mod error;
 #[cfg(any(feature = "valkey", feature = "dynamodb"))]
 mod executor;
 mod hub;
+mod leasing;
 mod link;
 mod process;
 mod protocol;
@@ -40,12 +41,15 @@ mod time;
 mod valkey;
 mod worker;
 
+pub use super::holdings::{Holder, Holding, LimitsStatus};
 pub use address::open;
 pub use admin::{
-    Status, create, create_table, exists, force_closed, force_open, list, reset, status,
+    Status, create, create_table, exists, force_closed, force_open, limits_status, list,
+    list_limits, reset, status,
 };
 pub use error::{StoreError, StoreErrorKind};
 pub(crate) use hub::CustomStore;
+pub(crate) use leasing::{Landlord, closed_record};
 pub(crate) use link::Link;
 pub use process::flush_all;
 pub(crate) use replica::Waiter;

@@ -53,7 +53,7 @@ fn own(hubs: &[Arc<Hub>]) -> impl Iterator<Item = &Arc<Hub>> {
 }
 
 /// Writes what the fleet breakers of this process have not written yet, and gives back the leases
-/// that they have not used. It waits for `store_timeout` at most, and not at all for a store that
+/// and the shares of limits that are not in use. It waits for `store_timeout` at most, and not at all for a store that
 /// has just failed such a flush.
 ///
 /// It runs by itself at a normal exit. Call it before an exit that skips `atexit` handlers.
@@ -61,6 +61,7 @@ pub fn flush_all() -> Result<(), StoreError> {
     let hubs = all_upgraded(&HUBS.lock());
     let replicas = own(&hubs).flat_map(|hub| hub.members());
     let flushes: Vec<_> = replicas.filter_map(|replica| replica.last_flush()).collect();
+    own(&hubs).for_each(|hub| super::leasing::give_back(hub));
     flushes.into_iter().map(Waiter::finish_last_flush).fold(Ok(()), Result::and)
 }
 

@@ -8,12 +8,12 @@ use super::process::{self, Starting};
 use super::protocol::Draft;
 use super::replica::Replica;
 use super::time::{Bounds, Micros, Offset, micros};
-use super::{Connection, Reading, StoreError, StoreErrorKind, Written};
+use super::{Connection, Reading, StoreError, StoreErrorKind, Write, Written};
 use crate::platform::contain;
 use crate::vocabulary::{LabelSource, Millis};
 
 pub(super) struct Worker {
-    hub: Arc<Hub>,
+    pub hub: Arc<Hub>,
     connection: Option<Box<dyn Connection>>,
     bounds: Bounds,
     /// Runs listeners, so that one which blocks or uses its breaker holds up no request.
@@ -43,10 +43,13 @@ impl Worker {
         let mut first = true;
         while let Some(batch) = self.hub.next_batch() {
             let starting = std::mem::take(&mut first).then(Starting::now);
-            let mut turn = self.begin(batch);
-            self.take_reading(&mut turn);
-            self.write(&mut turn);
-            self.end(turn);
+            if !batch.is_empty() {
+                let mut turn = self.begin(batch);
+                self.take_reading(&mut turn);
+                self.write(&mut turn);
+                self.end(turn);
+            }
+            self.renew_leases();
             drop(starting);
         }
     }
@@ -89,18 +92,24 @@ impl Worker {
     pub fn write(&mut self, turn: &mut Turn) {
         let writes: Vec<_> =
             turn.drafts.iter().map(|(of, draft)| draft.to_write(&of.name)).collect();
-        let (sent, timeout) = (self.hub.source.clock.now(), self.hub.source.request_timeout());
-        if !writes.is_empty() {
-            let replies = self.with_connection(|store| Ok(store.write(&writes, timeout)));
-            turn.replies = (sent, replies.unwrap_or_default());
-            self.hub.note_answer();
+        turn.replies = (self.hub.source.clock.now(), self.send(&writes));
+    }
+
+    /// One answer for each write.
+    pub fn send(&mut self, writes: &[Write<'_>]) -> Vec<Written> {
+        if writes.is_empty() {
+            return Vec::new();
         }
+        let timeout = self.hub.source.request_timeout();
+        let replies = self.with_connection(|store| Ok(store.write(writes, timeout)));
+        self.hub.note_answer();
+        let mut replies = replies.unwrap_or_default();
+        replies.resize_with(writes.len(), || Err(broken("left a write unanswered")));
+        replies
     }
 
     pub fn end(&mut self, Turn { batch, drafts, replies: (sent, replies), .. }: Turn) {
-        let mut replies = replies.into_iter();
-        for (replica, draft) in drafts {
-            let reply = replies.next().unwrap_or_else(|| Err(broken("left a write unanswered")));
+        for ((replica, draft), reply) in drafts.into_iter().zip(replies) {
             replica.take_reply(draft, reply, sent);
         }
         for replica in batch {
@@ -111,7 +120,7 @@ impl Worker {
     }
 
     /// The local time at which the request was sent, and its answer.
-    fn read(&mut self, names: &[&str]) -> (Micros, Result<Reading, StoreError>) {
+    pub fn read(&mut self, names: &[&str]) -> (Micros, Result<Reading, StoreError>) {
         let (clock, timeout) = (self.hub.source.clock.clone(), self.hub.source.request_timeout());
         let mut sent = clock.micros();
         let reading = self.with_connection(|store| {

@@ -14,7 +14,6 @@
 //! ```
 
 mod error;
-mod holdings;
 #[cfg(any(target_os = "linux", target_os = "macos"))]
 #[path = "unix/mod.rs"]
 mod platform;
@@ -24,8 +23,8 @@ mod platform;
 
 use std::path::Path;
 
+pub use super::holdings::{Holder, Holding, LimitsStatus};
 pub use error::{HostError, HostErrorKind};
-pub use holdings::{Holder, Holding, LimitsStatus};
 #[cfg(any(target_os = "linux", target_os = "macos"))]
 pub(crate) use platform::HostLimits;
 pub(crate) use platform::Mapping;

@@ -7,7 +7,7 @@ use super::super::directory::Directory;
 use super::super::format::Key;
 use super::super::lives::{Descriptor, Lives};
 use super::layout::{self, Mapped, Row, WIPING, gate_of};
-use crate::scope::host::holdings::{Holder, Holding, LimitsStatus};
+use crate::scope::holdings::{Holder, Holding, LimitsStatus};
 use crate::scope::host::{HostError, HostErrorKind};
 use crate::storage::gate::{Held, UNLIMITED};
 use crate::vocabulary::{Priority, Resource};
@@ -43,7 +43,13 @@ fn holder(row: &Row) -> Holder {
         let limit = matches!(resource, Resource::Request | Resource::Connection)
             .then(|| row.ceilings[gate / 2].load(Ordering::Relaxed).into())
             .filter(|&ceiling| ceiling < UNLIMITED);
-        (in_use > 0 || limit.is_some()).then_some(Holding { resource, priority, in_use, limit })
+        (in_use > 0 || limit.is_some()).then_some(Holding {
+            resource,
+            priority,
+            in_use,
+            share: None,
+            limit,
+        })
     };
     let of_priority =
         |&priority| Resource::LIMITED.iter().filter_map(move |&each| holding(priority, each));

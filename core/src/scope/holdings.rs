@@ -16,7 +16,7 @@ pub struct LimitsStatus {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Holder {
-    /// Its process id, as it sees that itself.
+    /// Its process id, as it sees that itself, or in a fleet its `replica`.
     pub name: String,
     /// The resources that it uses, and its ceilings on requests and connections.
     pub holdings: Vec<Holding>,
@@ -32,6 +32,8 @@ pub struct Holding {
     pub priority: Priority,
     /// The slots that it holds.
     pub in_use: u64,
+    /// In a fleet, the slots that it has leased. `in_use` is then as of its last write.
+    pub share: Option<u64>,
     /// The ceiling that it sets on the total of all holders, for requests and connections.
     pub limit: Option<u64>,
 }
