@@ -43,17 +43,12 @@ pub fn prometheus_text<'py>(sources: &Bound<'py, PyTuple>) -> PyResult<Bound<'py
     let length = py.detach(|| page.length());
     // SAFETY: `PyUnicode_New` gives a new reference or null, with room for `length` ASCII characters
     // that its maker may write until it is shared.
-    let (text, mut room) = unsafe {
+    let (text, room) = unsafe {
         let text = Bound::from_owned_ptr_or_err(py, ffi::PyUnicode_New(length as _, 127))?;
         let start = ffi::PyUnicode_DATA(text.as_ptr()).cast::<MaybeUninit<u8>>();
         (text, std::slice::from_raw_parts_mut(start, length))
     };
-    py.detach(|| {
-        page.pieces(|piece| {
-            let part = room.split_off_mut(..piece.len()).expect("a page keeps its length");
-            part.write_copy_of_slice(piece.as_bytes());
-        });
-    });
+    py.detach(|| page.write_to(room));
     Ok(text.cast_into()?)
 }
 

@@ -4,6 +4,7 @@ mod clock;
 mod foreign;
 pub(crate) mod fork;
 mod lock;
+pub(crate) mod memory;
 pub(crate) mod sync;
 pub(crate) mod threads;
 pub(crate) mod wait;

@@ -4,9 +4,11 @@
 //! every line. Here each line is put together from three pieces, which are seldom written twice.
 
 use std::fmt::Write;
+use std::mem::MaybeUninit;
 
 use super::families::Reader;
 use super::{FAMILIES, Family, Kind, Scrape, breaker_labels};
+use crate::platform::memory::prepare_to_fill;
 use crate::vocabulary::Snapshot;
 
 /// The `Content-Type` of [`Scrape::prometheus`].
@@ -109,7 +111,7 @@ impl Page {
     }
 
     /// Gives the text piece by piece, the same each time.
-    pub fn pieces(&self, mut put: impl FnMut(&str)) {
+    fn pieces(&self, mut put: impl FnMut(&str)) {
         for (family, start) in FAMILIES.iter().zip(&self.families) {
             put(start);
             let Reader::Breaker(read) = family.reader else { continue };
@@ -141,9 +143,20 @@ impl Page {
         length
     }
 
+    /// Fills `room`, which has the page's [`length`](Self::length).
+    pub fn write_to(&self, mut room: &mut [MaybeUninit<u8>]) {
+        prepare_to_fill(room);
+        self.pieces(|piece| {
+            let part = room.split_off_mut(..piece.len()).expect("a page keeps its length");
+            part.write_copy_of_slice(piece.as_bytes());
+        });
+    }
+
     pub fn into_string(self) -> String {
         // C adds a terminator.
-        let mut text = String::with_capacity(self.length() + 1);
+        let mut room = Vec::with_capacity(self.length() + 1);
+        prepare_to_fill(room.spare_capacity_mut());
+        let mut text = String::from_utf8(room).unwrap_or_default();
         self.pieces(|piece| text += piece);
         text
     }
