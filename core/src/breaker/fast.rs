@@ -49,13 +49,12 @@ impl FastCall<'_> {
         let mode = core.mode();
         if mode.has(Mode::COUNTS_SUCCESSES | Mode::HOSTED) {
             cold_path();
-            let for_host = core.scope.own_count(Tally::Successes);
-            if (mode.has(Mode::HOSTED) && for_host.is_none())
-                || !core.add_settled_success(mine, healthy, mode)
-            {
+            if cfg!(feature = "host") && mode.has(Mode::HOSTED) {
+                return core.succeed_in_host(mine, healthy, mode);
+            }
+            if !core.add_settled_success(mine, healthy, mode) {
                 return false;
             }
-            for_host.into_iter().for_each(add_one);
         }
         mine.add(Tally::Successes);
         true
@@ -72,30 +71,41 @@ impl Core {
         let mut word = Word::load(atomic);
         if !word.is_closed() | self.mode().has(HAVE_A_SAY) {
             cold_path();
-            let only = |scope| word.is_closed() && self.mode().0 & HAVE_A_SAY == scope;
-            if cfg!(feature = "host") && only(Mode::HOSTED) {
-                add_one(self.scope.own_count(Tally::Admitted)?);
-            } else if cfg!(feature = "fleet") && only(Mode::REMOTE) {
-                (mine, word) = self.if_armed(mine, word)?;
-                atomic = self.word();
-            } else {
+            let only_the_scope =
+                || matches!(self.mode().0 & HAVE_A_SAY, Mode::REMOTE | Mode::HOSTED);
+            let can_share = cfg!(any(feature = "fleet", feature = "host"));
+            if !(can_share && word.is_closed() && only_the_scope()) {
                 return None;
             }
+            (mine, word) = self.admit_in_scope(mine, word)?;
+            atomic = self.word();
         }
         mine.add(Tally::Admitted);
         let (healthy, process) = (word.healthy(), OpenScope::process());
         Some(FastCall { core: self, atomic, mine, healthy, process, on_this_thread: PhantomData })
     }
 
-    /// Hands its arguments back if the fleet's state is fresh. So they need no saved register
-    /// across the clock read, which every other breaker's calls would pay for.
+    /// Hands its arguments back if the host has counted the call, or the fleet's state is fresh. So
+    /// they need no saved register meanwhile, which every other breaker's calls would pay for.
     #[inline(never)]
-    fn if_armed<'a>(
+    fn admit_in_scope<'a>(
         &self,
         mine: &'a ThreadTallies,
         word: Word,
     ) -> Option<(&'a ThreadTallies, Word)> {
-        self.scope.is_armed(&self.clock).then_some((mine, word))
+        let is_counted = self.scope.own_count(Tally::Admitted).map(add_one).is_some();
+        (is_counted || self.scope.is_armed(&self.clock)).then_some((mine, word))
+    }
+
+    #[inline(never)]
+    fn succeed_in_host(&self, mine: &ThreadTallies, healthy: Word, mode: Mode) -> bool {
+        let Some(for_host) = self.scope.own_count(Tally::Successes) else { return false };
+        let is_done = self.add_settled_success(mine, healthy, mode);
+        if is_done {
+            add_one(for_host);
+            mine.add(Tally::Successes);
+        }
+        is_done
     }
 
     /// [`FastCall::succeed`], for any ticket and on any thread.
