@@ -7,7 +7,7 @@ bench: bench-ecosystem
 soak: soak-python
 
 ECOSYSTEM_TOOLS := $(VENV)/ecosystem-tools.stamp
-PYTHON_EXAMPLES := $(addprefix examples/,c_and_python celery fastapi gunicorn)
+PYTHON_EXAMPLES := $(addprefix examples/,c_and_python celery fastapi gunicorn model_quota)
 ECOSYSTEM_PYTEST := PATH="$(TOOLS)/bin:$$PATH" PYTHONPATH=python/tests/ecosystem \
 	scripts/with-servers $(VENV)/bin/python -m pytest -q -p loopback
 
@@ -30,7 +30,7 @@ lint-python: $(ECOSYSTEM_TOOLS)
 
 lint-ecosystem: python-dev $(ECOSYSTEM_TOOLS)
 	$(VENV)/bin/mypy --strict examples/fastapi/stock_service.py examples/gunicorn/storefront.py \
-		examples/c_and_python/caller.py
+		examples/c_and_python/caller.py examples/model_quota/batch.py
 
 bench-ecosystem: python-dev $(ECOSYSTEM_TOOLS) | $(BENCH_OUT)
 	$(VENV)/bin/python benches/ecosystem/integrations.py > $(BENCH_OUT)/ecosystem.jsonl
