@@ -1,6 +1,6 @@
 //! The pace: the rate of calls that a dependency accepts before it throttles.
 //!
-//! Each round of calls moves the rate a little above the one that was accepted, and by more and
+//! A round with throttles moves the rate to the one that was accepted. It then grows, by more and
 //! more while nothing is throttled. Throttles whose share stays the same when the rate has fallen
 //! are not about our rate, and that share is tolerated.
 
@@ -10,6 +10,13 @@ use crate::settings::Policy;
 const ROUND: Seconds = 0.3;
 /// So many throttles, if they are most of a round, end it early.
 const FLOOD: f64 = 6.0;
+/// So many throttles in a row start the pace without waiting for a round.
+const ONSET: u32 = 12;
+/// Near the quota, a round lasts this long or has [`MANY`] calls, since quotas count by the second.
+const LONG_ROUND: Seconds = 1.0;
+const MANY: f64 = 30.0;
+/// After so many rounds without a throttle, the rate is taken to be far from the quota.
+const FAR: i32 = 4;
 const LEAST_RATE: f64 = 0.03;
 /// When nothing has been accepted for this long, the circuit should open.
 const STARVED: Seconds = 1.0;
@@ -57,6 +64,17 @@ impl Pace {
             }
             _ => (1, seen.now, seen.successes),
         };
+        // Callers who wait for a slot come as fast as they are refused. Give each one call a round.
+        let callers = seen.unfinished as f64;
+        if self.rate.is_none() && self.run.0 == ONSET && callers >= FLOOD {
+            self.start(callers / ROUND, seen);
+        }
+    }
+
+    /// What was tolerated is forgotten: the share has just shown that it depends on the rate.
+    fn start(&mut self, rate: f64, seen: &Seen) {
+        let round = Some(Round::at(seen));
+        *self = Self { rate: Some(rate), round, run: self.run, ..Self::default() };
     }
 
     pub fn is_starved(&self, seen: &Seen) -> bool {
@@ -81,32 +99,35 @@ impl Pace {
         let (sent, share) = (calls / span, (round.throttled / calls).min(1.0));
         let excess = (share - self.tolerated) / (1.0 - self.tolerated);
         let is_flood = round.throttled >= FLOOD && excess > 0.5;
+        let is_long = span >= LONG_ROUND || calls >= MANY || self.calm_rounds >= FAR;
         if calls < 1.0
             || span <= 3.0 * round.delay
-            || !(is_flood || (span >= ROUND && calls * span >= 1.5))
+            || !(is_flood || (span >= ROUND && calls * span >= 1.5 && is_long))
         {
             return;
         }
         // Long rounds gain more, so that clients who share a quota drift toward equal rates.
-        let margin = 0.03 + 0.04 * span.min(10.0);
+        let margin = 0.03 + 0.04 * (span - LONG_ROUND).clamp(0.0, 10.0);
         let cut = |rate: f64| {
-            (rate * (1.0 - excess * calls / (calls + 2.0)).max(0.3) * (1.0 + margin))
+            (rate * (1.0 - excess * calls / (calls + 2.0)).max(0.3) * (0.95 + margin))
                 .max(LEAST_RATE)
         };
         match self.rate {
-            None if excess > 0.02 + 1.5 / calls.sqrt() => {
-                self.trial = Trial::default();
-                self.trial.stray_share(sent, calls, round.throttled);
-                (self.rate, self.calm_rounds) = (Some(cut(sent)), 0);
-            }
+            None if excess > 0.02 + 1.5 / calls.sqrt() => self.start(cut(sent), seen),
             // Too few throttles to tell. More calls may.
             None if excess > 0.02 => return,
             None => {}
-            Some(_) if let Some(stray) = self.trial.stray_share(sent, calls, round.throttled) => {
+            // A flood's short round mistakes a burst for a rate.
+            Some(_)
+                if span >= ROUND
+                    && let Some(stray) = self.trial.stray_share(sent, calls, round.throttled) =>
+            {
                 (self.rate, self.tolerated) = (None, (1.2 * stray).min(0.8));
             }
             Some(rate) if excess > 0.0 => {
-                (self.rate, self.calm_rounds) = (Some(cut(rate.min(2.0 * sent))), 0)
+                // A deep cut may well overshoot, so the rate soon grows quickly.
+                self.calm_rounds = if excess > 0.5 { FAR - 1 } else { 0 };
+                self.rate = Some(cut(rate.min(2.0 * sent)));
             }
             Some(rate) => {
                 let growth = (1.0 + margin * 1.6_f64.powi(self.calm_rounds)).min(2.0);
