@@ -340,10 +340,11 @@ fn throttles_that_slowing_down_does_not_lessen_are_tolerated() {
 fn if_nothing_is_accepted_it_opens_for_as_long_as_it_is_asked_to() {
     let rig = default();
     rig.succeed(1);
+    let _stream = rig.try_acquire().unwrap();
     while rig.state() == State::Closed {
         rig.wait(ms(100));
         rig.try_acquire().into_iter().for_each(|permit| permit.throttled(Some(secs(30))));
-        assert!(rig.clock.elapsed() < secs(20));
+        assert!(rig.clock.elapsed() < secs(30));
     }
     assert_eq!(rig.rejection().retry_after(), Some(secs(30)));
     assert_eq!(rig.rejection().label().unwrap().as_str(), "throttled");

@@ -163,7 +163,7 @@ impl Limit {
         // a queue would have had time to show.
         let measured = self.round.load(seen.now, latency);
         let mut at_most = room.min(4.0) * (measured + 0.5 * measured.sqrt() + 1.0);
-        if holds && self.steady_rounds >= 2 {
+        if (holds && self.steady_rounds >= 2) || self.good_rounds >= 2.0 * SETTLED {
             at_most = at_most.max(RAMP_GROWTH * (load + 2.0 * load.sqrt() + 2.0));
         }
         let before = self.calls;
@@ -181,7 +181,7 @@ impl Limit {
         self.late_successes += self.round.successes;
         // A limit that nobody meets comes down only on clear signs.
         let is_slack = self.calls.is_none() || (!self.was_met(seen) && self.good_rounds >= SETTLED);
-        if is_slack && (latency < 0.4 * timeout || self.late_successes < 6.0) {
+        if is_slack && (latency < 0.4 * timeout || self.late_successes < 16.0) {
             return;
         }
         let calls = match self.round.successes {

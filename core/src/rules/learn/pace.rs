@@ -79,9 +79,13 @@ impl Pace {
 
     pub fn is_starved(&self, seen: &Seen) -> bool {
         let (count, since, successes) = self.run;
-        count >= Policy::LEAST_STREAK
-            && seen.unfinished == 0
-            && (successes == 0 || seen.now - since >= STARVED)
+        // A call in flight may yet prove accepted, but a stream or a leaked permit never ends.
+        let patience = match (seen.unfinished, successes) {
+            (0, 0) => 0.0,
+            (0, _) => STARVED,
+            _ => 5.0 * STARVED,
+        };
+        count >= Policy::LEAST_STREAK && seen.now - since >= patience
     }
 
     /// Forgets the round, since the circuit has kept calls out of it.
@@ -122,7 +126,7 @@ impl Pace {
                 if span >= ROUND
                     && let Some(stray) = self.trial.stray_share(sent, calls, round.throttled) =>
             {
-                (self.rate, self.tolerated) = (None, (1.2 * stray).min(0.8));
+                (self.rate, self.tolerated) = (None, (1.2 * stray + 0.03).min(0.8));
             }
             Some(rate) if excess > 0.0 => {
                 // A deep cut may well overshoot, so the rate soon grows quickly.
@@ -151,10 +155,16 @@ impl Trial {
     fn stray_share(&mut self, sent: f64, calls: f64, throttled: f64) -> Option<f64> {
         let accepted = sent * (1.0 - throttled / calls);
         self.peak += (accepted - self.peak).max(0.0) * if self.peak > 0.0 { 0.2 } else { 1.0 };
-        let pool = if sent < 0.7 * self.peak { &mut self.under } else { &mut self.near };
-        *pool = (0.9 * pool.0 + calls, 0.9 * pool.1 + throttled);
+        if sent >= 0.7 * self.peak {
+            self.near = (0.9 * self.near.0 + calls, 0.9 * self.near.1 + throttled);
+            self.under = (0.5 * self.under.0, 0.5 * self.under.1);
+            return None;
+        }
+        self.under = (self.under.0 + calls, self.under.1 + throttled);
         let (near, under) = (self.near.1 / self.near.0, self.under.1 / self.under.0);
-        (self.under.1 >= 6.0 && under < 0.7 && (0.6 * near..1.6 * near).contains(&under))
-            .then_some(under)
+        let is_same = under < 0.7 && (0.6 * near..1.6 * near).contains(&under);
+        // A mistake here is cheap: the throttles that follow start the pace afresh.
+        let drags_on = under < 0.35 && sent < 0.5 * self.peak;
+        (self.under.1 >= 6.0 && (is_same || drags_on)).then_some(under)
     }
 }
