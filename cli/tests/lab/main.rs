@@ -3,6 +3,7 @@
 #[allow(dead_code, reason = "the lab has nothing to watch")]
 #[path = "../command/mod.rs"]
 mod command;
+mod default_policy;
 mod pool;
 mod troubles;
 

@@ -149,7 +149,11 @@ impl Core {
     fn cooling_down(&self, word: Word) -> Option<Refusal> {
         let recent = self.clock.recent();
         let left = word.unpack().cool_down_beyond(recent.now, Clock::MAX_LAG)?;
-        Some(Refusal::new(Reason::Open).with_label(self.last_failure.of(word)).hint(left, recent))
+        Some(
+            Refusal::new(Reason::Open)
+                .with_label(self.last_failure.of(word.unpack().epoch))
+                .hint(left, recent),
+        )
     }
 
     #[inline(never)]
@@ -241,10 +245,8 @@ impl Core {
     }
 
     fn explain(&self, circuit: Circuit, reason: Reason, policy: &Policy) -> Refusal {
-        let (clock, refusal) = (
-            &self.clock,
-            Refusal::new(reason).with_label(self.last_failure.of(Word::pack(circuit))),
-        );
+        let (clock, refusal) =
+            (&self.clock, Refusal::new(reason).with_label(self.last_failure.of(circuit.epoch)));
         let recent = clock.recent();
         let wait = machine::hint(circuit, reason, policy, recent.now, || clock.random());
         wait.map_or(refusal, |wait| refusal.hint(wait, recent))

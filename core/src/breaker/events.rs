@@ -6,8 +6,9 @@ use super::Core;
 use super::live::Mode;
 use crate::platform::contain;
 use crate::rules::learn::streak::OUTAGE_ROUNDS;
+use crate::rules::machine::{EPOCH_BITS, Epoch};
 use crate::storage::tally::HostCounts;
-use crate::storage::word::{Applied, Word};
+use crate::storage::word::Applied;
 use crate::vocabulary::{Cause, Label, LabelSource, Millis, State, Transition, TransitionCounts};
 
 /// The log takes this many lines at once from one breaker, and then one in each interval.
@@ -49,19 +50,25 @@ impl History {
 pub(super) struct LastFailure(AtomicU32);
 
 impl LastFailure {
-    pub fn set(&self, opened: Word, label: Option<Label>) {
-        self.0.store((Label::to_bits(label) << 16 | opened.healthy().0) as u32, Relaxed);
+    /// The epoch lies on top, and the label where a refusal has it.
+    const EPOCH_SHIFT: u32 = u32::BITS - EPOCH_BITS;
+    const LABEL_SHIFT: u32 = Self::EPOCH_SHIFT - Label::BITS;
+
+    pub fn set(&self, epoch: Epoch, label: Option<Label>) {
+        let label = (Label::to_bits(label) as u32) << Self::LABEL_SHIFT;
+        self.0.store(u32::from(epoch.0) << Self::EPOCH_SHIFT | label, Relaxed);
     }
 
     pub fn get(&self) -> Option<Label> {
-        Label::from_bits((self.0.load(Relaxed) >> 16).into())
+        Label::from_bits((self.0.load(Relaxed) >> Self::LABEL_SHIFT).into())
     }
 
-    /// The label, if it is that of `word`'s outage.
+    /// The label, if it is that of the outage of `epoch`.
     #[inline(always)]
-    pub fn of(&self, word: Word) -> Option<Label> {
-        let bits = u64::from(self.0.load(Relaxed));
-        Label::from_bits(if Word(bits ^ word.0).healthy().0 == 0 { bits >> 16 } else { 0 })
+    pub fn of(&self, epoch: Epoch) -> Option<Label> {
+        let bits = self.0.load(Relaxed) ^ u32::from(epoch.0) << Self::EPOCH_SHIFT;
+        let bits = if bits < 1 << Self::EPOCH_SHIFT { bits } else { 0 };
+        Label::from_bits((bits >> Self::LABEL_SHIFT).into())
     }
 }
 
@@ -78,7 +85,7 @@ impl Core {
         let (old, new) = (from.stored_state(), step.next.stored_state());
         let label = (new == State::Open).then(|| label.to_label()).flatten();
         if new == State::Open {
-            self.last_failure.set(Word::pack(step.next), label);
+            self.last_failure.set(step.next.epoch, label);
         }
         if self.mode().has(Mode::ADAPTIVE) {
             self.follow_circuit();

@@ -21,7 +21,7 @@ use crate::settings::Policy;
 use crate::storage::deadlines::Deadlines;
 use crate::storage::stall::StallTimer;
 use crate::storage::tally::{HostReadings, Source, Tallies, Tally, Totals, wrapping_sum};
-use crate::storage::word::{Applied, Word};
+use crate::storage::word::Applied;
 use crate::vocabulary::{LabelSource, Name, PolicySource, Refusal, Rejection, Snapshot};
 
 /// A breaker without its conveniences: admission and recording by [`Ticket`](super::Ticket).
@@ -257,7 +257,7 @@ impl Member for Core {
         self.stall.clear();
         self.forget_lessons();
         self.observer.get().inspect(|observer| observer.reset(self));
-        self.last_failure.set(Word(0), None);
+        self.last_failure.set(Default::default(), None);
     }
 
     #[cfg(feature = "fleet")]

@@ -173,7 +173,11 @@ impl Rejection {
     #[inline]
     pub(crate) fn of(name: &Name, refusal: Refusal) -> Self {
         ALIVE.set(ALIVE.get().wrapping_add(1));
-        Self { name: name.clone(), refusal }
+        // Built in each arm, so that a short name is copied once, straight to its place.
+        match name {
+            Name::Inline(text) => Self { name: Name::Inline(*text), refusal },
+            Name::Shared(text) => Self { name: Name::Shared(text.clone()), refusal },
+        }
     }
 
     /// Runs `work`, and adds to `count` the rejections that it made and has not dropped. It costs

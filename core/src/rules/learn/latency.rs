@@ -54,10 +54,17 @@ impl Latency {
         let weight = count / (count + self.successes.min(SMOOTHING));
         let mean = self.mean.map_or(mean, |old| old + weight * (mean - old));
         self.successes += count;
-        // A few calls may be quick by luck, so they vouch only for a higher floor.
+        // A few calls may be quick by luck, so they vouch only for a higher floor, and the first few
+        // not for long.
         let at_most = mean * (1.0 + 1.0 / self.successes.min(count + 2.0 * SMOOTHING).sqrt());
-        (self.mean, self.floor) =
-            (Some(mean), Some(self.floor.map_or(at_most, |floor| floor.min(at_most))));
+        (self.mean, self.floor) = (
+            Some(mean),
+            Some(
+                self.floor
+                    .filter(|_| self.successes - count >= 2.0 * SMOOTHING)
+                    .map_or(at_most, |floor| floor.min(at_most)),
+            ),
+        );
         mean
     }
 }

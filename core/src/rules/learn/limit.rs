@@ -181,7 +181,7 @@ impl Limit {
         self.late_successes += self.round.successes;
         // A limit that nobody meets comes down only on clear signs.
         let is_slack = self.calls.is_none() || (!self.was_met(seen) && self.good_rounds >= SETTLED);
-        if is_slack && (latency < 0.4 * timeout || self.late_successes < 16.0) {
+        if is_slack && (latency < 0.4 * timeout || self.late_successes < 8.0) {
             return;
         }
         let calls = match self.round.successes {

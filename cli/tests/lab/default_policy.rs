@@ -1,0 +1,38 @@
+//! What the default policy achieves in scenarios that are drawn at random.
+
+use serde_json::Value;
+
+use super::lab;
+
+fn mean(figures: &[f64]) -> f64 {
+    figures.iter().sum::<f64>() / figures.len() as f64
+}
+
+fn share(figures: &[f64], at_least: f64) -> f64 {
+    figures.iter().filter(|figure| **figure >= at_least).count() as f64 / figures.len() as f64
+}
+
+#[test]
+fn it_is_harmless_among_stray_errors_and_keeps_goodput_in_overload() {
+    let output = lab("draws --count 250 --most-calls 100000 --json").output().unwrap();
+    let draws: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    let of = |families: &[&str], figure: fn(&dyn Fn(&str) -> Option<f64>) -> Option<f64>| {
+        let draws = draws.iter().filter(|draw| families.iter().any(|it| draw["family"] == *it));
+        draws.filter_map(|draw| figure(&|key| draw[key].as_f64())).collect::<Vec<_>>()
+    };
+    assert_eq!(draws.len(), 250);
+
+    let kept = of(&["chance"], |draw| Some(draw("goodput")? / draw("unprotected_goodput")?));
+    assert!(share(&kept, 0.95) >= 0.99, "{kept:?}");
+    let goodput = of(&["overload"], |draw| draw("goodput"));
+    assert!(mean(&goodput) >= 0.88, "{}", mean(&goodput));
+    let gain = of(&["overload"], |draw| Some(draw("goodput")? - draw("unprotected_goodput")?));
+    assert_eq!(share(&gain, -0.05), 1.0, "{gain:?}");
+
+    // The command asks more of these two, and the manual shows by how much they fall short. Here
+    // they are kept from getting worse.
+    let admitted = of(&["chance", "overload", "mixed"], |draw| draw("admitted_at_last"));
+    assert!(share(&admitted, 1.0) >= 0.98 && share(&admitted, 0.75) == 1.0, "{admitted:?}");
+    let poorest = of(&["overload", "mixed"], |draw| draw("fairness"));
+    assert!(mean(&poorest) >= 0.65, "{}", mean(&poorest));
+}
