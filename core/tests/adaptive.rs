@@ -331,9 +331,15 @@ fn the_pace_follows_what_is_accepted_and_lifts_when_all_is() {
 
 #[test]
 fn throttles_that_slowing_down_does_not_lessen_are_tolerated() {
-    let (rig, mut random) = (default(), fastrand::Rng::with_seed(1));
-    let (successes, throttles) = ration(&rig, 120, |_| random.f64() > 0.2);
-    assert!(successes + throttles > 11_000, "{successes} + {throttles} of 12,000");
+    for share in [0.05, 0.2, 0.4] {
+        let admitted = (0..5).map(|seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (successes, throttles) = ration(&default(), 120, |_| random.f64() > share);
+            successes + throttles
+        });
+        let mean = admitted.sum::<u64>() / 5;
+        assert!(mean > 11_000, "{mean} of 12,000, with {share} throttled");
+    }
 }
 
 #[test]

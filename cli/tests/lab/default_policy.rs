@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use super::lab;
 
+/// One draw's figures, by their keys.
+type Figures<'a> = &'a dyn Fn(&str) -> Option<f64>;
+
 fn mean(figures: &[f64]) -> f64 {
     figures.iter().sum::<f64>() / figures.len() as f64
 }
@@ -16,7 +19,7 @@ fn share(figures: &[f64], at_least: f64) -> f64 {
 fn it_is_harmless_among_stray_errors_and_keeps_goodput_in_overload() {
     let output = lab("draws --count 250 --most-calls 100000 --json").output().unwrap();
     let draws: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
-    let of = |families: &[&str], figure: fn(&dyn Fn(&str) -> Option<f64>) -> Option<f64>| {
+    let of = |families: &[&str], figure: fn(Figures) -> Option<f64>| {
         let draws = draws.iter().filter(|draw| families.iter().any(|it| draw["family"] == *it));
         draws.filter_map(|draw| figure(&|key| draw[key].as_f64())).collect::<Vec<_>>()
     };

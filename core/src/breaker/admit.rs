@@ -186,7 +186,10 @@ impl Core {
         };
         match queued {
             Ok(None) => caller.holds |= Ticket::flags_of(claim),
-            Ok(Some(waiter)) => return Err(Halt::Wait(Obstacle::Slots(waiter))),
+            Ok(Some(waiter)) => {
+                self.forgo_turn(caller);
+                return Err(Halt::Wait(Obstacle::Slots(waiter)));
+            }
             Err(full) => return Err(Halt::Refused(Refusal::overloaded(full))),
         }
         Ok(())

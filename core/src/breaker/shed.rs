@@ -60,7 +60,7 @@ impl Core {
     }
 
     /// Takes the call's turn, if there is a pace. It comes before the slots, so that none is held
-    /// in waiting; but a caller who queued for them before there was a pace takes its turn after.
+    /// in waiting; but a caller who queued for them takes its turn after.
     #[inline]
     pub(super) fn keep_pace(
         &self,
@@ -72,6 +72,13 @@ impl Core {
             return self.follow_pace(watch, caller, now());
         }
         Ok(())
+    }
+
+    /// Turns that were kept through a queue would all be used at once, at its end.
+    pub(super) fn forgo_turn(&self, caller: &mut Caller) {
+        if std::mem::take(&mut caller.had_turn) {
+            self.watch().return_turn();
+        }
     }
 
     fn sheds(&self) -> bool {

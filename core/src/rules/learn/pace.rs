@@ -27,6 +27,8 @@ pub(super) struct Pace {
     pub rate: Option<f64>,
     /// The share of calls that are throttled at any rate.
     tolerated: f64,
+    /// The share that was last tolerated, kept while a new pace puts it to the test.
+    doubted: f64,
     calm_rounds: i32,
     round: Option<Round>,
     trial: Trial,
@@ -71,10 +73,9 @@ impl Pace {
         }
     }
 
-    /// What was tolerated is forgotten: the share has just shown that it depends on the rate.
     fn start(&mut self, rate: f64, seen: &Seen) {
-        let round = Some(Round::at(seen));
-        *self = Self { rate: Some(rate), round, run: self.run, ..Self::default() };
+        let (round, doubted) = (Some(Round::at(seen)), self.tolerated);
+        *self = Self { rate: Some(rate), round, doubted, run: self.run, ..Self::default() };
     }
 
     pub fn is_starved(&self, seen: &Seen) -> bool {
@@ -117,7 +118,9 @@ impl Pace {
                 .max(LEAST_RATE)
         };
         match self.rate {
-            None if excess > 0.02 + 1.5 / calls.sqrt() => self.start(cut(sent), seen),
+            None if excess > 0.02 + (1.5 + 3.0 * self.tolerated) / calls.sqrt() => {
+                self.start(cut(sent), seen)
+            }
             // Too few throttles to tell. More calls may.
             None if excess > 0.02 => return,
             None => {}
@@ -126,7 +129,9 @@ impl Pace {
                 if span >= ROUND
                     && let Some(stray) = self.trial.stray_share(sent, calls, round.throttled) =>
             {
-                (self.rate, self.tolerated) = (None, (1.2 * stray + 0.03).min(0.8));
+                // If it is stray again, the last estimate was too low.
+                let share = stray.max(self.doubted.min(1.5 * stray));
+                (self.rate, self.tolerated) = (None, (1.2 * share + 0.03).min(0.8));
             }
             Some(rate) if excess > 0.0 => {
                 // A deep cut may well overshoot, so the rate soon grows quickly.
@@ -164,7 +169,7 @@ impl Trial {
         let (near, under) = (self.near.1 / self.near.0, self.under.1 / self.under.0);
         let is_same = under < 0.7 && (0.6 * near..1.6 * near).contains(&under);
         // A mistake here is cheap: the throttles that follow start the pace afresh.
-        let drags_on = under < 0.35 && sent < 0.5 * self.peak;
+        let drags_on = sent < (0.8 - under).min(0.5) * self.peak;
         (self.under.1 >= 6.0 && (is_same || drags_on)).then_some(under)
     }
 }
