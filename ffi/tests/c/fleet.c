@@ -291,3 +291,33 @@ FLEET_TEST(fleet_commands_fail_and_calls_are_unavailable_when_the_store_is_silen
     stop(f);
     stop_proxy();
 }
+
+// Each set of limits is a replica of its own.
+static tripword_limits *join_limits(const char *name) {
+    tripword_limit_keys *keys = tripword_limit_keys_new();
+    const char *const *pairs = PAIRS("scope", "fleet", "store", valkey(), "store_timeout", "1m",
+                                     "lease", "1m", "max_requests", "1");
+    for (; *pairs; pairs += 2) {
+        OK(tripword_limit_keys_set(keys, TRIPWORD_PRIORITY_DEFAULT, pairs[0], pairs[1]));
+    }
+    tripword_limits *limits;
+    OK(tripword_limits_new(name, keys, NULL, &limits));
+    tripword_limit_keys_free(keys);
+    return limits;
+}
+
+FLEET_TEST(fleet_limits_hold_for_the_sum_of_their_replicas) {
+    const char *name = new_circuit();
+    tripword_limits *one = join_limits(name), *other = join_limits(name);
+    tripword_slot slot, next;
+    OK(tripword_limits_acquire(one, TRIPWORD_RESOURCE_REQUEST, NULL, &slot, NULL));
+    const tripword_attempt brief = {.has_timeout = true, .timeout_ms = 500};
+    CHECK_EQ(tripword_limits_acquire(other, TRIPWORD_RESOURCE_REQUEST, &brief, &next, NULL),
+             TRIPWORD_REJECTED);
+    OK(tripword_limits_release(one, &slot));
+    EVENTUALLY(tripword_limits_try_acquire(other, TRIPWORD_RESOURCE_REQUEST, NULL, &next, NULL) ==
+               TRIPWORD_OK);
+    OK(tripword_limits_release(other, &next));
+    tripword_limits_free(one);
+    tripword_limits_free(other);
+}
