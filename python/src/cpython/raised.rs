@@ -86,6 +86,30 @@ impl<'py> Raised<'py> {
         unsafe { Bound::from_owned_ptr_or_opt(py, value) }.map(Self)
     }
 
+    /// After an iterator has ended: the exception that is set, or else the value that it returned,
+    /// if that can be had without making a `StopIteration`.
+    #[inline]
+    pub(super) fn take_unless_return(py: Python<'py>) -> Flow<'py> {
+        #[cfg(not(Py_3_12))]
+        // SAFETY: the thread is attached, and each of the three references is given up, returned or
+        // put back. CPython sets a bare value only if it is no tuple and no exception.
+        unsafe {
+            let (mut kind, mut value, mut traceback) = (null_mut(), null_mut(), null_mut());
+            ffi::PyErr_Fetch(&mut kind, &mut value, &mut traceback);
+            let is_bare =
+                |value| ffi::PyTuple_Check(value) | ffi::PyExceptionInstance_Check(value) == 0;
+            if kind == ffi::PyExc_StopIteration && (value.is_null() || is_bare(value)) {
+                ffi::Py_DECREF(kind);
+                ffi::Py_XDECREF(traceback);
+                return Ok(
+                    Bound::from_owned_ptr_or_opt(py, value).unwrap_or_else(|| super::none(py))
+                );
+            }
+            ffi::PyErr_Restore(kind, value, traceback);
+        }
+        Self::take(py).map_or_else(|| Ok(super::none(py)), Err)
+    }
+
     /// Sets it as this thread's exception, unchanged.
     #[inline]
     pub(super) fn restore(self) {

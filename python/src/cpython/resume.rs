@@ -136,9 +136,9 @@ fn advance_by_method<'py>(target: &Object<'py>, input: Input<'_, 'py>) -> Flow<'
         (Input::Send(value), Some(next)) if value.is_none() => unsafe {
             match Bound::from_owned_ptr_or_opt(py, next(target.as_ptr())) {
                 Some(value) => Ok(value),
-                None => match Raised::take(py) {
-                    Some(error) => Err(error),
-                    None => return Ok(Step::Return(none(py))),
+                None => match Raised::take_unless_return(py) {
+                    Ok(value) => return Ok(Step::Return(value)),
+                    Err(error) => Err(error),
                 },
             }
         },
