@@ -395,6 +395,27 @@ fn a_pending_queue_decides_who_waits_and_for_how_long() {
 }
 
 #[test]
+fn callers_who_queued_for_a_slot_leave_the_queue_at_the_pace() {
+    let clock = tripword::ManualClock::new();
+    let queue =
+        Limits::builder().max_requests(1).max_pending_requests(50).pending_timeout(secs(60));
+    let limits = queue.clock(clock.clone()).build().unwrap();
+    let rig = Rig::around(Breaker::builder("supplier").limits(limits).clock(clock.clone()), clock);
+    ration(&rig, 20, quota(10.0));
+    rig.wait(ms(200));
+    let (slow, mut waiting) = (rig.try_acquire().unwrap(), Vec::new());
+    for _ in 0..10 {
+        rig.wait(ms(100));
+        waiting.extend(callers(&rig, 1));
+        assert!(served(&mut waiting).is_empty());
+    }
+    slow.ignore();
+    let at_once: usize =
+        (0..10).map(|_| served(&mut waiting).into_iter().map(OwnedPermit::ignore).count()).sum();
+    assert!((1..=5).contains(&at_once), "{at_once} at once");
+}
+
+#[test]
 fn nested_calls_do_not_keep_each_other_out_for_good() {
     let rig = recovered(default());
     let nested = || admit_up_to(&rig, 10).into_iter().map(OwnedPermit::ignore).count();
