@@ -87,8 +87,8 @@ fn a_bad_file_is_named_in_the_error_and_left_alone() {
     let whole = whole_file(store, "supplier");
     let mut cases = vec![
         (vec![], "empty"),
-        (b"#!/bin/sh\n".repeat(4), "not a tripword circuit file"),
-        (vec![0; whole.len()], "not a tripword circuit file"),
+        (b"#!/bin/sh\n".repeat(4), "not a tripword file"),
+        (vec![0; whole.len()], "not a tripword file"),
         ([b"TRIPWORD", &2u32.to_le_bytes()[..]].concat(), "version 2"),
         ([&whole[..8], &[9], &whole[9..]].concat(), "version 9"),
         ([&whole[..], &[0; 100_000]].concat(), "too long"),

@@ -19,13 +19,13 @@ pub enum HostErrorKind {
     #[error(transparent)]
     Io(#[from] io::Error),
     /// The file is empty.
-    #[error("the file is empty; remove it to start this circuit afresh")]
+    #[error("the file is empty; remove it to start afresh")]
     Empty,
     /// The file is cut short, or holds something other than its circuit.
-    #[error("the file is damaged ({0}); remove it to start this circuit afresh")]
+    #[error("the file is damaged ({0}); remove it to start afresh")]
     Damaged(&'static str),
     /// Something else wrote the file.
-    #[error("not a tripword circuit file")]
+    #[error("not a tripword file")]
     Foreign,
     /// The file has this version of the format, which this release cannot read.
     #[error("the file has format version {0}, which this release of tripword cannot read")]
