@@ -495,7 +495,7 @@ extern "C" {
 // The message of this thread's latest error, valid until its next one. Never NULL.
 TRIPWORD_API const char *tripword_last_error(void);
 
-// The library's version, such as "0.1.0".
+// The library's version, such as "0.2.0".
 TRIPWORD_API const char *tripword_version(void);
 
 // Frees a string that tripword handed over.
