@@ -165,7 +165,7 @@ test-c-installed: c-library | $(CMAKE)
 
 test-c-docs: c-library
 	$(PYTHON) ffi/tests/doc_blocks.py "$(C_COMPILE) $(C_SANITIZE)" "$(CPP_COMPILE)" "$(C_LINK)" \
-		README.md docs/*.md ffi/tests/manual-0.1.md
+		README.md docs/*.md docs/*/*.md ffi/tests/manual-0.1.md
 
 $(C_OUT)/bench-c: $(wildcard benches/c/*.c benches/c/*.h) $(C_HEADERS) | c-library
 	$(C_COMPILE) -O2 $< -o $@ $(C_LINK)

@@ -14,13 +14,13 @@ BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 
 def blocks():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
         text = page.read_text(encoding="utf-8")
         for block in BLOCK.finditer(text):
             line = text.count("\n", 0, block.start()) + 1
             # Padded, so that a traceback's line numbers are the page's.
             program = "\n" * line + textwrap.dedent(block[2])
-            yield pytest.param(program, id=f"{page.name}:{line}")
+            yield pytest.param(program, id=f"{page.relative_to(ROOT)}:{line}")
 
 
 def test_there_are_blocks_to_run():

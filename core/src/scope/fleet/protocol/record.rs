@@ -1,4 +1,4 @@
-//! What the store holds for one circuit: see `docs/store-record.md`.
+//! What the store holds for one circuit: see `docs/internals/store-record.md`.
 
 use std::fmt::Display;
 

@@ -1,4 +1,4 @@
-//! The bytes of a circuit file, as `docs/host-file.md` gives them.
+//! The bytes of a circuit file, as `docs/internals/host-file.md` gives them.
 
 use sha2::{Digest, Sha256};
 

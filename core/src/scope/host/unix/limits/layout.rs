@@ -1,4 +1,4 @@
-//! The bytes of a limits file, as `docs/host-file.md` gives them, and their mapping.
+//! The bytes of a limits file, as `docs/internals/host-file.md` gives them, and their mapping.
 
 use std::fs::File;
 use std::io;

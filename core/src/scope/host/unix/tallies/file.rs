@@ -1,4 +1,4 @@
-//! The bytes of the tallies file, as `docs/host-file.md` gives them.
+//! The bytes of the tallies file, as `docs/internals/host-file.md` gives them.
 
 use std::fs::Metadata;
 use std::io::{self, Write};
