@@ -1,4 +1,22 @@
 //! What the store keeps for the limits of one name.
+//!
+//! The record is that of a closed circuit with one more field, `limits`. That has its own `format`
+//! (1), `written_at` and `leases`, each with an `id`, a `replica`, `until` and `parts`. It expires
+//! a day after the last write.
+//!
+//! Times are milliseconds. A lease counts until `until`, which is moved back if `written_at` is
+//! over 2 s ahead of the store's clock. A part is `[gate, limit, held, in_use, need, wish, since]`:
+//!
+//! | field | meaning |
+//! |---|---|
+//! | `gate` | 0 to 3: requests, connections, pools and retries; 4 to 7: the same at the high priority |
+//! | `limit`, `in_use` | the replica's ceiling for the fleet, and its slots in use when it wrote |
+//! | `held` | the most that it has in use; it takes no share larger than `limit` less what the others hold |
+//! | `need`, `wish` | the slots that it would keep busy, and those that would cover its bursts; needs are met first |
+//! | `since` | its place in line |
+//!
+//! A replica changes only its own lease, and drops those that have ended. A damaged record is
+//! replaced, and one of a higher format is never used or overwritten.
 
 use std::time::Duration;
 

@@ -1,4 +1,45 @@
-//! What the store holds for one circuit: see `docs/internals/store-record.md`.
+//! What the store holds for one circuit, as JSON. `tests/fleet/samples` has examples.
+//!
+//! Times are microseconds since the Unix epoch, by the store's clock. A run is `[time of its last
+//! outcome, successes, failures]`. A list holds at most 32 runs, oldest first; beyond that,
+//! neighbours are joined.
+//!
+//! | field | meaning |
+//! |---|---|
+//! | `format` | read first; a record with a higher one is never used or overwritten |
+//! | `state` | `closed`, `open`, `half_open`, `forced_open` or `forced_closed` |
+//! | `since` | when the period began; it grows with each opening, closing, force and reset, and a result counts only in its own period |
+//! | `until` | the end of the cool-down, or of the round's latest lease |
+//! | `failed_rounds` | rounds of probes that have failed in this outage, at most 15 |
+//! | `probes_in_flight`, `probes_succeeded` | of this round, at most 31 |
+//! | `last_success` | the latest success that a replica has reported |
+//! | `streak` | the failures after it |
+//! | `window` | the failures that `failure_count` looks at, over a time |
+//! | `keep` | the longest windows, by time and by calls, of the policies that have written in this period |
+//! | `serial` | the number of writes that led here |
+//! | `written_at` | the time of the last; if it is over 5 s ahead of the store's clock, that clock was set back, and `until` is moved with it |
+//!
+//! These are left out while they are empty:
+//!
+//! | field | meaning |
+//! |---|---|
+//! | `trip` | why it is open, through every round: a random `id`; `by`, the proposer; `stands`, if no objection closes it; `isolates`, for how long an objection isolates the proposer |
+//! | `reserved_until` | until then, replicas that have just failed leave the next round of probes to the others |
+//! | `refuted` | the `id` of the latest trip that another replica's probe closed in the first round |
+//! | `reset_at` | the `since` of the latest reset, at which every replica forgets its isolation and what it has learned |
+//! | `isolated` | the latest 32 isolated replicas: the name, the `id` of the trip by which it knows its entry, and the end of its term |
+//!
+//! A record that is not such JSON, has a value out of range, or is over 32 KiB is damaged. So is a
+//! Valkey key that is not a string.
+//!
+//! A receipt is `[number, count]`: a random number that is new for each write, and how many writes
+//! its writer has made. A writer that got no reply looks for its receipt, so it neither repeats
+//! outcomes nor loses a lease. Each write replaces its writer's last receipt. The record keeps the
+//! latest 128, and sheds them after ten minutes without a write. A writer that can no longer tell
+//! drops the outcomes in doubt.
+//!
+//! What only release 0.1 writes in `outcomes` is kept: successes, and windows of calls. Its
+//! `streak_from` and `follows` are ignored.
 
 use std::fmt::Display;
 

@@ -1,4 +1,14 @@
 //! Tells this boot from earlier ones, whose monotonic clocks have no relation to ours.
+//!
+//! The stamp is the first 8 bytes, read big-endian, of the SHA-256 of the boot's identifier:
+//! `/proc/sys/kernel/random/boot_id` on Linux and the sysctl `kern.bootsessionuuid` on macOS. A
+//! process that joins reads the word and then the stamp. If the stamp is from another boot, it
+//! swaps an open or half-open word for an open one whose cool-down has ended, by compare-and-swap,
+//! and then stores the new stamp.
+//!
+//! LXC and systemd-nspawn mount a boot id of their own over the kernel's. A process that finds one
+//! has the stamp 0. Where its stamp or the file's is 0, the file is from this boot if it was
+//! modified since the machine started, by the wall clock.
 
 use std::io;
 use std::time::{Duration, SystemTime};

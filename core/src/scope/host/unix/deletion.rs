@@ -3,6 +3,11 @@
 //! A process can be stopped between deciding to delete a file and deleting it, and nobody may wait
 //! for it. So it deletes a file by moving it into a directory of its own, the warrant. Once that
 //! directory is removed, the move fails.
+//!
+//! A warrant's file `keys` lists up to 100 circuits, as a roster does. A warrant is made by
+//! renaming `spare`, and may lack the list, so it needs no free space. A process that joins a
+//! circuit revokes every warrant that lists it or has no list. Anyone may revoke a warrant or
+//! remove a draft at any time, which clears those of dead processes.
 
 use std::io::{ErrorKind, Read, Write};
 use std::time::Duration;

@@ -1,4 +1,23 @@
-//! The bytes of a circuit file, as `docs/internals/host-file.md` gives them.
+//! The bytes of a circuit file.
+//!
+//! | offset | bytes | field |
+//! |---|---|---|
+//! | 0 | 8 | `TRIPWORD` |
+//! | 8 | 4 | format version, little-endian: 1 |
+//! | 12 | 4 | length of the name, little-endian: at most 1,024 |
+//! | 16 | 8 | boot stamp, in the machine's byte order |
+//! | 24 | 8 | the word (see `storage::word`), in the machine's byte order |
+//! | 32 | | the name, in UTF-8, to the end of the file |
+//!
+//! Any other version is refused. Only the stamp and the word change, by atomic operations on a
+//! shared mapping.
+//!
+//! A file is written as a draft and hard-linked to its name, so nobody sees it half made and one
+//! creator wins. Creation does not wait for the disk: a file of the right length that is all zeroes
+//! and older than this boot is filled in by the next process to join.
+//!
+//! The word's times are milliseconds of `CLOCK_MONOTONIC`, modulo 2^36. One that is more than 25
+//! hours ahead has passed.
 
 use sha2::{Digest, Sha256};
 

@@ -1,4 +1,17 @@
 //! What a store's breakers have learned about their streaks: one mapped table for all its circuits.
+//!
+//! `lessons1` is a table of 4,096 words of 8 bytes, in the machine's byte order, changed by atomic
+//! operations on a shared mapping. The low 12 bits of a circuit's key choose its word, which holds
+//! what has been learned about its streak, or zero. Circuits may collide, and the file may be lost:
+//! a lesson expires by itself. A process that cannot map the whole table learns alone. A reset
+//! zeroes the word.
+//!
+//! | bits | field |
+//! |---|---|
+//! | 0-7 | the longest recent run of failures that a success ended, at most 255 |
+//! | 8-63 | the second of `CLOCK_MONOTONIC` in which a run of at least half that length last ended |
+//!
+//! The run counts from one second before that time to 54 seconds after it, and is 0 otherwise.
 
 use std::sync::atomic::AtomicU64;
 

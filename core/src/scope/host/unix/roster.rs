@@ -3,6 +3,10 @@
 //! A roster counts while it is locked, and the kernel ends the lock with the last process that has
 //! it open. A lock on each circuit would need a descriptor each: a mapping alone keeps a lock alive
 //! neither on macOS nor on overlayfs.
+//!
+//! It is an array of 16-byte keys, with zeroes for a vacant entry. Its lock is an `flock`, and
+//! anyone may delete one that is not locked. After a `fork`, each side writes a new one when it
+//! next joins a circuit.
 
 use std::collections::HashSet;
 use std::fs::{File, TryLockError};

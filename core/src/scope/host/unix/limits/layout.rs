@@ -1,4 +1,32 @@
-//! The bytes of a limits file, as `docs/internals/host-file.md` gives them, and their mapping.
+//! The bytes of a limits file, and their mapping.
+//!
+//! The file is named and created as a circuit file is, and never deleted. Any other version is
+//! refused. If the first 2,048 bytes are zero, the next process to join fills them in. From there
+//! on, numbers are in the machine's byte order and change atomically. Gates are numbered request,
+//! pending, connection, pool: 0 to 3 for the default priority, and 4 to 7 for high.
+//!
+//! | offset | bytes | field |
+//! |---|---|---|
+//! | 0 | 8 | `TRIPSLOT` |
+//! | 8, 12 | 4, 4 | format version (1) and length of the name, little-endian |
+//! | 16 | | the name, in UTF-8 |
+//! | 2,048 | 8 × 128 | the gates. Bits 0-30: slots in use; 31: somebody may be waiting; 32-51: retries; 52-63: a signature |
+//! | 3,072 | 8 each | the rows ever used, the time of the last audit, and the last turn drawn |
+//! | 4,096 | 1,024 × 8 | each row's owner: 0, or the offset of a byte that its process keeps locked with `fcntl`. Bit 63: not wiped yet |
+//! | 12,288 | 2,048 each | the rows. A new owner writes zeroes over its row, which may lengthen the file |
+//!
+//! | offset in a row | bytes | field |
+//! |---|---|---|
+//! | 0, 4 | 4, 4 | process id; a counter that others raise to wake it (a futex on Linux) |
+//! | 8 | 8 | when it last announced its waiting callers |
+//! | 16 | 4 × 24 | for each even gate: the turn of its first waiting caller or 0, how many wait, and its ceiling |
+//! | 112 | 4 × 4 | for each even gate: its ceiling, for operators |
+//! | 128 | 30 × 8 × 8 | lanes: for each thread and gate, what it took less what it gave back. The last is for all further threads |
+//!
+//! A process that joins, or is refused 20 ms or more after the last **audit**, runs one. It zeroes
+//! each owner whose byte is not locked. Then it signs each gate with its row's number plus one,
+//! adds up the lanes of the owned rows, and lowers the gate to that sum if its signature still
+//! stands. After a reboot no byte is locked, so every slot comes back.
 
 use std::fs::File;
 use std::io;

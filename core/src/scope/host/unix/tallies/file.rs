@@ -1,4 +1,30 @@
-//! The bytes of the tallies file, as `docs/internals/host-file.md` gives them.
+//! The bytes of the tallies file.
+//!
+//! `.tallies1` is up to 1 GiB of pages of 4,096 bytes. It grows by appending a page of zeroes. All
+//! its numbers have 8 bytes, are in the machine's byte order, and change atomically in a shared
+//! mapping.
+//!
+//! | offset in a page | field |
+//! |---|---|
+//! | 0 | the seat that has claimed the page, for good, or 0 |
+//! | 8 | in the first page: how many sweeps have freed rows |
+//! | 16 | 1 if its rows may show calls under way: set when one is lent, and cleared on leaving the seat |
+//! | 128 | 31 rows, each an id (0 if the row is free) and 15 counts |
+//!
+//! | low 4 bits of the id | counts |
+//! |---|---|
+//! | 4 | a circuit's calls: admitted, success, failure, ignored, abandoned; rejected as open, probing, forced open, overloaded; let through by a dry run; rejected as unavailable, shed |
+//! | 5, then 6 | its transitions, at 5 × old + new, of closed, open, half-open, forced open, forced closed |
+//! | 8 | the overflows of limits: request, pending, connection, pool, retry, rate, at the default priority and then at high |
+//!
+//! The rest of a circuit's id is from the first 8 bytes of the SHA-256 of its key, its file's
+//! inode, and that file's time of birth in nanoseconds (or 0), all big-endian. For limits it is
+//! from the last 8 bytes of the key.
+//!
+//! A process takes the lowest seat from 1 whose byte of the file it can lock with `fcntl`. It
+//! counts the calls that the seat's last owner left unfinished as abandoned, and gives each of its
+//! threads a row in the seat's pages. A total is the sum of an id's rows; calls in flight are
+//! summed over locked seats only. A sweep frees the rows of circuits that have been deleted.
 
 use std::fs::Metadata;
 use std::io::{self, Write};
