@@ -77,6 +77,11 @@ typedef struct tripword_registry tripword_registry;
 // One reading of some breakers, registries and limits. Whatever is added twice is read once.
 typedef struct tripword_scrape tripword_scrape;
 
+// One caller's wait for a permit or a slot, which blocks no thread. Poll it at once, which is when
+// it joins the queue, and again after each `wake`. It times itself out, so you need no timer. One
+// thread at a time may use it.
+typedef struct tripword_wait tripword_wait;
+
 // What a breaker does with the next call.
 typedef int32_t tripword_state;
 
@@ -276,6 +281,16 @@ typedef struct {
 // Is shown one endpoint.
 typedef void (*tripword_endpoint_visitor)(void *user_data, const tripword_endpoint *endpoint);
 
+// `tripword_work` for a pool, which is told the endpoint to call. The permit's `breaker` is the
+// one to record it with.
+typedef tripword_outcome (*tripword_pool_work)(void *user_data,
+                                               tripword_text endpoint,
+                                               tripword_permit *permit);
+
+// Tells your event loop to poll a wait again, as `uv_async_send` or a write to an eventfd does. It
+// may be called from any thread, from several at once, and for nothing. It must not poll.
+typedef void (*tripword_wake)(void *user_data);
+
 // Since when a job has been put off, until when, and why.
 typedef struct {
     // When the job should run next.
@@ -328,7 +343,7 @@ typedef void (*tripword_sample_visitor)(void *user_data, const tripword_sample *
 // An unknown key, a bad value, keys that contradict each other, or too long a name.
 #define TRIPWORD_ERROR_SETTING 3
 
-// The permit or slot was ended already, was never granted, or is another handle's.
+// The permit, slot or wait was ended already, was never granted, or is another handle's.
 #define TRIPWORD_ERROR_NOT_HELD 4
 
 // The scope could not be set up, or its store did not take a command.
@@ -348,6 +363,9 @@ typedef void (*tripword_sample_visitor)(void *user_data, const tripword_sample *
 
 // A fault in tripword itself.
 #define TRIPWORD_ERROR_INTERNAL 10
+
+// A wait has no answer yet. This is no error, and only a poll gives it.
+#define TRIPWORD_PENDING 11
 
 // The dependency answered, even if the answer was "no".
 #define TRIPWORD_SUCCESS 0
@@ -956,6 +974,71 @@ tripword_status tripword_pool_try_acquire_sized(const tripword_pool *pool,
                                                 tripword_rejection *rejection,
                                                 size_t rejection_size);
 
+// `tripword_call` on the endpoint that `tripword_pool_acquire` would choose. It never repeats the
+// call. `rejection` is optional.
+TRIPWORD_API
+tripword_status tripword_pool_call_sized(const tripword_pool *pool,
+                                         tripword_pool_work work,
+                                         void *user_data,
+                                         tripword_rejection *rejection,
+                                         size_t rejection_size);
+
+// `tripword_acquire_with` as a wait, for `tripword_wait_poll_permit`. `attempt` is optional.
+TRIPWORD_API
+tripword_status tripword_acquire_async_sized(const tripword_breaker *breaker,
+                                             const tripword_attempt *attempt,
+                                             size_t attempt_size,
+                                             tripword_wake wake,
+                                             void *user_data,
+                                             tripword_destructor destructor,
+                                             tripword_wait **wait);
+
+// `tripword_pool_acquire` as a wait, for `tripword_wait_poll_permit`. `attempt` is optional.
+TRIPWORD_API
+tripword_status tripword_pool_acquire_async_sized(const tripword_pool *pool,
+                                                  const char *const *avoid,
+                                                  size_t avoid_count,
+                                                  const tripword_attempt *attempt,
+                                                  size_t attempt_size,
+                                                  tripword_wake wake,
+                                                  void *user_data,
+                                                  tripword_destructor destructor,
+                                                  tripword_wait **wait);
+
+// `tripword_limits_acquire` as a wait, for `tripword_wait_poll_slot`. `attempt` is optional. The
+// slot will be this handle's.
+TRIPWORD_API
+tripword_status tripword_limits_acquire_async_sized(const tripword_limits *limits,
+                                                    tripword_resource resource,
+                                                    const tripword_attempt *attempt,
+                                                    size_t attempt_size,
+                                                    tripword_wake wake,
+                                                    void *user_data,
+                                                    tripword_destructor destructor,
+                                                    tripword_wait **wait);
+
+// Gives `TRIPWORD_PENDING`, or the wait's one answer: `TRIPWORD_OK` or `TRIPWORD_REJECTED`. After
+// that it gives `TRIPWORD_ERROR_NOT_HELD`. Only `TRIPWORD_OK` writes `permit`, and `breaker`, a new
+// handle to record it with, which is optional unless the wait is a pool's. `rejection` is optional.
+TRIPWORD_API
+tripword_status tripword_wait_poll_permit_sized(tripword_wait *wait,
+                                                tripword_breaker **breaker,
+                                                tripword_permit *permit,
+                                                tripword_rejection *rejection,
+                                                size_t rejection_size);
+
+// `tripword_wait_poll_permit` for a slot.
+TRIPWORD_API
+tripword_status tripword_wait_poll_slot_sized(tripword_wait *wait,
+                                              tripword_slot *slot,
+                                              tripword_rejection *rejection,
+                                              size_t rejection_size);
+
+// Frees a wait. One that has not answered is cancelled, and its turn passes to the next. When this
+// returns, `wake` is not running and will not be called, so hold no lock that `wake` takes. Called
+// from inside a `wake`, it does not outwait other calls.
+TRIPWORD_API void tripword_wait_free(tripword_wait *wait);
+
 // Puts a rejected job off, without using up an attempt. It is due at the later of `retry_at_ms`
 // and the rejection's hint, but no later than `max_deferral_ms` after it was first put off. A
 // rejection from that time on gives `TRIPWORD_DEFERRAL_EXHAUSTED`.
@@ -1103,6 +1186,42 @@ static inline tripword_status tripword_pool_try_acquire(const tripword_pool *poo
         tripword_breaker **breaker, tripword_permit *permit, tripword_rejection *rejection) {
     return tripword_pool_try_acquire_sized(pool, avoid, avoid_count, attempt, sizeof *attempt,
         breaker, permit, rejection, sizeof *rejection);
+}
+
+static inline tripword_status tripword_pool_call(const tripword_pool *pool, tripword_pool_work work,
+        void *user_data, tripword_rejection *rejection) {
+    return tripword_pool_call_sized(pool, work, user_data, rejection, sizeof *rejection);
+}
+
+static inline tripword_status tripword_acquire_async(const tripword_breaker *breaker,
+        const tripword_attempt *attempt, tripword_wake wake, void *user_data,
+        tripword_destructor destructor, tripword_wait **wait) {
+    return tripword_acquire_async_sized(breaker, attempt, sizeof *attempt, wake, user_data,
+        destructor, wait);
+}
+
+static inline tripword_status tripword_pool_acquire_async(const tripword_pool *pool,
+        const char *const *avoid, size_t avoid_count, const tripword_attempt *attempt,
+        tripword_wake wake, void *user_data, tripword_destructor destructor, tripword_wait **wait) {
+    return tripword_pool_acquire_async_sized(pool, avoid, avoid_count, attempt, sizeof *attempt,
+        wake, user_data, destructor, wait);
+}
+
+static inline tripword_status tripword_limits_acquire_async(const tripword_limits *limits,
+        tripword_resource resource, const tripword_attempt *attempt, tripword_wake wake,
+        void *user_data, tripword_destructor destructor, tripword_wait **wait) {
+    return tripword_limits_acquire_async_sized(limits, resource, attempt, sizeof *attempt, wake,
+        user_data, destructor, wait);
+}
+
+static inline tripword_status tripword_wait_poll_permit(tripword_wait *wait,
+        tripword_breaker **breaker, tripword_permit *permit, tripword_rejection *rejection) {
+    return tripword_wait_poll_permit_sized(wait, breaker, permit, rejection, sizeof *rejection);
+}
+
+static inline tripword_status tripword_wait_poll_slot(tripword_wait *wait, tripword_slot *slot,
+        tripword_rejection *rejection) {
+    return tripword_wait_poll_slot_sized(wait, slot, rejection, sizeof *rejection);
 }
 
 static inline tripword_status tripword_defer(const char *previous,

@@ -16,5 +16,6 @@
 #include "tripword/registry.hpp"
 #include "tripword/result.hpp"
 #include "tripword/types.hpp"
+#include "tripword/wait.hpp"
 
 #endif

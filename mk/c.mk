@@ -126,8 +126,9 @@ test-c-api: $(C_OUT)/tests/test-c $(C_OUT)/tests/test-fork servers
 	scripts/with-servers $< $(call c_lacks,dynamodb,-dynamodb) $(call c_lacks,valkey,-fleet_)
 	$(if $(call c_lacks,valkey,yes),,scripts/with-servers $(word 2,$^) forked)
 
-test-cpp: $(C_OUT)/tests/test-cpp-exceptions $(C_OUT)/tests/test-cpp-no-exceptions
-	$(foreach program,$^,$(program) &&) true
+test-cpp: $(C_OUT)/tests/test-cpp-exceptions $(C_OUT)/tests/test-cpp-no-exceptions servers
+	$(foreach program,$(filter-out servers,$^), \
+		scripts/with-servers $(program) $(call c_lacks,valkey,-fleet_) &&) true
 
 # The system's CMake and libcurl if it has them, and otherwise our own.
 CMAKE := $(or $(shell command -v cmake),$(TOOLS)/cmake/bin/cmake)

@@ -13,7 +13,7 @@ use crate::permit::{core, enter, tripword_permit};
 use crate::record::finish_as;
 use crate::rejection::tripword_rejection;
 use crate::sized::Output;
-use crate::status::{Failed, TRIPWORD_OK, tripword_status};
+use crate::status::{Failed, Result, TRIPWORD_OK, tripword_status};
 
 /// Makes a guarded call, and says how it ended. It may instead record `permit` itself, to give a
 /// label or a Retry-After; what it returns is then disregarded. It must not move the permit or
@@ -98,16 +98,26 @@ unsafe extern "C" fn admit_and_call(
         // SAFETY: the caller's promise.
         let (live, work) = (unsafe { borrow(breaker) }?, given(work, "work")?);
         let ticket = enter(&live, const { &Attempt::new() }, true, rejection)?;
-        let scope = ticket.is_probe().then(|| live.raw().enter_probe(native_task()));
-        let mut permit = tripword_permit::new(breaker, ticket);
         // SAFETY: the contract of `tripword_work`; the permit outlives the call.
-        let outcome = unsafe { work(user_data, &raw mut permit) };
-        drop(scope);
-        match finish(live.raw(), &mut permit, outcome) {
-            TRIPWORD_OK => Ok(()),
-            status => Err(Failed(status)),
-        }
+        run(live.raw(), ticket, |permit| unsafe { work(user_data, permit) })
     })
+}
+
+/// Runs an admitted call's own code, and records how it ended.
+#[inline(always)]
+pub(crate) fn run(
+    core: &Core,
+    ticket: Ticket,
+    work: impl FnOnce(*mut tripword_permit) -> tripword_outcome,
+) -> Result {
+    let scope = ticket.is_probe().then(|| core.enter_probe(native_task()));
+    let mut permit = tripword_permit::new(std::ptr::from_ref(core).cast(), ticket);
+    let outcome = work(&raw mut permit);
+    drop(scope);
+    match finish(core, &mut permit, outcome) {
+        TRIPWORD_OK => Ok(()),
+        status => Err(Failed(status)),
+    }
 }
 
 /// Ends the call, unless the work has recorded it.

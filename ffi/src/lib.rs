@@ -36,6 +36,10 @@ mod registry;
 
 mod pool;
 
+mod wake;
+
+mod wait;
+
 mod deferral;
 mod logging;
 mod metrics;

@@ -3,19 +3,20 @@
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 
-use tripword::Pool;
 use tripword::raw::{Patience, native_task};
+use tripword::{Attempt, Pool};
 
 use crate::boundary::{boxed, c_string, cleared, free, given, guard, text};
 use crate::breaker::{into_handle, tripword_breaker};
+use crate::call::run;
 use crate::callback::{listener_from_c, tripword_destructor, tripword_listener};
-use crate::enums::tripword_state;
+use crate::enums::{tripword_outcome, tripword_state};
 use crate::permit::tripword_permit;
 use crate::policy::{tripword_policy, with_policy};
 use crate::rejection::{attempt_from_c, reject, tripword_attempt, tripword_rejection};
 use crate::sized::{Input, Output};
 use crate::status::{Result, TRIPWORD_ERROR_NOT_FOUND, fail, tripword_status};
-use crate::units::or_none;
+use crate::units::{or_none, tripword_text};
 
 /// Spreads calls over endpoints that serve the same thing, with a breaker for each, and ejects one
 /// that fails clearly more than its peers.
@@ -43,7 +44,11 @@ pub type tripword_endpoint_visitor =
     Option<unsafe extern "C" fn(user_data: *mut c_void, endpoint: &tripword_endpoint)>;
 
 /// Safety: the array is null or has `count` entries, each null or a string that outlives `'a`.
-unsafe fn names<'a>(array: *const *const c_char, count: usize, what: &str) -> Result<Vec<&'a str>> {
+pub(crate) unsafe fn names<'a>(
+    array: *const *const c_char,
+    count: usize,
+    what: &str,
+) -> Result<Vec<&'a str>> {
     given((count == 0 || !array.is_null()).then_some(()), what)?;
     // SAFETY: the caller's promise.
     (0..count).map(|index| unsafe { text(*array.add(index), "an endpoint") }).collect()
@@ -221,4 +226,36 @@ pub unsafe extern "C" fn tripword_pool_try_acquire_sized(
         let avoid = || names(avoid, avoid_count, "avoid");
         acquire(pool, Patience::None, avoid, attempt, breaker, permit, why)
     }
+}
+
+/// `tripword_work` for a pool, which is told the endpoint to call. The permit's `breaker` is the
+/// one to record it with.
+pub type tripword_pool_work = Option<
+    unsafe extern "C" fn(
+        user_data: *mut c_void,
+        endpoint: tripword_text,
+        permit: *mut tripword_permit,
+    ) -> tripword_outcome,
+>;
+
+/// `tripword_call` on the endpoint that `tripword_pool_acquire` would choose. It never repeats the
+/// call. `rejection` is optional.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tripword_pool_call_sized(
+    pool: Option<&tripword_pool>,
+    work: tripword_pool_work,
+    user_data: *mut c_void,
+    rejection: *mut tripword_rejection,
+    rejection_size: usize,
+) -> tripword_status {
+    guard(|| {
+        // SAFETY: the struct is null or has its size.
+        let why = unsafe { Output::new(rejection, rejection_size) };
+        let (tripword_pool(pool), work) = (given(pool, "pool")?, given(work, "work")?);
+        let chosen = pool.choose(Attempt::new(), Patience::Full, &[], &native_task).block();
+        let (breaker, ticket) = chosen.map_err(|refusal| reject(why, pool.name(), refusal))?;
+        let endpoint = tripword_text::of(breaker.name());
+        // SAFETY: the contract of `tripword_pool_work`; the name and the permit outlive the call.
+        run(breaker.raw(), ticket, |permit| unsafe { work(user_data, endpoint, permit) })
+    })
 }

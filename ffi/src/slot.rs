@@ -35,17 +35,25 @@ pub struct tripword_slot {
 const _: () = assert!(size_of::<tripword_slot>() <= 24);
 
 impl tripword_slot {
+    /// cbindgen:ignore
+    const EMPTY: Self = Self { limits: null(), resource: 0, priority: 0, retry: false, process: 0 };
+
+    #[inline(always)]
+    pub(crate) fn new(
+        limits: *const tripword_limits,
+        resource: Resource,
+        attempt: Attempt,
+    ) -> Self {
+        let claim = Claim::new(resource, attempt);
+        let (resource, priority) = (resource as i32, claim.priority() as i32);
+        Self { limits, resource, priority, retry: claim.is_retry(), process: claim.process() }
+    }
+
     /// A first attempt's request slot, at the default priority.
     #[inline(always)]
     fn plain(limits: &tripword_limits) -> Self {
-        let (resource, priority) = (TRIPWORD_RESOURCE_REQUEST, TRIPWORD_PRIORITY_DEFAULT);
-        Self { limits, resource, priority, retry: false, process: this_process() }
+        Self::new(limits, Resource::Request, Attempt::new())
     }
-}
-
-#[inline(always)]
-fn this_process() -> u8 {
-    Claim::new(Resource::Request, Attempt::new()).process()
 }
 
 /// As with permits, the usual case cannot panic, and everything else is a tail call.
@@ -80,25 +88,17 @@ extern "C" fn take_any<const WAITS: bool>(
     rejection: Output<tripword_rejection>,
 ) -> tripword_status {
     guard(move || {
-        let attempt = attempt.read();
-        let tripword_attempt { priority, retry, .. } = attempt.unwrap_or_default();
-        let slot = given(slot, "slot")?.write(tripword_slot {
-            limits: null(),
-            resource,
-            priority,
-            retry,
-            process: this_process(),
-        });
+        let slot = given(slot, "slot")?.write(tripword_slot::EMPTY);
         let handle @ tripword_limits(limits) = given(limits, "limits")?;
         let resource = limited_from_c(resource)?;
-        let attempt = attempt_from_c(attempt)?;
+        let attempt = attempt_from_c(attempt.read())?;
         let taken = if WAITS {
             limits.begin(resource, attempt).and_then(|waiter| waiter.map_or(Ok(()), block))
         } else {
             limits.take(Claim::new(resource, attempt))
         };
         taken.map_err(|full| reject(rejection, limits.name(), Refusal::overloaded(full)))?;
-        slot.limits = handle;
+        *slot = tripword_slot::new(handle, resource, attempt);
         Ok(())
     })
 }

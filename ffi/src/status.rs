@@ -19,7 +19,7 @@ pub const TRIPWORD_REJECTED: tripword_status = 1;
 pub const TRIPWORD_ERROR_ARGUMENT: tripword_status = 2;
 /// An unknown key, a bad value, keys that contradict each other, or too long a name.
 pub const TRIPWORD_ERROR_SETTING: tripword_status = 3;
-/// The permit or slot was ended already, was never granted, or is another handle's.
+/// The permit, slot or wait was ended already, was never granted, or is another handle's.
 pub const TRIPWORD_ERROR_NOT_HELD: tripword_status = 4;
 /// The scope could not be set up, or its store did not take a command.
 pub const TRIPWORD_ERROR_SCOPE: tripword_status = 5;
@@ -33,6 +33,8 @@ pub const TRIPWORD_ERROR_NOT_FOUND: tripword_status = 8;
 pub const TRIPWORD_DEFERRAL_EXHAUSTED: tripword_status = 9;
 /// A fault in tripword itself.
 pub const TRIPWORD_ERROR_INTERNAL: tripword_status = 10;
+/// A wait has no answer yet. This is no error, and only a poll gives it.
+pub const TRIPWORD_PENDING: tripword_status = 11;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();

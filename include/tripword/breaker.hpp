@@ -61,6 +61,18 @@ Returned<Work> guarded(BasicPermit<Keeps>& permit, Work&& work, Classify& classi
 #endif
 }
 
+template <class Keeps, class Work, class Classify>
+Result<Returned<Work>, Rejection> result_of(BasicPermit<Keeps>& permit, Work&& work,
+                                            Classify& classify) {
+    if (rarely(!permit)) return {std::in_place, permit.c_rejection()};
+    if constexpr (std::is_void_v<Returned<Work>>) {
+        guarded(permit, std::forward<Work>(work), classify);
+        return std::monostate();
+    } else {
+        return guarded(permit, std::forward<Work>(work), classify);
+    }
+}
+
 }  // namespace detail
 
 // A circuit breaker for one dependency. Copies share it.
@@ -110,6 +122,12 @@ public:
         return admit(share(), tripword_try_acquire_with, how.c_attempt());
     }
 
+    // acquire() for an event loop: see Wait.
+    template <class Wake>
+    Wait<OwnedPermit> acquire_async(Wake wake, const Attempt& how = {}) const {
+        return {std::move(wake), tripword_acquire_async, c_handle(), how.c_attempt()};
+    }
+
     // Guards `work`, which is never repeated: it succeeds if it returns, and fails if it throws.
     // It may take the Permit as its argument, and report for itself.
     template <class Work>
@@ -129,20 +147,15 @@ public:
     template <class Work, class Classify>
     Result<detail::Returned<Work>, Rejection> call_with(Work&& work, Classify&& classify) const {
         Permit permit = acquire();
-        if (detail::rarely(!permit)) return permit.borrow_rejection();
-        if constexpr (std::is_void_v<detail::Returned<Work>>) {
-            detail::guarded(permit, std::forward<Work>(work), classify);
-            return std::monostate();
-        } else {
-            return detail::guarded(permit, std::forward<Work>(work), classify);
-        }
+        return detail::result_of(permit, std::forward<Work>(work), classify);
     }
 
     template <class Work, class Classify, class Fallback>
     detail::Returned<Work> call_with(Work&& work, Classify&& classify, Fallback&& fallback) const {
         Permit permit = acquire();
         if (detail::rarely(!permit)) {
-            return std::invoke(std::forward<Fallback>(fallback), permit.borrow_rejection());
+            return std::invoke(std::forward<Fallback>(fallback),
+                               Rejection(permit.c_rejection(), detail::Borrowed()));
         }
         return detail::guarded(permit, std::forward<Work>(work), classify);
     }

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <vector>
 
-#include "result.hpp"
+#include "wait.hpp"
 
 namespace tripword {
 
@@ -51,14 +51,18 @@ private:
 class Answer {
 public:
     // Only if it was rejected.
-    Rejection rejection() const {
+    Rejection rejection() const { return Rejection(c_rejection()); }
+
+    // The same, with a name that is borrowed from whoever refused.
+    const tripword_rejection& c_rejection() const {
         if (status_ != TRIPWORD_REJECTED) raise_not_rejected();
-        return Rejection(rejection_);
+        return rejection_;
     }
 
 protected:
     // A granted call pays nothing for the rejection, which is left unset.
     Answer() noexcept {}
+    explicit Answer(tripword_status status) noexcept : status_(status) {}
     Answer(const Answer& other) noexcept { *this = other; }
     ~Answer() = default;
 
@@ -67,9 +71,6 @@ protected:
         if (status_ == TRIPWORD_REJECTED) rejection_ = other.rejection_;
         return *this;
     }
-
-    // For use while the breaker lives: by a fallback, or by a Result that makes its own copy.
-    Rejection borrow_rejection() const noexcept { return Rejection(rejection_, Borrowed()); }
 
     template <class Ask>
     void ask(Ask question) {
@@ -164,6 +165,8 @@ struct Usage {
 // the last copy of the Limits that gave it.
 class [[nodiscard]] Slot : public detail::Answer {
 public:
+    // Holds nothing, until a slot is moved into it.
+    Slot() noexcept : Answer(TRIPWORD_OK), raw_() {}
     Slot(Slot&& other) noexcept : Answer(other), raw_(other.raw_) { other.raw_.limits = nullptr; }
     ~Slot() { release(); }
 
@@ -185,6 +188,11 @@ public:
 
 private:
     friend class Limits;
+    friend class Wait<Slot>;
+
+    tripword_status poll(tripword_wait* wait, tripword_rejection* why) noexcept {
+        return tripword_wait_poll_slot(wait, &raw_, why);
+    }
 
     Slot(decltype(&tripword_limits_acquire) take, const tripword_limits* limits, Resource resource,
          const Attempt& attempt) {
@@ -234,7 +242,17 @@ public:
         return {tripword_limits_try_acquire, c_handle(), resource, attempt};
     }
 
+    // acquire() for an event loop: see Wait.
+    template <class Wake>
+    Wait<Slot> acquire_async(Wake wake, Resource resource = Resource::request,
+                             const Attempt& attempt = {}) const& {
+        return {std::move(wake), tripword_limits_acquire_async, c_handle(), detail::raw(resource),
+                attempt.c_attempt()};
+    }
+
     // The slot would outlive its limits.
+    template <class Wake>
+    Wait<Slot> acquire_async(Wake, Resource = {}, const Attempt& = {}) const&& = delete;
     Slot acquire(Resource = {}, const Attempt& = {}) const&& = delete;
     Slot try_acquire(Resource = {}, const Attempt& = {}) const&& = delete;
 

@@ -20,6 +20,9 @@ using BreakerHandle = Owned<tripword_breaker, tripword_breaker_free>;
 template <class Keeps>
 class [[nodiscard]] BasicPermit : public detail::Answer {
 public:
+    // False, and no rejection, until a permit is moved into it.
+    BasicPermit() noexcept : Answer(TRIPWORD_OK), raw_() {}
+
     BasicPermit(BasicPermit&& other) noexcept
         : Answer(other), raw_(other.raw_), kept_(std::move(other.kept_)) {
         other.raw_.breaker = nullptr;
@@ -112,10 +115,35 @@ private:
     friend class Breaker;
     friend class Pool;
     friend class Registry;
+    friend class Wait<BasicPermit>;
 
     template <class Ask>
     BasicPermit(Keeps kept, Ask question) : kept_(std::move(kept)) {
         ask([&](tripword_rejection* why) { return question(&raw_, why); });
+    }
+
+    // A permit from one of several breakers, by `question(&breaker, &permit, &rejection)`.
+    template <class Ask>
+    static Result<BasicPermit> chosen_by(Ask question) {
+        Result<BasicPermit> permit{BasicPermit()};
+        tripword_rejection why;
+        const auto status = permit->adopt([&](auto... out) { return question(out..., &why); });
+        if (status == TRIPWORD_REJECTED) permit = Error(Rejection(why));
+        if (status > TRIPWORD_REJECTED) permit = detail::last_error(status);
+        return permit;
+    }
+
+    // Calls `question(&breaker, &permit)`, a function of the C API that hands over both.
+    template <class Ask>
+    tripword_status adopt(Ask question) {
+        tripword_breaker* granter = nullptr;
+        const tripword_status status = question(&granter, &raw_);
+        kept_.reset(granter);
+        return status;
+    }
+
+    tripword_status poll(tripword_wait* wait, tripword_rejection* why) noexcept {
+        return adopt([&](auto... out) { return tripword_wait_poll_permit(wait, out..., why); });
     }
 
     void record(Outcome outcome, const char* label, std::optional<Duration> wait) noexcept {

@@ -56,6 +56,15 @@ public:
         return admit(tripword_pool_try_acquire, avoid, how);
     }
 
+    // acquire() for an event loop: see Wait.
+    template <class Wake>
+    Wait<OwnedPermit> acquire_async(Wake wake, const Names& avoid = {},
+                                    const Attempt& how = {}) const {
+        auto names = to_c(avoid).value();
+        return {std::move(wake), tripword_pool_acquire_async, c_handle(), names.data(),
+                names.size(), how.c_attempt()};
+    }
+
     // Guards `work(std::string_view endpoint)`, as Breaker::call does.
     template <class Work>
     auto call(Work&& work) const {
@@ -65,15 +74,15 @@ public:
     // call(), with a classifier: see Breaker::call_with.
     template <class Work, class Classify,
               class Value = std::decay_t<std::invoke_result_t<Work, std::string_view>>>
-    Result<Value> call_with(Work&& work, Classify&& classify) const {
-        auto permit = acquire();
-        if (!permit) return permit.error();
-        const auto bound = [&] { return std::invoke(std::forward<Work>(work), permit->name()); };
-        if constexpr (std::is_void_v<Value>) {
-            return detail::guarded(*permit, bound, classify), std::monostate();
-        } else {
-            return detail::guarded(*permit, bound, classify);
-        }
+    Result<Value, Rejection> call_with(Work&& work, Classify&& classify) const {
+        OwnedPermit permit;
+        permit.ask([&](tripword_rejection* why) {
+            return permit.adopt([&](auto... out) {
+                return tripword_pool_acquire(c_handle(), nullptr, 0, nullptr, out..., why);
+            });
+        });
+        const auto bound = [&] { return std::invoke(std::forward<Work>(work), permit.name()); };
+        return detail::result_of(permit, bound, classify);
     }
 
     // Replaces the list. Those that stay keep their history, and calls in flight end as usual.
@@ -129,15 +138,9 @@ private:
                               const Attempt& how) const {
         const auto names = to_c(avoid);
         if (!names) return names.error();
-        tripword_breaker* chosen = nullptr;
-        tripword_permit granted;
-        tripword_rejection why;
-        const auto status =
-            ask(c_handle(), names->data(), names->size(), how.c_attempt(), &chosen, &granted, &why);
-        if (status == TRIPWORD_REJECTED) return Error(Rejection(why));
-        if (status != TRIPWORD_OK) return detail::last_error(status);
-        return OwnedPermit(detail::BreakerHandle(chosen),
-                           [&](auto* permit, auto*) { return *permit = granted, TRIPWORD_OK; });
+        return OwnedPermit::chosen_by([&](auto... out) {
+            return ask(c_handle(), names->data(), names->size(), how.c_attempt(), out...);
+        });
     }
 
     std::shared_ptr<tripword_pool> handle_;

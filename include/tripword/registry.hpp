@@ -62,15 +62,10 @@ public:
             if (!key.is_whole()) return detail::holds_nul("a key");
             pointers.push_back(key.c_str());
         }
-        tripword_breaker* chosen = nullptr;
-        tripword_permit granted;
-        tripword_rejection why;
-        const auto status = tripword_acquire_any(c_handle(), pointers.data(), pointers.size(),
-                                                 attempt.c_attempt(), &chosen, &granted, &why);
-        if (status == TRIPWORD_REJECTED) return Error(Rejection(why));
-        if (status != TRIPWORD_OK) return detail::last_error(status);
-        return OwnedPermit(detail::BreakerHandle(chosen),
-                           [&](auto* permit, auto*) { return *permit = granted, TRIPWORD_OK; });
+        return OwnedPermit::chosen_by([&](auto... out) {
+            return tripword_acquire_any(c_handle(), pointers.data(), pointers.size(),
+                                        attempt.c_attempt(), out...);
+        });
     }
 
     std::size_t size() const noexcept { return tripword_registry_size(c_handle()); }

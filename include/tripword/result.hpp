@@ -72,6 +72,9 @@ class [[nodiscard]] Result {
 public:
     Result(Value given) : held_(std::in_place_index<0>, std::move(given)) {}
     Result(E why) : held_(std::in_place_index<1>, std::move(why)) {}
+    // Makes the error where it will stay.
+    template <class Source>
+    Result(std::in_place_t, const Source& why) : held_(std::in_place_index<1>, why) {}
 
     bool has_value() const noexcept { return held_.index() == 0; }
     explicit operator bool() const noexcept { return has_value(); }

@@ -77,3 +77,32 @@ TEST(a_pool_refuses_bad_arguments) {
     CHECK_ERROR(tripword_pool_breaker(pool, "b", &breaker), TRIPWORD_ERROR_NOT_FOUND, "\"b\"");
     tripword_pool_free(pool);
 }
+
+static tripword_outcome fail_at_a(void *calls_to_a, tripword_text endpoint,
+                                  tripword_permit *permit) {
+    if (!text_is(endpoint, "a")) return TRIPWORD_SUCCESS;
+    ++*(int *)calls_to_a;
+    OK(tripword_record_http(permit->breaker, permit, 503, TRIPWORD_NONE));
+    return TRIPWORD_SUCCESS;
+}
+
+TEST(a_pools_wrapped_call_records_for_the_endpoint_that_it_chose) {
+    tripword_policy *policy = policy_of(PAIRS("consecutive_failures", "1", "cool_down", "1h"));
+    tripword_pool *pool;
+    tripword_breaker *b;
+    tripword_rejection why;
+    int calls_to_a = 0;
+    OK(tripword_pool_new("search", PAIRS("a", "b"), 2, policy, &pool));
+    OK(tripword_pool_breaker(pool, "b", &b));
+    for (int i = 0; i < 10; i++) OK(tripword_pool_call(pool, fail_at_a, &calls_to_a, NULL));
+    CHECK_EQ(snapshot_of(b).successes, 10 - calls_to_a);
+    OK(tripword_breaker_force_open(b));
+    if (calls_to_a == 0) OK(tripword_pool_call(pool, fail_at_a, &calls_to_a, NULL));
+    CHECK_EQ(tripword_pool_call(pool, fail_at_a, &calls_to_a, &why), TRIPWORD_REJECTED);
+    CHECK(calls_to_a == 1 && why.reason == TRIPWORD_REASON_NO_ENDPOINT);
+    CHECK(text_is(why.name, "search") && strcmp(why.label, "HTTP 503") == 0);
+    CHECK_ERROR(tripword_pool_call(pool, NULL, NULL, NULL), TRIPWORD_ERROR_ARGUMENT, "work");
+    tripword_breaker_free(b);
+    tripword_pool_free(pool);
+    tripword_policy_free(policy);
+}

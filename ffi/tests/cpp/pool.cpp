@@ -25,5 +25,6 @@ TEST(a_pool_moves_calls_off_an_endpoint_that_fails) {
 
     CHECK(pool.set_endpoints({"a"}) && !pool.set_endpoints({}) && !pool.find("b"));
     CHECK(pool.try_acquire().error().rejection()->reason == Reason::no_endpoint);
+    CHECK(pool.call(echo).error().reason == Reason::no_endpoint);
     CHECK(!Pool::create("search", {std::string("a\0b", 3)}));
 }
