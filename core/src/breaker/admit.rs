@@ -110,7 +110,7 @@ impl Core {
         }
         if mode.has(Mode::ADAPTIVE) && !Word::load(self.word()).is_closed() {
             self.follow_circuit();
-            self.pass_long_probe();
+            self.pass_long_probes();
             if let Some(refusal) = self.rest_between_probes() {
                 self.tally(Tally::Rejected(refusal.reason()));
                 return Decision::Refused(refusal);

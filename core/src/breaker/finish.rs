@@ -92,9 +92,9 @@ impl Core {
         label: &LabelSource<'_>,
         mode: Mode,
     ) -> Option<Tally> {
-        let ticket = self.unless_passed(ticket);
         let (mut owed, mut tallied) = (None, None);
         if !self.was_counted(ticket) && !ticket.is_rider() && self.scope.owns(ticket.process) {
+            let ticket = self.unwatch_probe(ticket);
             let Judged { verdict, tally, label } = self.judge(ticket, outcome, label);
             self.tally_in(mode, tally);
             tallied = Some(tally);

@@ -11,6 +11,7 @@ mod listeners;
 mod live;
 mod observer;
 mod permit;
+mod probes;
 mod reentry;
 mod shared;
 mod shed;

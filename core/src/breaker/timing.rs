@@ -115,7 +115,7 @@ impl Core {
         self.move_deadline(*ticket, None);
         // That flag alone tells the learners that the call was not merely begun before they watched.
         ticket.flags = ticket.flags & !Ticket::TIMED | Ticket::IN_NANOS;
-        self.unwatch_probe(*ticket);
+        *ticket = self.unwatch_probe(*ticket);
         // Nor is it part of the load that the learned limit bounds.
         self.release(ticket.flags & !Ticket::SLOTS);
         ticket.flags &= !Ticket::WATCHED;

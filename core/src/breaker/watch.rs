@@ -9,17 +9,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::live::Mode;
+use super::probes::Probes;
 use super::{Core, Ticket};
 use crate::limits::Limits;
 use crate::platform::sync::Swap;
 use crate::platform::threads::PerThread;
 use crate::rules::learn::streak::{LongestRun, SHORTEST_RUN};
 use crate::rules::learn::{Event, Lessons, Seconds, Seen};
-use crate::rules::machine::{Evidence, Phase, Role, Verdict};
+use crate::rules::machine::{Evidence, Phase, Verdict};
 use crate::scope::Member;
 use crate::storage::tally::{Tally, Totals};
 use crate::storage::word::Word;
-use crate::vocabulary::{Cause, LabelSource};
+use crate::vocabulary::Cause;
 
 /// A sum of successes has their number in its low bits, and their microseconds above.
 const COUNT_BITS: u32 = 22;
@@ -47,19 +48,16 @@ pub(super) struct Watch {
     pub limited_at: AtomicU64,
     pub paced_at: AtomicU64,
     pub is_shedding: AtomicBool,
-    /// The latest probe's word, and its start plus one, until it has ended or passed.
-    probe: [AtomicU64; 2],
-    /// The word of the latest probe that passed by running for long.
-    passed: AtomicU64,
+    pub probes: Probes,
     successes: PerThread<AtomicU64>,
 }
 
 impl Core {
     pub(super) fn watch(&self) -> &Watch {
         self.watch.get_or_init(|| {
-            let [due, passed, latency, longest_success, turns_taken, limited_at, paced_at] =
+            let [due, latency, longest_success, turns_taken, limited_at, paced_at] =
                 Default::default();
-            let (is_open, has_turns, is_shedding, probe, successes) = Default::default();
+            let (is_open, has_turns, is_shedding, probes, successes) = Default::default();
             let (lessons, gate) =
                 (Swap::new(Default::default()), Limits::for_learning(&self.clock));
             Box::new(Watch {
@@ -74,8 +72,7 @@ impl Core {
                 limited_at,
                 paced_at,
                 is_shedding,
-                probe,
-                passed,
+                probes,
                 successes,
             })
         })
@@ -175,7 +172,6 @@ impl Core {
     /// its caller may have given up.
     #[inline]
     pub(super) fn learn_from(&self, ticket: Ticket, succeeded: bool, ignored: bool) {
-        self.unwatch_probe(ticket);
         let is_exempt = ticket.has(Ticket::IN_NANOS) && !ticket.is_timed();
         if ignored || is_exempt || (succeeded && ticket.has(Ticket::STREAMED)) {
         } else if !succeeded {
@@ -195,7 +191,6 @@ impl Core {
         ticket: Ticket,
         verdict: Verdict,
     ) -> (Verdict, Evidence) {
-        self.unwatch_probe(ticket);
         let (lessons, seen) = self.learn(Event::Throttle(self.took(ticket)));
         if ticket.is_probe() || !self.mode().has(Mode::LEARNS_STREAK) {
             (verdict, Evidence::None)
@@ -232,67 +227,12 @@ impl Core {
         }
     }
 
-    /// Notes a probe that may pass by running for long.
-    #[cold]
-    pub(super) fn watch_probe(&self, ticket: Ticket) {
-        let [word, started] = &self.watch().probe;
-        word.store(ticket.word.0, Relaxed);
-        started.store(ticket.started + 1, std::sync::atomic::Ordering::Release);
-    }
-
-    #[inline]
-    pub(super) fn unwatch_probe(&self, ticket: Ticket) {
-        if ticket.is_probe() && self.watch().probe[0].load(Relaxed) == ticket.word.0 {
-            self.watch().probe[1].store(0, Relaxed);
-        }
-    }
-
     /// A stream's first item is its answer. A later one is news only if it is slower than answers are.
     pub(super) fn learn_from_item(&self, ticket: Ticket) -> Ticket {
         if !ticket.has(Ticket::STREAMED) || ticket.started > self.watch().latency.load(Relaxed) {
             self.learn_success(ticket);
         }
-        let ticket = self.unless_passed(ticket);
-        if !ticket.is_probe() || !self.scope.owns(ticket.process) {
-            return ticket;
-        }
-        self.unwatch_probe(ticket);
-        self.pass_probe(ticket.role());
-        ticket.passed()
-    }
-
-    /// Counts a probe as a success of its round, once it has far outlasted the failures.
-    pub(super) fn pass_long_probe(&self) {
-        let Some(watch) = self.watch.get() else { return };
-        let started = watch.probe[1].load(std::sync::atomic::Ordering::Acquire);
-        let ticket = Ticket::from_bits([watch.probe[0].load(Relaxed), 0, 0]);
-        let ran = (self.clock.nanos() + 1).saturating_sub(started);
-        if started != 0
-            && !self.is_too_slow(ran)
-            && seconds(ran) >= watch.lessons.load().0.long_enough()
-            && watch.probe[1].compare_exchange(started, 0, Relaxed, Relaxed).is_ok()
-        {
-            watch.passed.store(ticket.word.0, Relaxed);
-            self.pass_probe(ticket.role());
-        }
-    }
-
-    /// The ticket, as it stands if it is a probe that passed while it ran.
-    #[inline(always)]
-    pub(super) fn unless_passed(&self, ticket: Ticket) -> Ticket {
-        let has_passed = |watch: &Watch| watch.passed.load(Relaxed) == ticket.word.0;
-        if ticket.is_probe() && self.watch.get().is_some_and(has_passed) {
-            ticket.passed()
-        } else {
-            ticket
-        }
-    }
-
-    fn pass_probe(&self, role: Role) {
-        let report = (role, Verdict::Success, Evidence::None);
-        let owed =
-            self.scope.record(self, self.mode().has(Mode::REMOTE).then_some(0), report, None);
-        owed.into_iter().for_each(|owed| self.scope.announce(self, owed, &LabelSource::None));
+        self.pass_by_item(ticket)
     }
 
     /// Learns from the run of failures that a success is about to end.
