@@ -4,6 +4,7 @@
 //! Do the learned pace and limit? A caller who had to wait at one step goes through them again, with what it holds by then.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::live::Mode;
 use super::waiting::Obstacle;
@@ -49,6 +50,20 @@ pub(super) struct Caller {
     pub had_turn: bool,
     /// In nanoseconds.
     pub waiting_since: Option<u64>,
+}
+
+impl Caller {
+    /// What its waits so far have left of its timeout, or of `bound` if that is shorter.
+    #[inline(always)]
+    pub fn time_left(
+        &self,
+        bound: Option<Duration>,
+        now: impl FnOnce() -> u64,
+    ) -> Option<Duration> {
+        let whole = self.attempt.timeout.into_iter().chain(bound).min()?;
+        let waited = self.waiting_since.map_or(0, |since| now().saturating_sub(since));
+        Some(whole.saturating_sub(Duration::from_nanos(waited)))
+    }
 }
 
 /// Why a caller has no ticket.
@@ -132,7 +147,8 @@ impl Core {
         self.foresee().map_err(Halt::Refused)?;
         self.take_slots(caller)?;
         let waits = caller.patience != Patience::None;
-        self.conclude(caller, self.scope.admit(self, waits, caller.attempt.timeout))
+        let at_most = caller.time_left(None, || self.clock.nanos());
+        self.conclude(caller, self.scope.admit(self, waits, at_most))
     }
 
     /// The refusal that the call would meet whatever it held, if any. It takes no probe.
@@ -181,7 +197,14 @@ impl Core {
         }
         let claim = Claim::new(Resource::Request, caller.attempt);
         let queued = match caller.patience {
-            Patience::Full => limits.begin(Resource::Request, caller.attempt),
+            Patience::Full => {
+                let mut attempt = caller.attempt;
+                if caller.waiting_since.is_some() {
+                    let queue = limits.pending_timeout(attempt.priority);
+                    attempt.timeout = caller.time_left(queue, || self.clock.nanos());
+                }
+                limits.begin(Resource::Request, attempt)
+            }
             Patience::None | Patience::Store => limits.take(claim).map(|()| None),
         };
         match queued {

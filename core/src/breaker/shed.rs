@@ -157,9 +157,7 @@ impl Core {
     fn patience(&self, caller: &Caller, now: u64, by_itself: Option<Duration>) -> Option<Duration> {
         let queue = self.limits.as_ref().and_then(|it| it.pending_timeout(caller.attempt.priority));
         let whole = queue.or(by_itself).filter(|_| caller.patience == Patience::Full)?;
-        let waited = caller.waiting_since.map_or(0, |since| now.saturating_sub(since));
-        let whole = caller.attempt.timeout.map_or(whole, |own| own.min(whole));
-        whole.checked_sub(Duration::from_nanos(waited)).filter(|left| !left.is_zero())
+        caller.time_left(Some(whole), || now).filter(|left| !left.is_zero())
     }
 
     /// The wait, unless the pending queue is full.
@@ -249,12 +247,6 @@ impl TurnWait {
         }
     }
 
-    pub fn leave_queue(&mut self) {
-        if let Some((limits, claim)) = self.place.take() {
-            limits.release(claim);
-        }
-    }
-
     fn resource(&self) -> Resource {
         self.turn.as_ref().map_or(Resource::Request, |turn| turn.1)
     }
@@ -308,6 +300,8 @@ impl TurnWait {
 
 impl Drop for TurnWait {
     fn drop(&mut self) {
-        self.leave_queue();
+        if let Some((limits, claim)) = &self.place {
+            limits.release(*claim);
+        }
     }
 }

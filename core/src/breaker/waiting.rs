@@ -9,6 +9,7 @@ use super::admit::{Caller, Halt};
 use super::shed::TurnWait;
 use super::{Core, Decision, Ticket};
 use crate::limits::{Claim, Waiter};
+use crate::platform::fork;
 use crate::platform::wait::{self, Progress, Wait};
 use crate::scope::StoreWait;
 use crate::vocabulary::{Reason, Refusal, Resource};
@@ -20,12 +21,16 @@ pub(super) enum Obstacle {
     Store(StoreWait),
 }
 
-/// An admission that is under way. Dropping it gives back whatever it has taken.
+/// An admission that is under way. Dropping it gives back whatever it has taken. In a forked child
+/// it starts again, since all that is the parent's.
 pub struct Waiting {
-    obstacle: Obstacle,
+    /// Dropped as soon as it is passed or given up, with the place that it has in any queue.
+    obstacle: Option<Obstacle>,
     /// For a caller who joined a queue on stale state: it may show that there is no use in waiting.
     refresh: Option<StoreWait>,
     caller: Caller,
+    /// The process in which the caller took what it holds.
+    process: u32,
     core: Arc<Core>,
 }
 
@@ -35,31 +40,47 @@ impl Waiting {
         caller.waiting_since = Some(core.clock.nanos());
         let queued = !matches!(obstacle, Obstacle::Store(_));
         let refresh = queued.then(|| core.scope.refresh()).flatten();
-        Box::new(Self { obstacle, refresh, caller, core: core.clone() })
+        let (obstacle, process) = (Some(obstacle), fork::generation());
+        Box::new(Self { obstacle, refresh, caller, process, core: core.clone() })
     }
 
     /// Whether it waits for the breaker's own pace or ramp.
     pub(crate) fn is_for_turn(&self) -> bool {
-        matches!(self.obstacle, Obstacle::Turn(_))
+        matches!(self.obstacle, Some(Obstacle::Turn(_)))
     }
 
     fn poll_obstacle(&mut self, waker: &Waker) -> Progress<Result<Ticket, Halt>> {
         let Self { core, caller, .. } = self;
-        match &mut self.obstacle {
-            Obstacle::Slots(waiter) => waiter.poll(waker).map(|taken| {
-                taken.map_err(|full| Halt::Refused(Refusal::overloaded(full)))?;
+        let scopes_answer = match &mut self.obstacle {
+            None => Progress::Done(Ok(None)),
+            Some(Obstacle::Slots(waiter)) => waiter.poll(waker).map(|taken| {
+                taken.map_err(Refusal::overloaded)?;
                 caller.holds |= Ticket::flags_of(Claim::new(Resource::Request, caller.attempt));
-                core.take_steps(caller)
+                Ok(None)
             }),
-            Obstacle::Turn(wait) => wait.poll(core, caller, waker).map(|came| {
-                wait.leave_queue();
-                came.map_err(Halt::Refused)?;
-                core.take_steps(caller)
-            }),
-            Obstacle::Store(wait) => {
-                wait.poll_answer(&**core, waker).map(|answer| core.conclude(caller, answer))
+            Some(Obstacle::Turn(wait)) => {
+                wait.poll(core, caller, waker).map(|it| it.map(|()| None))
             }
+            Some(Obstacle::Store(wait)) => wait.poll_answer(&**core, waker).map(|it| Ok(Some(it))),
+        };
+        scopes_answer.map(|answer| {
+            self.leave_obstacle();
+            match answer.map_err(Halt::Refused)? {
+                Some(answer) => self.core.conclude(&mut self.caller, answer),
+                None => self.core.take_steps(&mut self.caller),
+            }
+        })
+    }
+
+    fn leave_obstacle(&mut self) {
+        if let Some(Obstacle::Turn(wait)) = self.obstacle.take() {
+            wait.cancel(&self.core, &self.caller);
         }
+    }
+
+    fn turn_away(&mut self, refusal: Refusal) -> Result<Ticket, Refusal> {
+        self.leave_obstacle();
+        Err(self.core.turn_away(&mut self.caller, refusal))
     }
 }
 
@@ -67,13 +88,17 @@ impl Wait for Waiting {
     type Output = Result<Ticket, Refusal>;
 
     fn poll(&mut self, waker: &Waker) -> Progress<Self::Output> {
+        if self.process != fork::generation() {
+            self.leave_obstacle();
+            (self.refresh, self.caller.holds, self.process) = (None, 0, fork::generation());
+        }
         let mut look_again = Duration::MAX;
         match self.refresh.as_mut().map(|refresh| refresh.poll_fresh(waker)) {
             Some(Progress::Pending(at_most)) => look_again = at_most,
             Some(Progress::Done(())) => {
                 self.refresh = None;
                 if let Err(refusal) = self.core.foresee() {
-                    return Progress::Done(Err(self.core.turn_away(&mut self.caller, refusal)));
+                    return Progress::Done(self.turn_away(refusal));
                 }
             }
             None => {}
@@ -82,9 +107,9 @@ impl Wait for Waiting {
             match self.poll_obstacle(waker) {
                 Progress::Pending(at_most) => return Progress::Pending(at_most.min(look_again)),
                 Progress::Done(Ok(ticket)) => return Progress::Done(Ok(ticket)),
-                Progress::Done(Err(Halt::Wait(next))) => self.obstacle = next,
+                Progress::Done(Err(Halt::Wait(next))) => self.obstacle = Some(next),
                 Progress::Done(Err(Halt::Refused(refusal))) => {
-                    return Progress::Done(Err(self.core.turn_away(&mut self.caller, refusal)));
+                    return Progress::Done(self.turn_away(refusal));
                 }
             }
         }
@@ -92,19 +117,17 @@ impl Wait for Waiting {
 
     fn give_up(&mut self) -> Self::Output {
         let refusal = match &mut self.obstacle {
-            Obstacle::Slots(waiter) => Refusal::overloaded(waiter.turn_away()),
-            Obstacle::Turn(wait) => wait.give_up(&self.core),
-            Obstacle::Store(_) => Refusal::new(Reason::Unavailable),
+            Some(Obstacle::Slots(waiter)) => Refusal::overloaded(waiter.turn_away()),
+            Some(Obstacle::Turn(wait)) => wait.give_up(&self.core),
+            Some(Obstacle::Store(_)) | None => Refusal::new(Reason::Unavailable),
         };
-        Err(self.core.turn_away(&mut self.caller, refusal))
+        self.turn_away(refusal)
     }
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        if let Obstacle::Turn(wait) = &self.obstacle {
-            wait.cancel(&self.core, &self.caller);
-        }
+        self.leave_obstacle();
         self.core.release(self.caller.holds);
     }
 }

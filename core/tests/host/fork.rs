@@ -1,8 +1,10 @@
 //! Breakers that are made before a fork.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Waker};
 
-use tripword::{Attempt, Limits, Resource, State, host};
+use tripword::{Attempt, Limits, Priority, Resource, State, host};
 
 use crate::process::{Child, alone};
 use crate::*;
@@ -138,5 +140,49 @@ fn an_async_wait_times_out_in_the_child_of_a_process_that_has_waited() {
         };
         time_out();
         Child::run(time_out);
+    });
+}
+
+/// A breaker with the default policy, whose next caller is a probe.
+fn cooled(breaker: tripword::BreakerBuilder, clock: &ManualClock) -> Breaker {
+    let breaker = breaker.clock(clock.clone()).build().unwrap();
+    fail(&breaker, 5);
+    clock.advance(breaker.snapshot().time_left.unwrap());
+    breaker
+}
+
+#[test]
+fn a_child_does_not_pass_its_parents_probe() {
+    alone(|store| {
+        let clock = ManualClock::new();
+        let breaker = cooled(Breaker::builder("supplier").host(store), &clock);
+        let _probe = breaker.try_acquire().unwrap();
+        Child::run(|| {
+            clock.advance(LEASE / 2);
+            assert_eq!(refusal(&breaker), Reason::Probing);
+        });
+    });
+}
+
+#[test]
+fn a_wait_that_spans_a_fork_takes_slots_of_its_own_and_frees_none_of_the_parents() {
+    alone(|store| {
+        let (clock, limits) = (ManualClock::new(), Limits::builder().name("db").host(store));
+        let limits = limits.build().unwrap();
+        let in_use = || limits.usage(Resource::Request, Priority::Default).in_use;
+        let breaker = cooled(Breaker::builder("supplier").limits(limits.clone()), &clock);
+        breaker.try_acquire().unwrap().success();
+        let ramp = Vec::from_iter(std::iter::from_fn(|| breaker.try_acquire().ok()));
+        let mut caller = pin!(breaker.acquire_async());
+        let mut poll = || caller.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        assert!(poll().is_pending());
+        let parents = ramp.len() as u64 + 1;
+        assert_eq!(in_use(), parents);
+        Child::run(|| {
+            let Poll::Ready(Ok(permit)) = poll() else { panic!("it was not admitted") };
+            assert_eq!(in_use(), parents + 1);
+            permit.success();
+            assert_eq!(in_use(), parents);
+        });
     });
 }

@@ -12,7 +12,7 @@ use crate::rules::machine::Command;
 use crate::scope::fleet::time::Micros;
 use crate::scope::fleet::{StoreError, process};
 use crate::scope::{Answer, Member};
-use crate::vocabulary::{LabelSource, Millis, Reason};
+use crate::vocabulary::{LabelSource, Millis};
 
 /// An order waits for this many times `store_timeout` in all, while the store keeps answering.
 const LONGEST_ORDER: u32 = 10;
@@ -41,7 +41,8 @@ pub(super) struct Request {
     pub result: Option<Result<(), StoreError>>,
 }
 
-/// A wait for the store. It is bounded in real time, whatever the breaker's clock.
+/// A wait for the store. It is bounded in real time, whatever the breaker's clock. A forked child
+/// may only drop it.
 pub(crate) struct Waiter {
     replica: Arc<Replica>,
     number: u64,
@@ -94,9 +95,6 @@ impl Replica {
 impl Waiter {
     /// The answer to a caller who waits for admission.
     pub fn poll_answer(&mut self, member: &dyn Member, waker: &Waker) -> Progress<Answer> {
-        if self.generation != fork::generation() {
-            return Progress::Done(Answer::Refuse(self.replica.refusal(Reason::Unavailable, 1)));
-        }
         self.renew_if_frozen();
         let replica = &self.replica;
         // First, so that a turn which ends after the answer below still wakes the caller.
@@ -118,15 +116,13 @@ impl Waiter {
 
     /// Done once the snapshot is fresh, or the store has had its chance.
     pub fn poll_fresh(&self, waker: &Waker) -> Progress<()> {
-        if self.generation == fork::generation() {
-            let (failed, left) = (self.result(waker).is_some(), self.left(self.started));
-            let replica = &self.replica;
-            let known = replica.signals.is_fresh(replica.clock()) || replica.down_for().is_some();
-            if !(known || failed || left.is_zero()) {
-                return self.ask_again(left);
-            }
-            self.leave();
+        let (failed, left) = (self.result(waker).is_some(), self.left(self.started));
+        let replica = &self.replica;
+        let known = replica.signals.is_fresh(replica.clock()) || replica.down_for().is_some();
+        if !(known || failed || left.is_zero()) {
+            return self.ask_again(left);
         }
+        self.leave();
         Progress::Done(())
     }
 
