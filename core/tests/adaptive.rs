@@ -464,3 +464,60 @@ fn callers_who_wait_for_the_pace_hold_no_slot_and_see_the_circuit_change() {
         }
     }
 }
+
+#[test]
+fn long_probes_that_began_together_each_pass_and_none_counts_twice() {
+    let rig = Rig::cooled(Policy::builder().probes(2).close_after(5));
+    let mut long = Vec::new();
+    for _ in 0..2 {
+        long.extend(admit_up_to(&rig, 10));
+        rig.wait(secs(1));
+    }
+    let last = admit_up_to(&rig, 10);
+    assert_eq!((long.len(), last.len()), (4, 1));
+    long.into_iter().for_each(OwnedPermit::success);
+    let seen = rig.snapshot();
+    assert_eq!((seen.state, seen.probes_succeeded, seen.probes_in_flight), (State::HalfOpen, 4, 1));
+}
+
+#[test]
+fn a_callers_timeout_covers_its_wait_for_the_pace_and_then_for_a_slot() {
+    let clock = tripword::ManualClock::new();
+    let queue = Limits::builder().max_requests(1).max_pending_requests(1).pending_timeout(secs(60));
+    let limits = queue.clock(clock.clone()).build().unwrap();
+    let breaker = Breaker::builder("supplier").limits(limits.clone()).clock(clock.clone());
+    let rig = Rig::around(breaker, clock);
+    ration(&rig, 20, quota(10.0));
+    while rig.try_acquire().map(|permit| permit.ignore()).is_ok() {}
+    let _slot = limits.try_acquire(Resource::Request, PLAIN).unwrap();
+    let mut caller = pin!(rig.acquire_async_with(PLAIN.timeout(ms(500))));
+    for _ in 0..500 {
+        assert!(poll(caller.as_mut()).is_pending());
+        rig.wait(ms(1));
+    }
+    assert!(matches!(poll(caller), Poll::Ready(Err(why)) if why.reason() == Reason::Overloaded));
+}
+
+#[cfg(feature = "host")]
+#[test]
+fn a_reset_anywhere_on_the_host_ends_every_workers_limit_and_pace() {
+    let directory = tempfile::tempdir().unwrap();
+    let worker = |name| {
+        let clock = tripword::ManualClock::new();
+        let limits = Limits::builder().build().unwrap();
+        let breaker = Breaker::builder(name).host(&directory).limits(limits);
+        Rig::around(breaker.clock(clock.clone()), clock)
+    };
+    let (rig, bystander) = (worker("supplier"), recovered(worker("other")));
+    ration(&rig, 5, quota(10.0));
+    assert!(admit_up_to(&rig, 100).len() < 100);
+    tripword::host::reset(&directory, "supplier").unwrap();
+    assert_eq!(rig.snapshot().learned_rate, None);
+    assert_eq!(admit_up_to(&rig, 100).len(), 100);
+
+    let rig = recovered(rig);
+    assert!(admit_up_to(&rig, 100).len() < 100);
+    worker("supplier").reset().unwrap();
+    assert_eq!(admit_up_to(&rig, 100).len(), 100);
+    assert!(bystander.snapshot().learned_limit.is_some());
+}

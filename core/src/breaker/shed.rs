@@ -88,6 +88,8 @@ impl Core {
 
     #[inline(never)]
     fn follow_pace(&self, watch: &Watch, caller: &mut Caller, now: u64) -> Result<(), Halt> {
+        // The pace may refuse a caller who has not looked yet.
+        self.look(watch, now);
         let lessons = watch.lessons.load().0;
         let Some(turns @ Turns { rate, resource, .. }) = lessons.turns else { return Ok(()) };
         let due = turns.due(seconds(now));

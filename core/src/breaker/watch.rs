@@ -31,13 +31,21 @@ pub(super) fn seconds(nanos: u64) -> Seconds {
     nanos as f64 / 1e9
 }
 
+/// How far the lessons have followed what is counted elsewhere.
+#[derive(Clone, Copy, Default)]
+pub(super) struct TakenIn {
+    successes: u64,
+    /// The mark of the host's latest reset.
+    reset: u64,
+}
+
 /// Relaxed throughout: these are statistics, and guard no other memory. Times are nanoseconds.
 pub(super) struct Watch {
-    /// With the sum of successes that they have taken in.
-    pub lessons: Swap<(Lessons, u64)>,
+    pub lessons: Swap<(Lessons, TakenIn)>,
     /// Counts the watched calls in flight, under the learned limit.
     pub gate: Limits,
     due: AtomicU64,
+    reset: AtomicU64,
     latency: AtomicU64,
     longest_success: AtomicU64,
     pub is_open: AtomicBool,
@@ -55,7 +63,7 @@ pub(super) struct Watch {
 impl Core {
     pub(super) fn watch(&self) -> &Watch {
         self.watch.get_or_init(|| {
-            let [due, latency, longest_success, turns_taken, limited_at, paced_at] =
+            let [due, reset, latency, longest_success, turns_taken, limited_at, paced_at] =
                 Default::default();
             let (is_open, has_turns, is_shedding, probes, successes) = Default::default();
             let (lessons, gate) =
@@ -64,6 +72,7 @@ impl Core {
                 lessons,
                 gate,
                 due,
+                reset,
                 latency,
                 is_open,
                 longest_success,
@@ -82,11 +91,12 @@ impl Core {
     fn lessons_after(
         &self,
         watch: &Watch,
-        (lessons, taken_in): (Lessons, u64),
+        (lessons, taken_in): (Lessons, TakenIn),
         event: Event,
-    ) -> (Lessons, u64, Seen) {
+    ) -> (Lessons, TakenIn, Seen) {
+        let reset = self.scope.last_reset().unwrap_or(taken_in.reset);
         let sum = watch.successes.fold(0_u64, &|sum, mine| sum.wrapping_add(mine.load(Relaxed)));
-        let (new, totals) = (sum.wrapping_sub(taken_in), Totals::of(&self.tallies));
+        let (new, totals) = (sum.wrapping_sub(taken_in.successes), Totals::of(&self.tallies));
         let time = |at: &AtomicU64| at.load(Relaxed).checked_sub(1).map_or(f64::MIN, seconds);
         let seen = Seen {
             now: seconds(self.clock.nanos()),
@@ -99,7 +109,8 @@ impl Core {
             paced_at: time(&watch.paced_at),
             turns_taken: f64::from_bits(watch.turns_taken.load(Relaxed)),
         };
-        (lessons.after(event, &seen), sum, seen)
+        let lessons = if reset == taken_in.reset { lessons } else { Lessons::default() };
+        (lessons.after(event, &seen), TakenIn { successes: sum, reset }, seen)
     }
 
     /// The lessons as they stand, if calls are watched. It changes nothing.
@@ -113,8 +124,8 @@ impl Core {
         let watch = self.watch();
         let (lessons, seen) = loop {
             let old = watch.lessons.load();
-            let (lessons, sum, seen) = self.lessons_after(watch, *old, event);
-            if watch.lessons.replace(&old, Arc::new((lessons, sum))) {
+            let (lessons, taken_in, seen) = self.lessons_after(watch, *old, event);
+            if watch.lessons.replace(&old, Arc::new((lessons, taken_in))) {
                 break (lessons, seen);
             }
         };
@@ -127,7 +138,8 @@ impl Core {
     fn publish_lessons(&self, watch: &Watch, now: Seconds) {
         loop {
             let latest = watch.lessons.load();
-            let (lessons, _) = &*latest;
+            let (lessons, taken_in) = &*latest;
+            watch.reset.store(taken_in.reset, Relaxed);
             watch.due.store((lessons.due(now) * 1e9) as u64, Relaxed);
             watch.longest_success.store((lessons.longest_success() * 1e9).ceil() as u64, Relaxed);
             watch.latency.store((lessons.latency().0.unwrap_or(0.0) * 1e9) as u64, Relaxed);
@@ -154,7 +166,9 @@ impl Core {
         if watch.is_open.load(Relaxed) {
             self.follow_circuit();
         }
-        if now >= watch.due.load(Relaxed).saturating_add(IDLE) {
+        if now >= watch.due.load(Relaxed).saturating_add(IDLE)
+            || self.scope.last_reset().is_some_and(|mark| mark != watch.reset.load(Relaxed))
+        {
             self.learn(Event::Look);
         }
     }

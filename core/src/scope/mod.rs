@@ -175,6 +175,16 @@ impl OpenScope {
         None
     }
 
+    /// In host scope, a mark that changes when any process resets the circuit.
+    #[inline]
+    pub fn last_reset(&self) -> Option<u64> {
+        #[cfg(feature = "host")]
+        if let Some(mapping) = &self.mapping {
+            return mapping.last_reset();
+        }
+        None
+    }
+
     /// Adds one to a cell of the host's totals, in host scope.
     #[inline(never)]
     pub fn count(&self, _cell: usize) {
@@ -306,6 +316,10 @@ impl OpenScope {
             return link.replica().order(Some(command)).map_err(ScopeError::new);
         }
         let (applied, ()) = word::apply(member.word(), |now| (machine::command(now, command), ()));
+        #[cfg(feature = "host")]
+        if let (Command::Reset, Some(mapping)) = (command, &self.mapping) {
+            mapping.forget();
+        }
         member.announce(applied, &LabelSource::None, None);
         Ok(())
     }

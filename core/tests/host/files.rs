@@ -230,7 +230,8 @@ fn a_reset_clears_its_circuits_lesson_and_a_damaged_table_stops_nothing() {
     host::reset(store, "supplier").unwrap().unwrap();
     let key = Sha256::digest("supplier");
     let entry = usize::from(u16::from_be_bytes([key[14], key[15]])) % 4096;
-    bytes[entry * 8..][..8].fill(0);
+    let mark = u64::from(u32::from_be_bytes([key[0], key[1], key[2], key[3]])) << 32;
+    bytes[entry * 16..][..16].copy_from_slice([0, mark].map(u64::to_ne_bytes).as_flattened());
     assert!(fs::read(&table).unwrap() == bytes);
 
     fs::write(&table, "short").unwrap();

@@ -81,10 +81,10 @@ pub fn reset(directory: impl AsRef<Path>, name: &str) -> Result<Option<Status>, 
 
 fn steer(directory: &Path, name: &str, command: Command) -> Result<Option<Status>, HostError> {
     let Some(mapping) = Mapping::open_existing(directory, name)? else { return Ok(None) };
-    if command == Command::Reset {
-        mapping.lesson().store(0, std::sync::atomic::Ordering::Relaxed);
-    }
     let (applied, ()) = word::apply(mapping.word(), |now| (machine::command(now, command), ()));
+    if command == Command::Reset {
+        mapping.forget();
+    }
     mapping.flush().map_err(|error| HostError::new(directory, error))?;
     let calls = status(directory, name)?.and_then(|status| status.calls);
     let now = Clock::default().now();

@@ -31,6 +31,14 @@ impl Mapping {
         match *self {}
     }
 
+    pub fn forget(&self) {
+        match *self {}
+    }
+
+    pub fn last_reset(&self) -> Option<u64> {
+        match *self {}
+    }
+
     pub fn count(&self, _cell: usize) {
         match *self {}
     }

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use super::directory::{Directory, Identity, is_kind};
 use super::format::Key;
-use super::lessons::Lessons;
+use super::lessons::{Lesson, Lessons};
 use super::roster::{HOLDERS, Roster, VACANT};
 use super::{deletion, sweep};
 use crate::platform::Lock;
@@ -84,9 +83,9 @@ impl Holdings {
 pub(super) struct Hold {
     store: Identity,
     slot: usize,
-    key: Key,
+    pub key: Key,
     lessons: Option<Arc<Lessons>>,
-    unshared_lesson: AtomicU64,
+    unshared_lesson: Lesson,
 }
 
 impl Hold {
@@ -109,10 +108,13 @@ impl Hold {
         let holders = holdings.announce(store, slot).inspect_err(|_| holdings.release(slot))?;
         let lessons = holdings.lessons.take().or_else(|| Lessons::open(&holders).map(Arc::new));
         holdings.lessons.clone_from(&lessons);
-        Ok((Self { store: identity, slot, key, lessons, unshared_lesson: 0.into() }, holders))
+        Ok((
+            Self { store: identity, slot, key, lessons, unshared_lesson: Lesson::default() },
+            holders,
+        ))
     }
 
-    pub fn lesson(&self) -> &AtomicU64 {
+    pub fn lesson(&self) -> &Lesson {
         self.lessons.as_ref().map_or(&self.unshared_lesson, |shared| shared.of(self.key))
     }
 

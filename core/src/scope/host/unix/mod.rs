@@ -98,7 +98,18 @@ impl Mapping {
     /// What has been learned about the streak; zero for nothing. Another circuit may share it, and
     /// it may be from an earlier boot.
     pub fn lesson(&self) -> &AtomicU64 {
-        self.rest.hold.lesson()
+        &self.rest.hold.lesson().longest_run
+    }
+
+    /// Has every process forget what it has learned. It follows the reset of the word.
+    pub fn forget(&self) {
+        self.rest.hold.lesson().reset(self.rest.hold.key);
+    }
+
+    /// A mark that changes with each [`forget`](Self::forget), unless it has been lost.
+    #[inline]
+    pub fn last_reset(&self) -> Option<u64> {
+        self.rest.hold.lesson().last_reset(self.rest.hold.key)
     }
 
     /// Adds one to a cell of the host's totals.
