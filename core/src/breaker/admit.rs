@@ -265,8 +265,10 @@ impl Core {
         if !lets_through(&self.live.load().policy, refusal.reason()) {
             return Err(Halt::Refused(refusal));
         }
-        self.tally(Tally::Rejected(refusal.reason()));
+        // In this order, so that no reader takes it for a refusal.
         self.tally(Tally::LetThrough);
+        std::sync::atomic::fence(Ordering::Release);
+        self.tally(Tally::Rejected(refusal.reason()));
         Ok(Role::Uncounted)
     }
 

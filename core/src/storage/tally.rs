@@ -66,15 +66,21 @@ impl Totals {
         tallies.fold(Self::default(), &|totals, mine| totals.plus(&mine.tallies))
     }
 
+    /// Acquire: a dry run's rejection is never seen without its [`Tally::LetThrough`], read later.
     #[inline]
     pub fn plus(self, row: &[AtomicU64]) -> Self {
-        Self(std::array::from_fn(|i| self.0[i].wrapping_add(row[i].load(Ordering::Relaxed))))
+        Self(std::array::from_fn(|i| self.0[i].wrapping_add(row[i].load(Ordering::Acquire))))
     }
 
     pub fn unfinished(&self) -> u64 {
+        self.balance().max(0).cast_unsigned()
+    }
+
+    /// The calls that began less those that ended. A call may begin in one row and end in another.
+    pub fn balance(&self) -> i64 {
         let sum = |tallies: &[Tally]| wrapping_sum(tallies.iter().map(|tally| self.get(*tally)));
         let ended = sum(&[Tally::Successes, Tally::Failures, Tally::Ignored, Tally::Abandoned]);
-        sum(&[Tally::Admitted, Tally::LetThrough]).saturating_sub(ended)
+        sum(&[Tally::Admitted, Tally::LetThrough]).wrapping_sub(ended).cast_signed()
     }
 
     pub fn rejections(&self) -> [u64; Reason::ALL.len()] {
@@ -126,7 +132,8 @@ impl HostCounts {
     /// Takes in one thread's row.
     pub fn add(&mut self, part: usize, row: &[AtomicU64; ROW_CELLS], is_live: bool) {
         for (sum, cell) in self.rows[part].iter_mut().zip(row) {
-            *sum = sum.wrapping_add(cell.load(Ordering::Relaxed));
+            // Acquire: as for `Totals::plus`.
+            *sum = sum.wrapping_add(cell.load(Ordering::Acquire));
         }
         if is_live && part == 0 {
             self.of_the_living = self.of_the_living.plus(row);

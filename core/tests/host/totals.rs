@@ -226,3 +226,34 @@ fn without_the_file_a_circuit_works_and_a_scrape_has_this_processs_counts() {
     assert_eq!(scraped(&breaker, "tripword_calls_total", &[]), 3);
     assert_eq!(host::status(&store, "supplier").unwrap().unwrap().calls, None);
 }
+
+#[test]
+fn calls_that_ended_on_another_thread_are_not_abandoned_by_the_next_breaker() {
+    let store = tempfile::tempdir().unwrap();
+    let first = join(store.path(), "supplier");
+    let permits = [(); 10].map(|()| first.try_acquire().unwrap());
+    std::thread::scope(|scope| _ = scope.spawn(|| permits.map(|permit| permit.success())));
+    drop(first);
+    succeed(&join(store.path(), "supplier"), 1);
+    let host::Calls { admitted, successes, abandoned, .. } = calls(store.path());
+    assert_eq!([admitted, successes, abandoned], [11, 11, 0]);
+}
+
+#[test]
+fn a_dry_run_never_shows_a_refusal_that_it_did_not_make() {
+    let store = tempfile::tempdir().unwrap();
+    let hosted = join_with(store.path(), policy().dry_run(true), &ManualClock::new());
+    let own = Breaker::builder("supplier").policy(hosted.policy()).clock(ManualClock::new());
+    for breaker in [hosted, own.build().unwrap()] {
+        breaker.force_open().unwrap();
+        refusal(&breaker);
+        breaker.reset().unwrap();
+        fail(&breaker, 3);
+        std::thread::scope(|scope| {
+            let calls = scope.spawn(|| succeed(&breaker, 200_000));
+            while !calls.is_finished() {
+                assert_eq!(scraped(&breaker, "tripword_refused_calls_total", &[]), 1);
+            }
+        });
+    }
+}

@@ -3,6 +3,7 @@
 use crate::limits::{Limits, Usage};
 use crate::pool::{Endpoint, Pool};
 use crate::storage::tally::HostCounts;
+use crate::storage::tally::wrapping_sum;
 use crate::vocabulary::{Priority, Reason, Resource, Scope, Snapshot, State};
 
 /// Whether a metric only rises.
@@ -110,7 +111,7 @@ pub static FAMILIES: &[Family] = &[
         |breaker, emit| emit(&[], breaker.in_flight as f64)),
     of_breaker!(Counter "tripword_refused_calls_total" []
         "Calls that never reached the dependency: rejections, less those of a dry run",
-        |breaker, emit| emit(&[], breaker.rejected.saturating_sub(breaker.let_through) as f64)),
+        |breaker, emit| emit(&[], refused(breaker) as f64)),
     of_breaker!(Counter "tripword_transitions_total" ["old", "new"]
         "Changes of state that this process, or in host scope any, made or learnt of", transitions),
     of_breaker!(Gauge "tripword_state" ["state"]
@@ -180,6 +181,13 @@ fn calls(breaker: &Snapshot, emit: Emit<'_>) {
     emit(&["failure"], breaker.failures as f64);
     emit(&["ignored"], breaker.ignored as f64);
     emit(&["abandoned"], breaker.abandoned as f64);
+}
+
+/// A call that is being let through is counted so before it is as rejected. Meanwhile it must not
+/// cancel a refusal for a reason that a dry run does not cover.
+fn refused(breaker: &Snapshot) -> u64 {
+    let covered = wrapping_sum([Reason::Open, Reason::Probing].map(|it| breaker.rejected_for(it)));
+    breaker.rejected.saturating_sub(breaker.let_through.min(covered))
 }
 
 fn transitions(breaker: &Snapshot, emit: Emit<'_>) {

@@ -2,11 +2,13 @@
 
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicI64, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed,
+};
 
 use super::Table;
 use super::file::{Id, Row};
-use super::seat::abandon_unfinished;
+use super::seat::{abandon_unfinished, balance};
 use crate::platform::fork;
 use crate::platform::threads::{PerThread, add_one};
 use crate::storage::tally::{HostCounts, HostReadings, ROW_CELLS, ROWS};
@@ -23,6 +25,8 @@ struct Lane {
     generation: AtomicU32,
     pause: AtomicU32,
     numbers: [AtomicUsize; ROWS],
+    /// Of the first row when it was lent: an earlier user's calls may have ended in other rows.
+    balance_before: AtomicI64,
 }
 
 impl Lane {
@@ -77,6 +81,9 @@ impl Counter {
                     Some((number, row)) => {
                         lane.rows[part].store(ptr::from_ref(row).cast_mut(), Relaxed);
                         lane.numbers[part].store(number, Relaxed);
+                        if part == 0 {
+                            lane.balance_before.store(balance(row), Relaxed);
+                        }
                     }
                     None => lane.pause.store(PAUSE, Relaxed),
                 }
@@ -95,7 +102,7 @@ impl Drop for Counter {
     fn drop(&mut self) {
         if self.id.has_calls() {
             abandon_unfinished(&self.lanes.fold(Vec::new(), &|mut rows, lane| {
-                rows.extend(lane.row(0));
+                rows.extend(lane.row(0).map(|row| (row, lane.balance_before.load(Relaxed))));
                 rows
             }));
         }

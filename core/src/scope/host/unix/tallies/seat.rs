@@ -22,11 +22,17 @@ pub(super) struct Seat {
     next_page: usize,
 }
 
-/// Counts as abandoned the calls that these rows of one circuit show to be under way.
-pub(super) fn abandon_unfinished(rows: &[&Row]) {
-    let totals = rows.iter().fold(Totals::default(), |sum, row| sum.plus(&row.cells));
-    if let Some(row) = rows.first() {
-        row.cells[Tally::Abandoned.index()].fetch_add(totals.unfinished(), Relaxed);
+pub(super) fn balance(row: &Row) -> i64 {
+    Totals::default().plus(&row.cells).balance()
+}
+
+/// Counts as abandoned the calls that are under way in these rows of one circuit, each of which
+/// comes with its [`balance`] from before any of those calls.
+pub(super) fn abandon_unfinished(rows: &[(&Row, i64)]) {
+    let since = |&(row, before): &(&Row, i64)| balance(row).wrapping_sub(before);
+    let unfinished = rows.iter().map(since).fold(0, i64::wrapping_add).max(0);
+    if let Some((row, _)) = rows.first() {
+        row.cells[Tally::Abandoned.index()].fetch_add(unfinished.cast_unsigned(), Relaxed);
     }
 }
 
@@ -42,7 +48,8 @@ impl Seat {
         if seat.own(pages).any(|(_, page)| page.in_use.load(Relaxed) != 0) {
             seat.list_spare_rows(pages);
             for (_, numbers) in seat.spare.iter().filter(|(id, _)| id.has_calls()) {
-                abandon_unfinished(&Vec::from_iter(numbers.iter().filter_map(|&it| pages.row(it))));
+                let rows = numbers.iter().filter_map(|&number| Some((pages.row(number)?, 0)));
+                abandon_unfinished(&Vec::from_iter(rows));
             }
         }
         Ok(seat)
