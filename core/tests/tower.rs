@@ -4,8 +4,8 @@
 use std::future::{pending, poll_fn, ready};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -197,43 +197,59 @@ fn a_boxed_error_can_be_told_apart_by_its_type() {
     assert_eq!(timed_out.unwrap().kind(), std::io::ErrorKind::TimedOut);
 }
 
-#[derive(Clone)]
-struct NeverReady;
+/// Busy until it is given its answer to `poll_ready`.
+#[derive(Clone, Default)]
+struct Busy(Arc<OnceLock<Result<(), &'static str>>>, Scripted);
 
-impl Service<()> for NeverReady {
-    type Response = ();
-    type Error = ();
-    type Future = std::future::Pending<Result<(), ()>>;
+impl Service<Script> for Busy {
+    type Response = u16;
+    type Error = &'static str;
+    type Future = Script;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), ()>> {
-        Poll::Pending
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        let Some(&answer) = self.0.get() else { return Poll::Pending };
+        answer?;
+        self.1.poll_ready(context)
     }
 
-    fn call(&mut self, (): ()) -> Self::Future {
-        panic!("called without being ready")
+    fn call(&mut self, script: Script) -> Script {
+        self.1.call(script)
     }
 }
 
 #[test]
 fn an_open_breaker_rejects_at_once_though_the_inner_service_is_never_ready() {
-    let breaker = Breaker::new(
-        "supplier",
-        Policy::builder().consecutive_failures(1).cool_down(COOL_DOWN * 360).build().unwrap(),
-    );
-    let mut service = BreakerLayer::new(breaker.clone()).layer(NeverReady);
+    let (breaker, _) = breaker(policy(), None);
+    let mut service = BreakerLayer::new(breaker.clone()).layer(Busy::default());
     let context = &mut Context::from_waker(Waker::noop());
     assert!(service.poll_ready(context).is_pending());
     breaker.try_acquire().unwrap().failure();
-    assert!(service.poll_ready(context).is_ready());
+    let Poll::Ready(answer) = poll(pin!(send(&mut service, ready(Ok(200))))) else { panic!() };
+    assert_eq!((rejection(answer).reason(), breaker.snapshot().rejected), (Reason::Open, 1));
     breaker.reset().unwrap();
-    assert!(service.clone().poll_ready(context).is_pending());
-    assert!(service.poll_ready(context).is_ready());
-    let answer = poll(pin!(service.call(())));
-    assert!(
-        matches!(answer, Poll::Ready(Err(Error::Rejected(why))) if why.reason() == Reason::Open)
-    );
-    assert_eq!(breaker.snapshot().rejected, 1);
     assert!(service.poll_ready(context).is_pending());
+}
+
+#[test]
+fn a_request_that_finds_the_breaker_closed_after_all_waits_for_the_inner_service() {
+    for readiness in [Ok(()), Err("gone")] {
+        let ((breaker, _), busy) = (breaker(policy(), None), Busy::default());
+        let mut service = BreakerLayer::new(breaker.clone()).layer(busy.clone());
+        let context = &mut Context::from_waker(Waker::noop());
+        breaker.try_acquire().unwrap().failure();
+        assert!(service.poll_ready(context).is_ready());
+        breaker.reset().unwrap();
+        assert!(service.clone().poll_ready(context).is_pending());
+        let mut response = pin!(send(&mut service, ready(Ok(200))));
+        assert!(poll(response.as_mut()).is_pending());
+        busy.0.set(readiness).unwrap();
+        assert_eq!(poll(response), Poll::Ready(readiness.map(|()| 200).map_err(Error::Inner)));
+        let seen = breaker.snapshot();
+        assert_eq!(
+            (seen.rejected, seen.successes, seen.failures),
+            (0, readiness.is_ok().into(), 1)
+        );
+    }
 }
 
 #[test]

@@ -25,7 +25,7 @@ use tokio::time::Sleep;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::breaker::{Breaker, Decision, OwnedPermit, Patience, Ticket, Waiting, native_task};
+use crate::breaker::{Breaker, Decision, OwnedPermit, Patience, Ticket, native_task};
 use crate::platform::wait::awaited;
 use crate::storage::tally::Tally;
 use crate::vocabulary::{Attempt, Error, Outcome, Refusal, Rejection, Sample};
@@ -124,19 +124,19 @@ impl<S, C: Clone, D: Clone> Layer<S> for BreakerLayer<C, D> {
     type Service = BreakerService<S, C, D>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        BreakerService { inner, layer: self.clone(), refusal: None }
+        BreakerService { inner, layer: self.clone(), is_bypassed: false }
     }
 }
 
 /// A service that calls its inner one only when the breaker admits the request.
 ///
-/// It is ready when the inner service is, or when the breaker would reject the request anyway. The inner service is cloned only for a request that has to
-/// wait, in the limits' queue or for a fleet's store.
+/// It is ready when the inner service is, or when the breaker would reject the request anyway. The
+/// inner service is cloned only for a request that does not reach it at once.
 pub struct BreakerService<S, C = ByResult, D = Attempt> {
     inner: S,
     layer: BreakerLayer<C, D>,
-    /// The answer to the next request, if `poll_ready` said yes while the inner service was not ready.
-    refusal: Option<Refusal>,
+    /// `poll_ready` has said yes while the inner service was not ready.
+    is_bypassed: bool,
 }
 
 impl<S: Clone, C: Clone, D: Clone> Clone for BreakerService<S, C, D> {
@@ -175,41 +175,54 @@ where
     #[inline]
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         let ready = self.inner.poll_ready(context).map_err(Error::Inner);
-        if ready.is_ready() {
-            self.refusal = None;
-            return ready;
-        }
         // A service that has said yes must go on saying so until it is called.
-        self.refusal = self.refusal.or_else(|| self.layer.breaker.raw().foresee().err());
-        if self.refusal.is_some() { Poll::Ready(Ok(())) } else { Poll::Pending }
+        self.is_bypassed =
+            ready.is_pending() && (self.is_bypassed || refusal(&self.layer.breaker).is_some());
+        if self.is_bypassed { Poll::Ready(Ok(())) } else { ready }
     }
 
     #[inline]
     fn call(&mut self, request: Request) -> Self::Future {
         let BreakerLayer { breaker, classifier, describer } = &self.layer;
-        let attempt = describer.describe(&request);
-        let core = breaker.raw();
-        let decision = if let Some(refusal) = self.refusal.take() {
-            core.tally(Tally::Rejected(refusal.reason()));
-            Decision::Refused(refusal)
-        } else if let Some(call) = core.admit_fast() {
-            Decision::Admitted(call.ticket())
-        } else {
-            core.admit(&attempt, Patience::Full, &native_task)
+        let (attempt, inner) = (describer.describe(&request), &mut self.inner);
+        let decision = match std::mem::take(&mut self.is_bypassed) {
+            false => Some(admit(breaker, &attempt)),
+            true => refuse(breaker),
         };
         let stage = match decision {
-            Decision::Admitted(ticket) => Stage::start(breaker, ticket, &mut self.inner, request),
-            Decision::Refused(refusal) => Stage::rejected(breaker, refusal),
-            Decision::Waiting(waiting) => Stage::queued(breaker, waiting, &mut self.inner, request),
+            Some(decision) => Stage::after(decision, breaker, inner, request),
+            None => Stage::queued(breaker, Awaits::Readiness(attempt), inner, request),
         };
         ResponseFuture { stage, classifier: classifier.clone() }
+    }
+}
+
+/// What a request would meet now, however long it waited for the inner service.
+#[cold]
+fn refusal(breaker: &Breaker) -> Option<Refusal> {
+    breaker.raw().foresee().err().filter(|_| !breaker.raw().is_inside_probe(&native_task))
+}
+
+/// The answer to a request for which the inner service is not ready, if it has one yet.
+#[cold]
+fn refuse(breaker: &Breaker) -> Option<Decision> {
+    let refusal = refusal(breaker)?;
+    breaker.raw().tally(Tally::Rejected(refusal.reason()));
+    Some(Decision::Refused(refusal))
+}
+
+#[inline]
+fn admit(breaker: &Breaker, attempt: &Attempt) -> Decision {
+    match breaker.raw().admit_fast() {
+        Some(call) => Decision::Admitted(call.ticket()),
+        None => breaker.raw().admit(attempt, Patience::Full, &native_task),
     }
 }
 
 pin_project! {
     /// The future of a [`BreakerService`]. Dropping it abandons the call.
     ///
-    /// It allocates only to wait for admission, and for the timer of a `call_timeout`.
+    /// It allocates only to wait, and for the timer of a `call_timeout`.
     #[must_use = "dropping the future abandons the call"]
     pub struct ResponseFuture<F, S, Request, C> {
         #[pin]
@@ -235,13 +248,33 @@ pin_project! {
 }
 
 struct QueuedCall<S, Request> {
-    admission: Pin<Box<dyn Future<Output = Result<Ticket, Refusal>> + Send>>,
+    awaits: Awaits,
     breaker: Breaker,
     service: S,
     request: Request,
 }
 
-impl<F, S: Service<Request, Future = F>, Request> Stage<F, S, Request> {
+enum Awaits {
+    /// The inner service, since the refusal that `poll_ready` foresaw is over.
+    Readiness(Attempt),
+    Admission(Pin<Box<dyn Future<Output = Result<Ticket, Refusal>> + Send>>),
+}
+
+impl<F, S: Service<Request, Future = F> + Clone, Request> Stage<F, S, Request> {
+    #[inline]
+    fn after(decision: Decision, breaker: &Breaker, service: &mut S, request: Request) -> Self {
+        match decision {
+            Decision::Admitted(ticket) => Self::start(breaker, ticket, service, request),
+            Decision::Refused(refusal) => {
+                Self::Over { rejection: Some(breaker.raw().rejection(refusal)) }
+            }
+            Decision::Waiting(waiting) => {
+                let admission = Awaits::Admission(Box::pin(awaited(waiting)));
+                Self::queued(breaker, admission, service, request)
+            }
+        }
+    }
+
     #[inline]
     fn start(breaker: &Breaker, ticket: Ticket, service: &mut S, request: Request) -> Self {
         let permit = OwnedPermit::new(breaker.clone(), ticket);
@@ -252,33 +285,30 @@ impl<F, S: Service<Request, Future = F>, Request> Stage<F, S, Request> {
         Self::Running { future, permit: Some(permit), timer: None, rejections }
     }
 
-    #[inline]
-    fn rejected(breaker: &Breaker, refusal: Refusal) -> Self {
-        Self::Over { rejection: Some(breaker.raw().rejection(refusal)) }
-    }
-
     #[cold]
-    fn queued(breaker: &Breaker, waiting: Box<Waiting>, ready: &mut S, request: Request) -> Self
-    where
-        S: Clone,
-    {
+    fn queued(breaker: &Breaker, awaits: Awaits, polled: &mut S, request: Request) -> Self {
         // A clone is not ready, so the request takes the original with it.
-        let service = std::mem::replace(ready, ready.clone());
-        let (admission, breaker) = (Box::pin(awaited(waiting)), breaker.clone());
-        Self::Queued { call: Some(Box::new(QueuedCall { admission, breaker, service, request })) }
+        let (service, breaker) = (std::mem::replace(polled, polled.clone()), breaker.clone());
+        Self::Queued { call: Some(Box::new(QueuedCall { awaits, breaker, service, request })) }
     }
 
     #[cold]
     fn poll_queued(
-        call: &mut Option<Box<QueuedCall<S, Request>>>,
+        queued: &mut Option<Box<QueuedCall<S, Request>>>,
         context: &mut Context<'_>,
-    ) -> Poll<Self> {
-        let decision = ready!(call.as_mut().expect(POLLED_AGAIN).admission.as_mut().poll(context));
-        let QueuedCall { breaker, mut service, request, .. } = *call.take().expect(POLLED_AGAIN);
-        Poll::Ready(match decision {
-            Ok(ticket) => Self::start(&breaker, ticket, &mut service, request),
-            Err(refusal) => Self::rejected(&breaker, refusal),
-        })
+    ) -> Poll<Result<Self, S::Error>> {
+        let QueuedCall { awaits, breaker, service, .. } =
+            &mut **queued.as_mut().expect(POLLED_AGAIN);
+        let decision = match awaits {
+            Awaits::Readiness(attempt) => match service.poll_ready(context)? {
+                Poll::Ready(()) => admit(breaker, attempt),
+                Poll::Pending => ready!(refuse(breaker).map_or(Poll::Pending, Poll::Ready)),
+            },
+            Awaits::Admission(admission) => ready!(admission.as_mut().poll(context))
+                .map_or_else(Decision::Refused, Decision::Admitted),
+        };
+        let QueuedCall { breaker, mut service, request, .. } = *queued.take().expect(POLLED_AGAIN);
+        Poll::Ready(Ok(Self::after(decision, &breaker, &mut service, request)))
     }
 }
 
@@ -287,7 +317,7 @@ const POLLED_AGAIN: &str = "ResponseFuture was polled after it ended";
 impl<F, S, Request, C, T, E> Future for ResponseFuture<F, S, Request, C>
 where
     F: Future<Output = Result<T, E>>,
-    S: Service<Request, Future = F>,
+    S: Service<Request, Future = F, Error = E> + Clone,
     C: Classify<T, E>,
 {
     type Output = Result<T, Error<E>>;
@@ -322,7 +352,7 @@ where
                     return Poll::Ready(Err(Error::Rejected(rejection)));
                 }
                 Projected::Queued { call } => {
-                    let next = ready!(Stage::poll_queued(call, context));
+                    let next = ready!(Stage::poll_queued(call, context)).map_err(Error::Inner)?;
                     this.stage.set(next);
                 }
             }
