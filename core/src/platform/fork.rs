@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
+use once_cell::race::OnceRef;
+
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static COUNT: AtomicU32 = AtomicU32::new(0);
 static FORKER: AtomicUsize = AtomicUsize::new(0);
@@ -48,6 +50,28 @@ pub(crate) fn watch() {
     handlers::install();
 }
 
+/// What a layer above does at each fork.
+#[cfg_attr(not(unix), expect(dead_code))]
+pub(crate) struct Hooks {
+    /// Runs while other threads can still take locks.
+    pub before: fn(),
+    /// May take a lock, but must not allocate.
+    pub in_child: fn(),
+}
+
+/// One for host scope and one for fleet scope.
+static HOOKS: [OnceRef<'static, Hooks>; 2] = [const { OnceRef::new() }; 2];
+
+impl Hooks {
+    /// Unlike `pthread_atfork`, which may wait for a fork, it can be called under a [`HoldOff`].
+    #[cfg_attr(not(any(feature = "host", feature = "fleet")), expect(dead_code))]
+    pub fn install(&'static self) {
+        watch();
+        let has_room = HOOKS.iter().any(|it| std::ptr::eq(it.get_or_init(|| self), self));
+        debug_assert!(has_room);
+    }
+}
+
 /// While it lives, a fork by another thread waits.
 pub(crate) struct HoldOff(PhantomData<*const ()>);
 
@@ -78,14 +102,14 @@ impl Drop for HoldOff {
 mod handlers {
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    use super::{COUNT, DEPTH, FORKER, FORKING, GATE, GENERATION, this_thread};
+    use super::{COUNT, DEPTH, FORKER, FORKING, GATE, GENERATION, HOOKS, this_thread};
 
     #[inline]
     pub fn install() {
         static INSTALLED: AtomicBool = AtomicBool::new(false);
         if !INSTALLED.load(Ordering::Acquire) {
-            // SAFETY: the handlers touch only atomics and a thread-local that needs no set-up,
-            // which is safe in a new child.
+            // SAFETY: in a new child the handlers touch only atomics, a thread-local that needs no
+            // set-up, and locks that the fork has waited for.
             unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
             INSTALLED.store(true, Ordering::Release);
         }
@@ -94,6 +118,10 @@ mod handlers {
     /// No code of ours forks, or calls a user's, while it holds forks off; so all holders are
     /// other threads. Raising the depth lets other fork handlers on this thread take locks.
     extern "C" fn before() {
+        // The handlers may be installed twice.
+        if DEPTH.get() == 0 {
+            HOOKS.iter().filter_map(|it| it.get()).for_each(|hooks| (hooks.before)());
+        }
         DEPTH.set(DEPTH.get() + 1);
         GATE.fetch_add(FORKING, Ordering::Relaxed);
         while !GATE.load(Ordering::Acquire).is_multiple_of(FORKING) {
@@ -112,5 +140,6 @@ mod handlers {
         GATE.store(0, Ordering::Relaxed);
         FORKER.store(this_thread(), Ordering::Relaxed);
         GENERATION.fetch_add(1, Ordering::Relaxed);
+        HOOKS.iter().filter_map(|it| it.get()).for_each(|hooks| (hooks.in_child)());
     }
 }

@@ -109,6 +109,16 @@ impl Starting {
         STARTING.fetch_add(1, Ordering::SeqCst);
         Self(())
     }
+
+    fn wait_for_all() {
+        let started = Instant::now();
+        while STARTING.load(Ordering::SeqCst) > 0
+            && !is_worker()
+            && started.elapsed() < Self::LONGEST
+        {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
 }
 
 impl Drop for Starting {
@@ -123,8 +133,11 @@ fn install_handlers() {
     if INSTALLED.load(Ordering::Acquire) {
         return;
     }
-    // First, so that the wait below comes before the one for locks, which the worker needs.
-    fork::watch();
+    static HOOKS: fork::Hooks = fork::Hooks {
+        before: Starting::wait_for_all,
+        in_child: || STARTING.store(0, Ordering::SeqCst),
+    };
+    HOOKS.install();
 
     extern "C" fn at_exit() {
         let _ = std::panic::catch_unwind(flush_all);
@@ -135,22 +148,5 @@ fn install_handlers() {
     }
     atexit(at_exit);
 
-    #[cfg(unix)]
-    {
-        extern "C" fn before_fork() {
-            let started = Instant::now();
-            while STARTING.load(Ordering::SeqCst) > 0
-                && !is_worker()
-                && started.elapsed() < Starting::LONGEST
-            {
-                std::thread::sleep(Duration::from_millis(1));
-            }
-        }
-        extern "C" fn in_child() {
-            STARTING.store(0, Ordering::SeqCst);
-        }
-        // SAFETY: neither handler unwinds, and the child's only touches an atomic.
-        unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_child)) };
-    }
     INSTALLED.store(true, Ordering::Release);
 }

@@ -1,6 +1,7 @@
 //! The limits file.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use super::*;
@@ -83,5 +84,35 @@ fn past_the_last_row_joining_is_an_error_and_a_forked_child_gets_no_slot() {
         all.pop();
         child.line.meet();
         child.finish();
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_process_that_copies_the_file_keeps_its_slots() {
+    alone(|store| {
+        let limits = slots(store, 1);
+        let _slot = take(&limits, Request, PLAIN).unwrap();
+        fs::read(file_of_db(store)).unwrap();
+        Child::run(|| assert_eq!(take(&limits, Request, PLAIN).err(), Some(Request)));
+    });
+}
+
+#[test]
+fn a_child_that_can_no_longer_open_the_file_takes_and_keeps_slots() {
+    alone(|store| {
+        let limits = slots(store, 1);
+        fs::set_permissions(file_of_db(store), PermissionsExt::from_mode(0o000)).unwrap();
+        let child = Child::fork(|line| {
+            // SAFETY: no pointers. It fails unless this is root, whom the mode does not stop.
+            unsafe { libc::setuid(65_534) };
+            let _slot = take(&limits, Request, PLAIN).unwrap();
+            line.meet();
+            line.meet();
+        });
+        child.line.meet();
+        Child::run(|| assert_eq!(take(&limits, Request, PLAIN).err(), Some(Request)));
+        child.kill();
+        eventually(|| take(&limits, Request, PLAIN).is_ok());
     });
 }

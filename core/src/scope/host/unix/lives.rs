@@ -1,8 +1,12 @@
 //! Tells the living owners of rows from the dead: each keeps one byte of the file locked.
 //!
-//! These are POSIX record locks, since a forked child does not inherit them, and can take its own
-//! through its parent's descriptor even after it has given up root. But a process loses them all
-//! when it closes any descriptor of the file. So it has only one, for as long as anything uses it.
+//! On Linux the locks belong to a descriptor that serves nothing else, and that a forked child
+//! closes at once. So nothing that the process does with the file ends them, and a second copy of
+//! tripword in the process sees them.
+//!
+//! A process that cannot open one (on macOS, or a child that has given up root) takes POSIX record
+//! locks through the descriptor that it has. It loses those when it closes any descriptor of the
+//! file, so that one stays open for as long as anything uses it.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -22,23 +26,43 @@ use crate::scope::host::HostError;
 
 static OPEN: Lock<BTreeMap<Identity, Lives>> = Lock::new(BTreeMap::new());
 
+static HOOKS: fork::Hooks = fork::Hooks {
+    before: || (),
+    in_child: || OPEN.lock().values_mut().for_each(|lives| lives.locker = None),
+};
+
 pub(super) struct Lives {
     pub file: File,
+    /// Where this process's locks are, unless they are POSIX ones.
+    locker: Option<File>,
     users: usize,
-    /// With the process that locked each. The kernel does not show a process its own locks.
+    /// With the process that locked each. The kernel does not show a process its POSIX locks.
     own: Vec<(u32, u64)>,
 }
 
+fn lock(file: &File, command: i32, kind: c_short, byte: u64) -> io::Result<c_short> {
+    // SAFETY: it is a struct of integers.
+    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+    (lock.l_type, lock.l_whence) = (kind, libc::SEEK_SET as _);
+    (lock.l_start, lock.l_len) = (byte as _, 1);
+    // SAFETY: the descriptor is open, and `lock` is valid for the call.
+    match unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(lock.l_type),
+    }
+}
+
 impl Lives {
-    fn lock(&self, command: i32, kind: c_short, byte: u64) -> io::Result<c_short> {
-        // SAFETY: it is a struct of integers.
-        let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-        (lock.l_type, lock.l_whence) = (kind, libc::SEEK_SET as _);
-        (lock.l_start, lock.l_len) = (byte as _, 1);
-        // SAFETY: the descriptor is open, and `lock` is valid for the call.
-        match unsafe { libc::fcntl(self.file.as_raw_fd(), command, &mut lock) } {
-            -1 => Err(io::Error::last_os_error()),
-            _ => Ok(lock.l_type),
+    fn open_locker(&self) -> Option<File> {
+        let path = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+        let locker = File::options().write(true).open(path).ok()?;
+        lock(&locker, libc::F_OFD_SETLK, libc::F_UNLCK as _, 0).ok().map(|_| locker)
+    }
+
+    fn set(&self, kind: c_short, byte: u64) -> io::Result<c_short> {
+        match &self.locker {
+            Some(locker) => lock(locker, libc::F_OFD_SETLK, kind, byte),
+            None => lock(&self.file, libc::F_SETLK, kind, byte),
         }
     }
 
@@ -67,20 +91,24 @@ impl Lives {
     }
 
     fn hold(&mut self, byte: u64) -> io::Result<u64> {
-        self.lock(libc::F_SETLK, libc::F_WRLCK as _, byte)?;
+        // One kind at a time.
+        if self.locker.is_none() && self.own.iter().all(|own| own.0 != fork::generation()) {
+            self.locker = self.open_locker();
+        }
+        self.set(libc::F_WRLCK as _, byte)?;
         self.own.push((fork::generation(), byte));
         Ok(byte)
     }
 
     pub fn end(&mut self, byte: u64) {
         self.own.retain(|own| own.1 != byte);
-        let _ = self.lock(libc::F_SETLK, libc::F_UNLCK as _, byte);
+        let _ = self.set(libc::F_UNLCK as _, byte);
     }
 
     /// When in doubt, it lives.
     pub fn has_ended(&self, byte: u64) -> bool {
         !self.own.contains(&(fork::generation(), byte))
-            && (self.lock(libc::F_GETLK, libc::F_WRLCK as _, byte))
+            && lock(&self.file, libc::F_GETLK, libc::F_WRLCK as _, byte)
                 .is_ok_and(|kind| kind == libc::F_UNLCK as c_short)
     }
 }
@@ -91,6 +119,7 @@ pub(super) struct Descriptor(Identity);
 impl Descriptor {
     /// `None` if the file is not there.
     pub fn open(store: &Directory, name: &str) -> Result<Option<Self>, HostError> {
+        HOOKS.install();
         let mut open = OPEN.lock();
         let identity = match store.identity_of(name).filter(|known| open.contains_key(known)) {
             Some(known) => known,
@@ -99,7 +128,9 @@ impl Descriptor {
                 let metadata = file.metadata().map_err(|error| store.error(name, error))?;
                 let identity = (metadata.dev(), metadata.ino());
                 match open.entry(identity) {
-                    Entry::Vacant(new) => _ = new.insert(Lives { file, users: 0, own: Vec::new() }),
+                    Entry::Vacant(new) => {
+                        _ = new.insert(Lives { file, locker: None, users: 0, own: Vec::new() })
+                    }
                     // It was renamed into place just now.
                     Entry::Occupied(_) => std::mem::forget(file),
                 }
