@@ -1,7 +1,7 @@
 //! A primary that gives way to its replica, behind one address or behind Sentinel.
 
-use tripword::Reason;
-use tripword::fleet::StoreErrorKind;
+use tripword::fleet::{self, StoreErrorKind};
+use tripword::{Attempt, Limits, Reason, Resource, Slot};
 
 use crate::support::server::*;
 use crate::support::*;
@@ -130,4 +130,51 @@ fn a_primary_that_sentinel_has_replaced_is_left_before_it_knows() {
     let mut found = None;
     eventually("it reads", || found.insert(read(&mut *store, "a")).is_ok());
     assert_eq!(found, Some(written("a", 2)));
+}
+
+#[test]
+fn limits_keep_their_ceiling_through_a_failover_that_loses_their_lease() {
+    let [mut old, new] = pair(VALKEY, "");
+    let sentinel = sentinel(&old, "");
+    let url = format!("redis+sentinel://{}/main", sentinel.host());
+    let replica = |name: &str| {
+        let keys = Limits::builder().name("db").fleet(&url).replica(name).max_requests(2);
+        keys.lease(2 * PATIENCE).build().unwrap()
+    };
+    let take = |limits: &Limits| {
+        limits.try_acquire(Resource::Request, Attempt::new()).ok().map(Slot::into_owned)
+    };
+    let fill = |limits: &Limits| {
+        let mut slots = Vec::new();
+        eventually("it has both slots", || {
+            slots.extend(take(limits));
+            slots.len() == 2
+        });
+        slots
+    };
+    let shares = || {
+        let listed = fleet::list_limits(&url).unwrap_or_default().into_iter().flatten();
+        let holders = listed.flat_map(|limits| limits.holders);
+        Vec::from_iter(holders.map(|it| (it.name, it.holdings[0].share.unwrap())))
+    };
+
+    // From here on, nothing that the primary acknowledges reaches its successor.
+    old.tell("ACL SETUSER default -psync -sync");
+    old.tell("CLIENT KILL TYPE replica");
+    let first = replica("first");
+    let slots = fill(&first);
+    assert_eq!(new.send::<u64>("DBSIZE"), 0);
+    old.kill();
+    // It promotes no replica that has been cut off for ten times this.
+    sentinel.tell("SENTINEL SET main down-after-milliseconds 4000 failover-timeout 2000");
+    eventually("the lease is written again", || shares() == [("first".to_owned(), 2)]);
+    assert!(new.says("INFO replication", "role:master"));
+
+    let second = replica("second");
+    eventually("the newcomer has asked", || {
+        assert!(take(&second).is_none());
+        shares() == [("first".to_owned(), 2), ("second".to_owned(), 0)]
+    });
+    drop((slots, first));
+    assert!((fill(&second), take(&second)).1.is_none());
 }
