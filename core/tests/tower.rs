@@ -142,6 +142,19 @@ async fn call_timeout_cancels_the_call_and_counts_a_failure() {
 }
 
 #[tokio::test]
+async fn call_timeout_cancels_a_call_that_uses_up_its_budget_in_every_poll() {
+    let (breaker, _) = breaker(policy().call_timeout(Duration::from_millis(1)), None);
+    let busy = async {
+        while std::hint::black_box(true) {
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(1)
+    };
+    let mut service = BreakerLayer::new(breaker).layer(Scripted::default());
+    assert_eq!(send(&mut service, busy).await, Err(Error::TimedOut));
+}
+
+#[tokio::test]
 async fn a_queued_request_reaches_a_ready_service_only_when_its_turn_comes() {
     let (breaker, _) = breaker(policy(), one_slot());
     let mut service = BreakerLayer::new(breaker).layer(Scripted::default());

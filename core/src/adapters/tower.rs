@@ -21,11 +21,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use tokio::time::Sleep;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::breaker::{Breaker, Decision, OwnedPermit, Patience, Ticket, native_task};
+use crate::breaker::{Breaker, CallTimer, Decision, OwnedPermit, Patience, Ticket, native_task};
 use crate::platform::wait::awaited;
 use crate::storage::tally::Tally;
 use crate::vocabulary::{Attempt, Error, Outcome, Refusal, Rejection, Sample};
@@ -240,7 +239,7 @@ pin_project! {
             #[pin]
             future: F,
             permit: Option<OwnedPermit>,
-            timer: Option<Pin<Box<Sleep>>>,
+            timer: CallTimer,
             rejections: isize,
         },
         Over { rejection: Option<Rejection> },
@@ -282,7 +281,7 @@ impl<F, S: Service<Request, Future = F> + Clone, Request> Stage<F, S, Request> {
         let future = Rejection::count_new::<S::Error, _>(&mut rejections, || {
             permit.run(|| service.call(request))
         });
-        Self::Running { future, permit: Some(permit), timer: None, rejections }
+        Self::Running { future, permit: Some(permit), timer: CallTimer::default(), rejections }
     }
 
     #[cold]
@@ -335,11 +334,7 @@ where
                         permit.record(this.classifier.sample(&result, *rejections));
                         return Poll::Ready(result.map_err(Error::Inner));
                     }
-                    if timer.is_none() {
-                        *timer = permit.time_left().map(|left| Box::pin(tokio::time::sleep(left)));
-                    }
-                    if timer.as_mut().is_none_or(|timer| timer.as_mut().poll(context).is_pending())
-                    {
+                    if !timer.has_fired(permit.time_left(), context) {
                         *kept = Some(permit);
                         return Poll::Pending;
                     }

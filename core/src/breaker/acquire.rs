@@ -1,7 +1,7 @@
 //! The ways to ask a breaker for a permit.
 
 use super::{Breaker, OwnedPermit, Patience, Permit, Ticket, native_task};
-use crate::vocabulary::{Attempt, Rejection};
+use crate::vocabulary::{Attempt, Refusal, Rejection};
 
 impl Breaker {
     /// Admits a call or rejects it, and never waits. Lock-free; wait-free while closed.
@@ -13,13 +13,13 @@ impl Breaker {
     /// [`try_acquire`](Self::try_acquire), with a priority or as a retry.
     #[inline(always)]
     pub fn try_acquire_with(&self, attempt: Attempt) -> Result<Permit<'_>, Rejection> {
-        Ok(Permit::new(&self.0, self.ticket(attempt, Patience::None)?))
+        self.permit(attempt, Patience::None)
     }
 
     /// [`try_acquire_with`](Self::try_acquire_with), for a permit that outlives this borrow.
     #[inline]
     pub fn try_acquire_owned(&self, attempt: Attempt) -> Result<OwnedPermit, Rejection> {
-        self.ticket(attempt, Patience::None).map(|ticket| OwnedPermit::new(self.clone(), ticket))
+        self.permit(attempt, Patience::None).map(|permit| permit.into_owned(self.clone()))
     }
 
     /// Admits a call or rejects it. It blocks only for a turn in the limits' pending queue, or
@@ -32,13 +32,13 @@ impl Breaker {
     /// [`acquire`](Self::acquire), with a priority, as a retry, or with a bound on the wait.
     #[inline(always)]
     pub fn acquire_with(&self, attempt: Attempt) -> Result<Permit<'_>, Rejection> {
-        Ok(Permit::new(&self.0, self.ticket(attempt, Patience::Full)?))
+        self.permit(attempt, Patience::Full)
     }
 
     /// [`acquire_with`](Self::acquire_with), for a permit that outlives this borrow.
     #[inline]
     pub fn acquire_owned(&self, attempt: Attempt) -> Result<OwnedPermit, Rejection> {
-        self.ticket(attempt, Patience::Full).map(|ticket| OwnedPermit::new(self.clone(), ticket))
+        self.permit(attempt, Patience::Full).map(|permit| permit.into_owned(self.clone()))
     }
 
     /// [`acquire`](Self::acquire) that awaits in place of blocking, on any executor. Cancel-safe.
@@ -60,17 +60,20 @@ impl Breaker {
     }
 
     #[inline(always)]
-    fn ticket(&self, attempt: Attempt, patience: Patience) -> Result<Ticket, Rejection> {
-        match self.0.admit_fast() {
-            Some(call) => Ok(call.ticket()),
-            None => self.admit(&attempt, patience),
+    fn permit(&self, attempt: Attempt, patience: Patience) -> Result<Permit<'_>, Rejection> {
+        if let Some(call) = self.0.admit_fast() {
+            return Ok(Permit::new(&self.0, call.ticket()));
+        }
+        match self.admit(attempt, patience) {
+            Ok(ticket) => Ok(Permit::new(&self.0, ticket)),
+            Err(refusal) => Err(self.0.rejection(refusal)),
         }
     }
 
+    /// Gives no [`Rejection`]: written in place, it would keep the fast path's permit in memory.
     #[inline(never)]
-    fn admit(&self, attempt: &Attempt, patience: Patience) -> Result<Ticket, Rejection> {
-        let decision = self.0.admit(attempt, patience, &native_task);
-        decision.block().map_err(|refusal| self.0.rejection(refusal))
+    fn admit(&self, attempt: Attempt, patience: Patience) -> Result<Ticket, Refusal> {
+        self.0.admit(&attempt, patience, &native_task).block()
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::fast::SAY_IN_ADMISSION;
 use super::live::Mode;
 use super::waiting::Obstacle;
 use super::{Core, TaskId, Ticket, Waiting};
@@ -82,12 +83,22 @@ impl Core {
         task: TaskId<'_>,
     ) -> Decision {
         // Inline, since in an outage nearly every call ends here.
-        let word = Word::load(self.word());
+        let word = Word::load(&self.word);
         if self.is_plainly_open(word, 0)
             && let Some(refusal) = self.cooling_down(word)
         {
             self.tally_in(Mode(0), Tally::Rejected(Reason::Open));
             return Decision::Refused(refusal);
+        }
+        if word.is_closed() && self.mode().0 & SAY_IN_ADMISSION == Mode::LIMITED {
+            // Only the limits have a say, and mostly they have a free slot.
+            let claim = Claim::new(Resource::Request, *attempt);
+            if let (Some(mine), Some(limits)) = (self.tallies.mine(), &self.limits)
+                && limits.take_at_once(claim)
+            {
+                mine.add(Tally::Admitted);
+                return Decision::Admitted(Ticket::closed(word, 0).with(Ticket::flags_of(claim)));
+            }
         }
         self.begin_steps(attempt, patience, task)
     }

@@ -1,16 +1,7 @@
 //! Wrappers that acquire, make the call and report it.
 
-use std::future::poll_fn;
-use std::hint::cold_path;
-use std::pin::pin;
-
-use super::{Breaker, Core, FastCall, Patience, Permit, Ticket, native_task};
-use crate::vocabulary::{Attempt, Error, Outcome, Rejection, Sample};
-
-#[inline(always)]
-fn fast_ticket(core: &Core) -> Option<Ticket> {
-    core.admit_fast().map(FastCall::ticket)
-}
+use super::{Breaker, GuardedFuture, Patience, Permit, native_task};
+use crate::vocabulary::{Attempt, Error, Rejection, Sample};
 
 impl Breaker {
     /// Guards `call`: `Ok` is a success, and `Err` or a panic a failure. It is never repeated.
@@ -21,7 +12,8 @@ impl Breaker {
         self.guard(call, Sample::of)
     }
 
-    /// Guards `call`, whose result `classify` turns into an [`Outcome`] or a [`Sample`].
+    /// Guards `call`, whose result `classify` turns into an [`Outcome`](crate::Outcome) or a
+    /// [`Sample`].
     ///
     /// ```
     /// use tripword::{Breaker, Outcome, Policy};
@@ -56,10 +48,7 @@ impl Breaker {
         let result = Rejection::count_new::<E, _>(&mut rejections, call);
         let sample = classify(&result, rejections);
         std::mem::forget(if_unwinding);
-        if !(matches!(sample.outcome, Outcome::Success) && fast.succeed()) {
-            cold_path();
-            self.0.finish(fast.ticket(), &sample);
-        }
+        fast.end(&sample);
         result.map_err(Error::Inner)
     }
 
@@ -86,7 +75,7 @@ impl Breaker {
         &self,
         call: impl FnOnce() -> F,
     ) -> impl Future<Output = Result<T, Error<E>>> {
-        self.guard_future(fast_ticket, call, Sample::of)
+        GuardedFuture::new(self, call, Sample::of)
     }
 
     /// [`call_async`](Self::call_async), with a classifier.
@@ -96,53 +85,7 @@ impl Breaker {
         call: impl FnOnce() -> F,
         classify: impl FnOnce(&Result<T, E>) -> S,
     ) -> impl Future<Output = Result<T, Error<E>>> {
-        self.guard_future(fast_ticket, call, |result, _| classify(result).into())
-    }
-
-    /// `admitted` gives a ticket that can be had without asking further.
-    #[inline]
-    pub(crate) async fn guard_future<T, E, F: Future<Output = Result<T, E>>>(
-        &self,
-        admitted: impl FnOnce(&Core) -> Option<Ticket>,
-        call: impl FnOnce() -> F,
-        classify: impl FnOnce(&Result<T, E>, isize) -> Sample<'static>,
-    ) -> Result<T, Error<E>> {
-        let permit = match admitted(&self.0) {
-            Some(ticket) => Permit::new(&self.0, ticket),
-            None => {
-                let answer = self.0.admit(&Attempt::new(), Patience::Full, &native_task).awaited();
-                match answer.await {
-                    Ok(ticket) => Permit::new(&self.0, ticket),
-                    Err(refusal) => return Err(Error::Rejected(self.0.rejection(refusal))),
-                }
-            }
-        };
-        let mut rejections = 0;
-        let mut future = pin!(Rejection::count_new::<E, _>(&mut rejections, || permit.run(call)));
-        let running = poll_fn(
-            #[inline(always)]
-            |context| {
-                Rejection::count_new::<E, _>(&mut rejections, || {
-                    permit.run(|| future.as_mut().poll(context))
-                })
-            },
-        );
-        #[cfg(not(feature = "tokio"))]
-        let result = running.await;
-        #[cfg(feature = "tokio")]
-        let result = match permit.time_left() {
-            None => running.await,
-            // Boxed, so that a timer that is off does not swell every future.
-            Some(left) => match Box::pin(tokio::time::timeout(left, running)).await {
-                Ok(result) => result,
-                Err(_) => {
-                    permit.record(Sample::TIMEOUT);
-                    return Err(Error::TimedOut);
-                }
-            },
-        };
-        permit.record(classify(&result, rejections));
-        result.map_err(Error::Inner)
+        GuardedFuture::new(self, call, |result: &Result<T, E>, _| classify(result).into())
     }
 }
 

@@ -2,7 +2,9 @@
 //! another thread writes.
 //!
 //! Each either does the whole job or does nothing, and leaves the call to [`Core::admit`] or
-//! [`Core::finish`].
+//! [`Core::finish`]. The C header repeats their first case, in process scope: see [`Core::VIEW`].
+//!
+//! They use no closure: on a cold path it stays out of line, and keeps what it captures in memory.
 
 use std::hint::cold_path;
 use std::marker::PhantomData;
@@ -14,8 +16,16 @@ use crate::platform::threads::add_one;
 use crate::scope::{Member, OpenScope};
 use crate::storage::tally::{Tally, ThreadTallies};
 use crate::storage::word::Word;
+use crate::vocabulary::{Outcome, Sample};
 
-const HAVE_A_SAY: u64 = Mode::MUST_ASK | Mode::TIMED | Mode::WATCHED | Mode::HOSTED;
+/// With any of these, a closed word is not enough to admit a call.
+pub(super) const SAY_IN_ADMISSION: u64 =
+    Mode::MUST_ASK | Mode::TIMED | Mode::WATCHED | Mode::HOSTED;
+/// With any of these, a success is more than a tally.
+pub(super) const SAY_IN_SUCCESS: u64 = Mode::COUNTS_SUCCESSES | Mode::SHARED;
+
+const HAS_HOST: bool = cfg!(feature = "host");
+const HAS_FLEET: bool = cfg!(feature = "fleet");
 
 /// An ordinary call that ends on the thread that admitted it, and so need not look its tallies up
 /// twice. If it does not [`succeed`](Self::succeed), its [`ticket`](Self::ticket) must be finished.
@@ -23,7 +33,6 @@ const HAVE_A_SAY: u64 = Mode::MUST_ASK | Mode::TIMED | Mode::WATCHED | Mode::HOS
 #[must_use]
 pub struct FastCall<'a> {
     core: &'a Core,
-    atomic: &'a AtomicU64,
     mine: &'a ThreadTallies,
     healthy: Word,
     process: u32,
@@ -40,24 +49,52 @@ impl FastCall<'_> {
     /// Ends the call as a success, if that changes nothing shared. On `false` nothing was done.
     #[inline(always)]
     pub fn succeed(self) -> bool {
-        let Self { core, mine, healthy, .. } = self;
-        let unusual = (Word::load(self.atomic).0 ^ healthy.0) | core.stall.bits();
-        if unusual != 0 || self.process != OpenScope::process() {
+        let mode = self.core.mode();
+        let is_done = if mode.has(SAY_IN_SUCCESS) {
             cold_path();
-            return false;
-        }
-        let mode = core.mode();
-        if mode.has(Mode::COUNTS_SUCCESSES | Mode::HOSTED) {
+            self.count_elsewhere(mode)
+        } else {
+            self.changes_nothing(&self.core.word)
+        };
+        if is_done {
+            self.mine.add(Tally::Successes);
+        } else {
             cold_path();
-            if cfg!(feature = "host") && mode.has(Mode::HOSTED) {
-                return core.succeed_in_host(mine, healthy, mode);
-            }
-            if !core.add_settled_success(mine, healthy, mode) {
-                return false;
-            }
         }
-        mine.add(Tally::Successes);
-        true
+        is_done
+    }
+
+    /// Ends the call, whatever its outcome.
+    #[inline(always)]
+    pub(super) fn end(self, sample: &Sample<'_>) {
+        if !(matches!(sample.outcome, Outcome::Success) && self.succeed()) {
+            cold_path();
+            self.core.finish(self.ticket(), sample);
+        }
+    }
+
+    /// Counts the success in the window and for the host, unless more is to be done.
+    #[inline(always)]
+    fn count_elsewhere(self, mode: Mode) -> bool {
+        let Self { core, mine, healthy, process, .. } = self;
+        if HAS_HOST && mode.has(Mode::HOSTED) {
+            let Some(for_host) = core.scope.own_count(Tally::Successes) else { return false };
+            let is_done = process == OpenScope::process()
+                && self.changes_nothing(core.word())
+                && core.add_settled_success(mine, healthy, mode);
+            if is_done {
+                add_one(for_host);
+            }
+            return is_done;
+        }
+        !(HAS_FLEET && mode.has(Mode::REMOTE) && process != OpenScope::process())
+            && self.changes_nothing(&core.word)
+            && core.add_settled_success(mine, healthy, mode)
+    }
+
+    #[inline(always)]
+    fn changes_nothing(self, word: &AtomicU64) -> bool {
+        (Word::load(word).0 ^ self.healthy.0) | self.core.stall.bits() == 0
     }
 }
 
@@ -65,47 +102,39 @@ impl Core {
     /// Admits the call if the breaker is closed and nothing else has a say.
     #[inline(always)]
     pub fn admit_fast(&self) -> Option<FastCall<'_>> {
-        // First, so that in a shared library few values are live across the thread-local lookup.
-        let mut mine = self.my_tallies()?;
-        let mut atomic = self.word();
-        let mut word = Word::load(atomic);
-        if !word.is_closed() | self.mode().has(HAVE_A_SAY) {
+        // In host scope this word is never used, and so reads closed.
+        let (mut word, mut process) = (Word::load(&self.word), 0);
+        let mine = if word.is_closed() && !self.mode().has(SAY_IN_ADMISSION) {
+            self.my_tallies()?
+        } else {
             cold_path();
-            let only_the_scope =
-                || matches!(self.mode().0 & HAVE_A_SAY, Mode::REMOTE | Mode::HOSTED);
-            let can_share = cfg!(any(feature = "fleet", feature = "host"));
-            if !(can_share && word.is_closed() && only_the_scope()) {
+            if !(HAS_HOST || HAS_FLEET) || !word.is_closed() {
                 return None;
             }
-            (mine, word) = self.admit_in_scope(mine, word)?;
-            atomic = self.word();
-        }
+            let say = self.mode().0 & SAY_IN_ADMISSION;
+            process = OpenScope::process();
+            if HAS_HOST && say == Mode::HOSTED {
+                word = Word::load(self.word());
+                if !word.is_closed() {
+                    return None;
+                }
+                let mine = self.my_tallies()?;
+                add_one(self.scope.own_count(Tally::Admitted)?);
+                mine
+            } else if HAS_FLEET && say == Mode::REMOTE && self.is_armed() {
+                self.my_tallies()?
+            } else {
+                return None;
+            }
+        };
         mine.add(Tally::Admitted);
-        let (healthy, process) = (word.healthy(), OpenScope::process());
-        Some(FastCall { core: self, atomic, mine, healthy, process, on_this_thread: PhantomData })
-    }
-
-    /// Hands its arguments back if the host has counted the call, or the fleet's state is fresh. So
-    /// they need no saved register meanwhile, which every other breaker's calls would pay for.
-    #[inline(never)]
-    fn admit_in_scope<'a>(
-        &self,
-        mine: &'a ThreadTallies,
-        word: Word,
-    ) -> Option<(&'a ThreadTallies, Word)> {
-        let is_counted = self.scope.own_count(Tally::Admitted).map(add_one).is_some();
-        (is_counted || self.scope.is_armed(&self.clock)).then_some((mine, word))
+        let healthy = word.healthy();
+        Some(FastCall { core: self, mine, healthy, process, on_this_thread: PhantomData })
     }
 
     #[inline(never)]
-    fn succeed_in_host(&self, mine: &ThreadTallies, healthy: Word, mode: Mode) -> bool {
-        let Some(for_host) = self.scope.own_count(Tally::Successes) else { return false };
-        let is_done = self.add_settled_success(mine, healthy, mode);
-        if is_done {
-            add_one(for_host);
-            mine.add(Tally::Successes);
-        }
-        is_done
+    fn is_armed(&self) -> bool {
+        self.scope.is_armed(&self.clock)
     }
 
     /// [`FastCall::succeed`], for any ticket and on any thread.
@@ -116,16 +145,16 @@ impl Core {
             return false;
         }
         let Some(mine) = self.my_tallies() else { return false };
-        let (Ticket { word: healthy, process, .. }, atomic) = (ticket, self.word());
-        FastCall { core: self, atomic, mine, healthy, process, on_this_thread: PhantomData }
-            .succeed()
+        let Ticket { word: healthy, process, .. } = ticket;
+        FastCall { core: self, mine, healthy, process, on_this_thread: PhantomData }.succeed()
     }
 
     #[inline(always)]
     fn my_tallies(&self) -> Option<&ThreadTallies> {
-        self.tallies.mine().or_else(|| {
+        let mine = self.tallies.mine();
+        if mine.is_none() {
             cold_path();
-            None
-        })
+        }
+        mine
     }
 }

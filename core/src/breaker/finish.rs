@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::live::Mode;
 use super::{Core, Ticket};
 use crate::rules::machine::{Evidence, Verdict};
+use crate::scope::OpenScope;
 use crate::storage::tally::Tally;
 use crate::storage::word::Word;
 use crate::vocabulary::{LabelSource, Outcome, Sample, millis_up};
@@ -33,14 +34,46 @@ impl Core {
         // Field by field, so that the caller's fast path can keep the ticket in registers.
         let Ticket { word, started, flags, process } = ticket;
         match sample.outcome {
+            Outcome::Success if flags == 0 => {
+                self.finish_bare::<true>(word, process, &LabelSource::None)
+            }
+            Outcome::Success if flags & !Ticket::PROCESS == Ticket::SLOTS => {
+                self.succeed_with_slot(word, flags, process)
+            }
             Outcome::Success => {
                 self.finish_common::<true>(word, started, flags, process, &LabelSource::None)
+            }
+            Outcome::Failure if flags == 0 => {
+                self.finish_bare::<false>(word, process, &{ sample.label })
             }
             Outcome::Failure => {
                 self.finish_common::<false>(word, started, flags, process, &{ sample.label })
             }
             _ => self.finish_any(word, started, flags, process, &{ *sample }),
         }
+    }
+
+    /// A success that holds only an ordinary slot needs no other step, if the fast entry counts it.
+    #[inline(never)]
+    fn succeed_with_slot(&self, word: Word, flags: u32, process: u32) {
+        if self.succeed_fast(Ticket::closed(word, process)) {
+            self.release(flags & Ticket::PROCESS | Ticket::SLOTS);
+        } else {
+            self.finish_common::<true>(word, 0, flags, process, &LabelSource::None);
+        }
+    }
+
+    /// The steps compiled for a call that holds nothing, under no rule but the streak.
+    #[inline(never)]
+    fn finish_bare<const SUCCESS: bool>(&self, word: Word, process: u32, label: &LabelSource<'_>) {
+        const OTHERS: u64 = Mode::WATCHED | Mode::SHARED | Mode::WINDOW | Mode::COUNTS_SUCCESSES;
+        let mode = self.mode();
+        if mode.has(OTHERS) {
+            return self.finish_common::<SUCCESS>(word, 0, 0, process, label);
+        }
+        let outcome = if SUCCESS { Outcome::Success } else { Outcome::Failure };
+        // Masked, so that the compiler knows it too.
+        self.finish_steps(Ticket::closed(word, process), outcome, label, Mode(mode.0 & !OTHERS));
     }
 
     /// The steps compiled for a success and for a failure while closed, with no other case.
@@ -53,7 +86,7 @@ impl Core {
         process: u32,
         label: &LabelSource<'_>,
     ) {
-        const RARE: u64 = Mode::WATCHED | Mode::REMOTE | Mode::HOSTED;
+        const RARE: u64 = Mode::WATCHED | Mode::SHARED;
         let outcome = || if SUCCESS { Outcome::Success } else { Outcome::Failure };
         let ticket = Ticket { word, started, flags, process };
         let mode = self.mode();
@@ -66,7 +99,6 @@ impl Core {
                 &Sample { outcome: outcome(), label: *label },
             );
         }
-        // Masked, so that the compiler knows it too.
         let ticket =
             Ticket { word: word.healthy(), flags: flags & !Ticket::NOT_PLAIN_CLOSED, ..ticket };
         self.finish_steps(ticket, outcome(), label, Mode(mode.0 & !RARE));
@@ -93,7 +125,9 @@ impl Core {
         mode: Mode,
     ) -> Option<Tally> {
         let (mut owed, mut tallied) = (None, None);
-        if !self.was_counted(ticket) && !ticket.is_rider() && self.scope.owns(ticket.process) {
+        // A forked child has its own copy of a local word, so there every permit is its own.
+        let is_own = !mode.has(Mode::SHARED) || ticket.process == OpenScope::process();
+        if !self.was_counted(ticket) && !ticket.is_rider() && is_own {
             let ticket = self.unwatch_probe(ticket);
             let Judged { verdict, tally, label } = self.judge(ticket, outcome, label);
             self.tally_in(mode, tally);

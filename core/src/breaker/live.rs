@@ -70,7 +70,7 @@ impl Live {
 pub(super) struct Mode(pub u64);
 
 impl Mode {
-    const LIMITED: u64 = 1;
+    pub const LIMITED: u64 = 1;
     /// The word is a fleet replica's, which alone writes it.
     pub const REMOTE: u64 = 1 << 5;
     /// A closed word is not enough to admit a call.
@@ -83,6 +83,7 @@ impl Mode {
     pub const WATCHED: u64 = 1 << 7;
     /// Whatever is tallied counts for the host too.
     pub const HOSTED: u64 = 1 << 24;
+    pub const SHARED: u64 = Self::REMOTE | Self::HOSTED;
     // These two lie where a healthy word has its tag, which is zero.
     pub const ADAPTIVE: u64 = 1 << Self::PERIOD_SHIFT;
     pub const LEARNS_STREAK: u64 = 2 << Self::PERIOD_SHIFT;

@@ -4,9 +4,12 @@ mod acquire;
 mod admit;
 mod builder;
 mod call;
+#[cfg(feature = "tokio")]
+mod call_timer;
 mod events;
 mod fast;
 mod finish;
+mod future;
 mod listeners;
 mod live;
 mod observer;
@@ -17,6 +20,8 @@ mod shared;
 mod shed;
 mod ticket;
 mod timing;
+#[cfg(not(loom))]
+mod view;
 mod waiting;
 mod watch;
 mod window;
@@ -27,7 +32,10 @@ use std::sync::Arc;
 pub use admit::{Decision, Patience};
 pub use builder::{BreakerBuilder, BuildError};
 pub(crate) use builder::{Recipe, recipe_setters};
+#[cfg(feature = "tokio")]
+pub(crate) use call_timer::CallTimer;
 pub use fast::FastCall;
+pub(crate) use future::GuardedFuture;
 pub(crate) use listeners::Listeners;
 pub(crate) use observer::{Ending, Observer};
 pub use permit::{OwnedPermit, Permit};

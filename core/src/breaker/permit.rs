@@ -54,13 +54,13 @@ macro_rules! permit_methods {
         }
 
         /// Whether the call is a half-open probe.
-        #[inline]
+        #[inline(always)]
         pub fn is_probe(&self) -> bool {
-            self.ticket().is_some_and(Ticket::is_probe)
+            matches!(self.ticket(), Some(ticket) if ticket.is_probe())
         }
 
         /// What is left of `call_timeout`, if one is set. Pass it to the client that makes the call.
-        #[inline]
+        #[inline(always)]
         pub fn time_left(&self) -> Option<Duration> {
             self.core().time_left(self.ticket()?)
         }
@@ -82,7 +82,7 @@ macro_rules! permit_methods {
         /// breaker ride on it.
         #[inline(always)]
         pub fn run<R>(&self, work: impl FnOnce() -> R) -> R {
-            let _scope = self.is_probe().then(|| enter_probe(self.core()));
+            let _scope = if self.is_probe() { Some(enter_probe(self.core())) } else { None };
             work()
         }
     };
@@ -100,17 +100,26 @@ fn enter_probe(core: &Core) -> ProbeScope<&Core> {
     core.enter_probe(native_task())
 }
 
+/// Takes the ticket in parts, so that the drop is small and its permit can stay in registers.
 #[cold]
-fn unreported() -> &'static Sample<'static> {
-    const PANIC: Sample<'_> = Outcome::Failure.labelled("panic");
-    const ABANDONED: Sample<'_> = Outcome::Abandoned.labelled("");
-    if std::thread::panicking() { &PANIC } else { &ABANDONED }
+#[inline(never)]
+fn end_unreported(core: &Core, word: u64, started: u64, rest: u64) {
+    let panicked = std::thread::panicking();
+    let sample =
+        if panicked { Outcome::Failure.labelled("panic") } else { Outcome::Abandoned.into() };
+    core.finish(Ticket::from_bits([word, started, rest]), &sample);
 }
 
 impl<'a> Permit<'a> {
     #[inline(always)]
     pub(crate) fn new(core: &'a Core, ticket: Ticket) -> Self {
         Self { core, ticket }
+    }
+
+    /// `breaker` is the one that gave it.
+    #[inline(always)]
+    pub(super) fn into_owned(self, breaker: Breaker) -> OwnedPermit {
+        OwnedPermit::new(breaker, ManuallyDrop::new(self).ticket)
     }
 
     #[inline(always)]
@@ -141,7 +150,8 @@ impl<'a> Permit<'a> {
 impl Drop for Permit<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.core.finish(self.ticket, unreported());
+        let [word, started, rest] = self.ticket.to_bits();
+        end_unreported(self.core, word, started, rest);
     }
 }
 
@@ -186,7 +196,7 @@ impl Drop for OwnedPermit {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.core().finish(ticket, unreported());
+            drop(Permit::new(self.core(), ticket));
         }
     }
 }

@@ -29,10 +29,9 @@ use crate::vocabulary::{LabelSource, Name, PolicySource, Refusal, Rejection, Sna
 #[repr(C)]
 pub struct Core {
     pub(super) name: Name,
-    word: AtomicU64,
+    pub(super) word: AtomicU64,
     pub(super) mode: AtomicU64,
     pub(super) stall: StallTimer,
-    pub(super) scope: OpenScope,
     pub(super) bounds: [AtomicU64; 2],
     /// Wrapped probes that are running, so that a rejection need not look for one to ride on.
     pub(super) wrapped_probes: UnmodelledU32,
@@ -46,6 +45,8 @@ pub struct Core {
     pub(super) deadlines: sync::OnceBox<Deadlines>,
     pub(super) observer: OnceBox<Arc<dyn Observer>>,
     pub(super) tallies: Tallies,
+    /// Last, since its size depends on the features, and the view must not.
+    pub(super) scope: OpenScope,
 }
 
 /// What a breaker is made of, checked.
@@ -77,7 +78,6 @@ impl Core {
             word: AtomicU64::new(0),
             mode: AtomicU64::new(live.mode(fixed).0),
             stall: StallTimer::default(),
-            scope,
             bounds: live.bounds().map(AtomicU64::new),
             wrapped_probes: UnmodelledU32::new(0),
             last_failure: LastFailure::default(),
@@ -90,6 +90,7 @@ impl Core {
             deadlines: Default::default(),
             observer: OnceBox::new(),
             tallies: Tallies::default(),
+            scope,
         }
     }
 

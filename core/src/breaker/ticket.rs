@@ -50,7 +50,7 @@ impl Ticket {
     const ROW_SHIFT: u32 = u32::BITS - ROW_BITS;
     /// Below them is [`Claim::process`].
     const PROCESS_SHIFT: u32 = Self::ROW_SHIFT - Claim::PROCESSES.ilog2();
-    const PROCESS: u32 = (Claim::PROCESSES - 1) << Self::PROCESS_SHIFT;
+    pub(super) const PROCESS: u32 = (Claim::PROCESSES - 1) << Self::PROCESS_SHIFT;
     /// Any flag but those of a call that is at most timed and limited, in a closed period.
     pub(super) const NOT_PLAIN_CLOSED: u32 =
         !(Self::TIMED | Self::SLOTS | Self::HIGH_PRIORITY | Self::RETRY | Self::PROCESS);
@@ -124,7 +124,7 @@ impl Ticket {
     }
 
     /// The flags of a call that holds `claim`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flags_of(claim: Claim) -> u32 {
         let high = if claim.priority() == Priority::High { Self::HIGH_PRIORITY } else { 0 };
         Self::SLOTS
@@ -139,13 +139,13 @@ impl Ticket {
         Self::WATCHED | Self::of_process(claim)
     }
 
-    #[inline]
+    #[inline(always)]
     fn of_process(claim: Claim) -> u32 {
         u32::from(claim.process()) << Self::PROCESS_SHIFT
     }
 
     /// The claim on the breaker's limits that `flags` describe.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim_of(flags: u32) -> Claim {
         let priority =
             if flags & Self::HIGH_PRIORITY != 0 { Priority::High } else { Priority::Default };

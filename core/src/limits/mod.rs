@@ -223,7 +223,12 @@ impl Limits {
     /// `false` nothing was done, and [`take`](Self::take) or [`begin`](Self::begin) has the answer.
     #[inline(always)]
     pub fn take_fast(&self) -> bool {
-        let claim = Claim::new(Resource::Request, Attempt::new());
+        self.take_at_once(Claim::new(Resource::Request, Attempt::new()))
+    }
+
+    /// [`take_fast`](Self::take_fast), for any claim.
+    #[inline(always)]
+    pub(crate) fn take_at_once(&self, claim: Claim) -> bool {
         self.counts(claim.priority).take_once(claim) == Some(Ok(()))
     }
 

@@ -1,7 +1,7 @@
 //! The ways to ask a pool for a permit, and the wrappers that make the call as well.
 
 use super::{Choice, Pool};
-use crate::breaker::{Breaker, OwnedPermit, Patience, Permit, Ticket, native_task};
+use crate::breaker::{Breaker, GuardedFuture, OwnedPermit, Patience, Permit, Ticket, native_task};
 use crate::platform::wait;
 use crate::vocabulary::{Attempt, Error, Rejection, Sample};
 
@@ -100,7 +100,7 @@ impl Pool {
     ) -> Result<T, Error<E>> {
         let (breaker, ticket) =
             self.ticket_async(Attempt::new(), &[]).await.map_err(Error::Rejected)?;
-        breaker.guard_future(move |_| Some(ticket), || call(breaker.name()), classify).await
+        GuardedFuture::admitted(&breaker, ticket, || call(breaker.name()), classify).await
     }
 
     #[inline]

@@ -51,6 +51,10 @@ pub(crate) struct ThreadTallies {
 pub(crate) type Tallies = PerThread<ThreadTallies>;
 
 impl ThreadTallies {
+    pub const fn offset_of(tally: Tally) -> usize {
+        std::mem::offset_of!(Self, tallies) + tally.index() * size_of::<AtomicU64>()
+    }
+
     #[inline(always)]
     pub fn add(&self, tally: Tally) {
         add_one(&self.tallies[tally.index()]);

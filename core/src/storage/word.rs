@@ -57,6 +57,10 @@ const FORCED: u64 = 3;
 pub(crate) struct Word(pub u64);
 
 impl Word {
+    /// A closed word has none of these bits.
+    pub const TAG_MASK: u64 = TAG.put(u64::MAX);
+    pub const EPOCH_MASK: u64 = EPOCH.put(u64::MAX);
+
     /// Acquire: whatever was done before a transition is seen by those who see the transition.
     #[inline]
     pub fn load(atomic: &AtomicU64) -> Self {
@@ -76,7 +80,7 @@ impl Word {
     /// The word of this closed period while it has no streak.
     #[inline]
     pub fn healthy(self) -> Self {
-        Self(self.0 & EPOCH.put(u64::MAX))
+        Self(self.0 & Self::EPOCH_MASK)
     }
 
     /// [`unpack`](Self::unpack), for a closed word alone.

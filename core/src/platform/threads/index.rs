@@ -56,6 +56,11 @@ pub(super) fn current() -> usize {
     INDEX.get()
 }
 
+/// Where [`current`] reads it.
+pub(crate) fn address() -> *const usize {
+    INDEX.with(Cell::as_ptr)
+}
+
 /// Runs `work` on an index that no other thread has meanwhile.
 pub(super) fn with<R>(work: impl FnOnce(usize) -> R) -> R {
     match TAKEN.try_with(|taken| taken.index) {

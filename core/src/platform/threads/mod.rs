@@ -7,8 +7,11 @@
 mod index;
 mod trie;
 
+use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+#[cfg(not(loom))]
+pub(crate) use index::address as index_address;
 use trie::Trie;
 
 /// The indices whose values lie in the table itself. A program that calls from its main thread and
@@ -54,7 +57,32 @@ pub(crate) struct PerThread<T> {
     near: [Near<T>; NEAR],
 }
 
+/// What [`PerThread::mine`] follows, with offsets in bytes.
+#[cfg_attr(loom, expect(dead_code))]
+pub(crate) struct Layout {
+    /// The first `near` values themselves.
+    pub near_at: usize,
+    pub near_stride: usize,
+    pub near: usize,
+    /// Pointers to the next `direct`.
+    pub direct_at: usize,
+    pub direct: usize,
+    /// A pointer to `width` pointers, each to `width` pointers to values.
+    pub below_at: usize,
+    pub width: usize,
+}
+
 impl<T: Default> PerThread<T> {
+    pub const LAYOUT: Layout = Layout {
+        near_at: offset_of!(Self, near),
+        near_stride: size_of::<Near<T>>(),
+        near: NEAR,
+        direct_at: offset_of!(Self, far),
+        direct: DIRECT,
+        below_at: offset_of!(Self, far) + Trie::<T, DIRECT>::BELOW_AT,
+        width: trie::WIDTH,
+    };
+
     /// This thread's value, if it exists and is among the first thousand or so. Wait-free.
     #[inline(always)]
     pub fn mine(&self) -> Option<&T> {

@@ -7,7 +7,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::platform::sync::OnceBox;
 
-const WIDTH: usize = if cfg!(loom) { 5 } else { 32 };
+pub(super) const WIDTH: usize = if cfg!(loom) { 5 } else { 32 };
 
 /// The first `HERE` indices are one pointer away. The rest go to the tries below, `WIDTH` at a time.
 #[repr(C)]
@@ -27,6 +27,8 @@ impl<T, const HERE: usize> Default for Trie<T, HERE> {
 }
 
 impl<T: Default, const HERE: usize> Trie<T, HERE> {
+    pub const BELOW_AT: usize = std::mem::offset_of!(Self, below);
+
     /// The value at `index`, if it exists and is at most one trie down. Wait-free.
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&T> {

@@ -32,9 +32,11 @@ struct Lane {
 impl Lane {
     #[inline(always)]
     fn row(&self, part: usize) -> Option<&Row> {
-        let row = self.rows.get(part)?.load(Relaxed);
+        if self.generation.load(Relaxed) != fork::generation() {
+            return None;
+        }
         // SAFETY: it is null, or points into a mapping of the table, which outlives its lanes.
-        unsafe { row.as_ref() }.filter(|_| self.generation.load(Relaxed) == fork::generation())
+        unsafe { self.rows.get(part)?.load(Relaxed).as_ref() }
     }
 }
 
