@@ -1,8 +1,9 @@
-"""Copies cbindgen's header, and adds for each `_sized` function the one that passes its sizes."""
+"""Copies cbindgen's header and inline.h, and wraps each `_sized` function to pass its sizes."""
 
 import re
 import sys
 import textwrap
+from pathlib import Path
 
 SIZED = re.compile(r"tripword_status (tripword_\w+)_sized\(([^)]*)\);")
 
@@ -25,7 +26,8 @@ def wrapper(function: str, declared: str) -> str:
 
 
 header = sys.stdin.read()
-wrappers = [wrapper(*match) for match in SIZED.findall(header)]
+inline = Path(__file__).with_name("inline.h").read_text()
+wrappers = [wrapper(*match) for match in SIZED.findall(header) if f" {match[0]}(" not in inline]
 if not wrappers:
     sys.exit("cbindgen gave no header")
-print(header, *wrappers, "#endif", sep="\n")
+print(header, *wrappers, inline, "#endif", sep="\n")

@@ -78,7 +78,8 @@ unsafe fn call(
     // SAFETY: the contract of `tripword_work`; the permit outlives the call.
     let outcome = unsafe { work(user_data, &raw mut permit) };
     if outcome != TRIPWORD_SUCCESS {
-        finish(core, &mut permit, outcome)
+        // SAFETY: the caller's promise.
+        unsafe { tripword_view_end_call(&mut permit, outcome) }
     } else if permit.breaker.is_null() || fast.succeed() {
         TRIPWORD_OK
     } else {
@@ -114,23 +115,29 @@ pub(crate) fn run(
     let mut permit = tripword_permit::new(std::ptr::from_ref(core).cast(), ticket);
     let outcome = work(&raw mut permit);
     drop(scope);
-    match finish(core, &mut permit, outcome) {
+    // SAFETY: the permit is that of `core`, or recorded.
+    match unsafe { tripword_view_end_call(&mut permit, outcome) } {
         TRIPWORD_OK => Ok(()),
         status => Err(Failed(status)),
     }
 }
 
-/// Ends the call, unless the work has recorded it.
+/// For this header's inline functions: ends a wrapped call, unless its work has recorded it.
+#[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn finish(
-    core: &Core,
+pub unsafe extern "C" fn tripword_view_end_call(
     permit: &mut tripword_permit,
     outcome: tripword_outcome,
 ) -> tripword_status {
-    match outcome {
-        _ if permit.breaker.is_null() => TRIPWORD_OK,
-        TRIPWORD_FAILURE => finish_as::<TRIPWORD_FAILURE>(core, permit),
-        _ => finish_otherwise(core, permit, outcome),
+    // SAFETY: a held permit's breaker is live.
+    match (unsafe { core(permit.breaker) }, outcome) {
+        (None, _) => TRIPWORD_OK,
+        (Some(core), TRIPWORD_FAILURE) => finish_as::<TRIPWORD_FAILURE>(core, permit),
+        (Some(core), TRIPWORD_SUCCESS) if core.succeed_fast(Ticket::from_bits(permit.opaque)) => {
+            TRIPWORD_OK
+        }
+        (Some(core), TRIPWORD_SUCCESS) => finish_as::<TRIPWORD_SUCCESS>(core, permit),
+        (Some(core), _) => finish_otherwise(core, permit, outcome),
     }
 }
 

@@ -43,3 +43,5 @@ mod wait;
 mod deferral;
 mod logging;
 mod metrics;
+
+mod view;
