@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use loom::thread;
-use tripword::{Attempt, Breaker, ManualClock, OwnedPermit, Reason, State};
+use tripword::{Attempt, Breaker, ManualClock, OwnedPermit, Policy, Reason, State};
 
 const RAMP_START: usize = 4;
 
@@ -138,6 +138,20 @@ fn a_reset_that_races_a_trip_leaves_no_limit_on_a_closed_circuit_for_good() {
         admit(breaker).unwrap().ignore();
         clock.advance(Duration::from_secs(60));
         assert_eq!(admit_up_to(breaker, 6).len(), 6);
+        0
+    });
+}
+
+#[test]
+fn a_probe_that_ends_as_it_passes_counts_once() {
+    explore(1, |breaker, clock| {
+        breaker.update(Policy::builder().close_after(3)).unwrap();
+        fail(breaker, 5);
+        let long = probe(breaker, clock);
+        clock.advance(Duration::from_secs(1));
+        let ((), next) = race(breaker, move |_| long.success(), admit);
+        let seen = breaker.snapshot();
+        assert_eq!((seen.probes_succeeded, seen.probes_in_flight), (1, next.is_some().into()));
         0
     });
 }
