@@ -18,21 +18,39 @@ pub trait Held: PyClass<Frozen = True> + Sync {
 /// The `#[pymethods]` of something [`Held`]: those of both kinds of block, and then its own.
 macro_rules! held_methods {
     (impl $class:ident { $($own:tt)* }) => {
+        impl $class {
+            /// Prepares the class, before it is used.
+            pub fn install_blocks(py: Python<'_>) -> PyResult<()> {
+                use $crate::cpython::shortcut;
+                shortcut!(py, $class.__enter__, |this| Ok(Self::__enter__(this.clone())))?;
+                shortcut!(py, $class.__exit__, |this, kind, error, traceback| {
+                    this.get().__exit__(kind, error, traceback)
+                })?;
+                shortcut!(py, $class.__aenter__, |this| Self::__aenter__(this.clone()))?;
+                shortcut!(py, $class.__aexit__, |this, kind, error, traceback| {
+                    this.get().__aexit__(kind, error, traceback)
+                })
+            }
+        }
+
         #[pymethods]
         impl $class {
+            #[inline(always)]
             fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
                 this.get().begin(this.py());
                 this
             }
 
             #[pyo3(signature = (_kind, error, _traceback, /))]
-            fn __exit__(
+            #[inline(always)]
+            fn __exit__<'py>(
                 &self,
-                _kind: &Object<'_>,
-                error: &Object<'_>,
-                _traceback: &Object<'_>,
-            ) -> PyResult<()> {
-                Ok(self.leave(error)?)
+                _kind: &Object<'py>,
+                error: &Object<'py>,
+                _traceback: &Object<'py>,
+            ) -> PyResult<Object<'py>> {
+                self.leave(error)?;
+                Ok($crate::cpython::none(error.py()))
             }
 
             fn __aenter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, $crate::waiting::Acquiring>> {
@@ -48,7 +66,7 @@ macro_rules! held_methods {
                 _traceback: &Object<'py>,
             ) -> PyResult<Object<'py>> {
                 self.leave(error)?;
-                $crate::waiting::Done::get(error.py())
+                Ok($crate::waiting::Done::get(error.py()))
             }
 
             $($own)*

@@ -7,20 +7,23 @@ use std::sync::Arc;
 
 pub use calls::{in_context, retrying};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyString, PyTuple};
+use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 use tripword::raw::{Core, Decision, Patience};
 use tripword::{Label, Scope};
 
+use crate::clients::Client;
 use crate::convert::{self, Named, wrong_type};
-use crate::cpython::{Arguments, CallMethod, Exclusive, Flow, Lean, Object, give_up, none, pool};
+use crate::cpython::{
+    Arguments, CallMethod, Constructor, Exclusive, Flow, Lean, Object, give_up, pool, shortcut,
+};
 use crate::errors::OrRaise;
-use crate::guard::{Guard, Kind};
+use crate::guard::{Guard, Kind, decorate};
 use crate::hooks::Hooks;
 use crate::limits::Limits;
 use crate::listeners::Listener;
 use crate::options::{self, Options};
-use crate::package::{CALL_AND_AWAIT, DECORATE, GET_ITEM, REDUCE};
+use crate::package::{CALL_AND_AWAIT, GET_ITEM, REDUCE};
 use crate::permit::Permit;
 use crate::pool::Pool;
 use crate::registry::Registry;
@@ -38,14 +41,29 @@ pub struct Breaker {
     /// `hooks.classifies()`, where a healthy call finds it without another load.
     pub classifies: bool,
     origin: Origin,
+    /// The protected client that these calls are made for.
+    client: Option<Py<Client>>,
     latest_label: Exclusive<Option<(Label, Py<PyString>)>>,
 }
 
 /// What another process would make it from.
 enum Origin {
     Keywords(Py<PyDict>),
-    /// A registry or a pool, which has it under its name.
+    /// A registry or a pool, which has it under its name. For a client, the program's own breaker.
     Owner(Py<PyAny>),
+}
+
+pub fn install(py: Python<'_>) -> PyResult<()> {
+    <Breaker as CallMethod>::install(py)?;
+    <Breaker as Lean>::install(py);
+    <Breaker as Constructor>::install(py);
+    shortcut!(py, Breaker.acquire, |this| Breaker::acquire(this, None, false, None))?;
+    shortcut!(py, Breaker.acquire_async, |this| Breaker::acquire_async(
+        this.clone(),
+        None,
+        false,
+        None
+    ))
 }
 
 impl Lean for Breaker {
@@ -68,6 +86,7 @@ impl Lean for Breaker {
         }
         self.hooks.drop_ref(py);
         self.name.drop_ref(py);
+        give_up(py, self.client);
         give_up(py, self.latest_label.into_inner().map(|it| it.1));
     }
 }
@@ -79,9 +98,28 @@ impl Breaker {
         core: tripword::Breaker,
         name: Bound<'py, PyString>,
         registry: &Bound<'py, Registry>,
+        client: Option<&Bound<'py, Client>>,
     ) -> Flow<'py, Bound<'py, Self>> {
         let hooks = registry.get().hooks.bind(name.py()).clone();
-        Self::wrap(core, name, hooks, || Origin::Owner(registry.clone().into_any().unbind()))
+        Self::wrap(core, name, hooks, client, || {
+            Origin::Owner(registry.clone().into_any().unbind())
+        })
+    }
+
+    /// The same breaker, for the calls of `client`.
+    pub fn for_client<'py>(
+        this: &Bound<'py, Self>,
+        client: &Bound<'py, Client>,
+    ) -> Flow<'py, Bound<'py, Self>> {
+        let (py, Self { core, name, hooks, .. }) = (this.py(), this.get());
+        let origin = || Origin::Owner(this.clone().into_any().unbind());
+        Self::wrap(
+            core.clone(),
+            name.bind(py).clone(),
+            hooks.bind(py).clone(),
+            Some(client),
+            origin,
+        )
     }
 
     /// The breaker of one of a pool's endpoints.
@@ -91,7 +129,9 @@ impl Breaker {
     ) -> Flow<'py, Bound<'py, Self>> {
         let (name, hooks) =
             (PyString::new(pool.py(), core.name()), pool.get().hooks.bind(pool.py()));
-        Self::wrap(core, name, hooks.clone(), || Origin::Owner(pool.clone().into_any().unbind()))
+        Self::wrap(core, name, hooks.clone(), None, || {
+            Origin::Owner(pool.clone().into_any().unbind())
+        })
     }
 
     #[inline(always)]
@@ -99,18 +139,26 @@ impl Breaker {
         core: tripword::Breaker,
         name: Bound<'py, PyString>,
         hooks: Bound<'py, Hooks>,
+        client: Option<&Bound<'py, Client>>,
         origin: impl FnOnce() -> Origin,
     ) -> Flow<'py, Bound<'py, Self>> {
         let py = name.py();
-        if core.scope() == Scope::Fleet {
-            events::need_relay(py)?;
-        }
+        events::relay_fleet(py, core.scope())?;
         // An instance of a subclass could refer back to the breaker.
         let is_plain = name.is_exact_instance_of::<PyString>();
         let name = if is_plain { name } else { PyString::new(py, core.name()) }.unbind();
+        let client = client.map(|it| it.clone().unbind());
         let (classifies, latest_label) = (hooks.get().classifies(), Exclusive::new(None));
-        Self { core, hooks: hooks.unbind(), name, classifies, origin: origin(), latest_label }
-            .create(py)
+        Self {
+            core,
+            hooks: hooks.unbind(),
+            name,
+            classifies,
+            origin: origin(),
+            client,
+            latest_label,
+        }
+        .create(py)
     }
 
     #[inline(always)]
@@ -123,6 +171,12 @@ impl Breaker {
         let done = if self.core.scope() == Scope::Fleet { py.detach(work) } else { work() };
         interruption::check(py)?;
         Ok(done)
+    }
+}
+
+impl Constructor for Breaker {
+    fn construct<'py>(name: &Object<'py>, keywords: Bound<'py, PyDict>) -> PyResult<Py<Self>> {
+        Self::new(name.clone(), Some(keywords))
     }
 }
 
@@ -165,7 +219,7 @@ impl Breaker {
         interruption::check(py)?;
         let (hooks, origin) =
             (Bound::new(py, given.hooks)?, || Origin::Keywords(keywords.unbind()));
-        options::created(Self::wrap(built.or_raise(py)?, name.clone(), hooks, origin)?)
+        options::created(Self::wrap(built.or_raise(py)?, name.clone(), hooks, None, origin)?)
     }
 
     /// A breaker whose settings come from environment variables, over any that are given here.
@@ -204,15 +258,12 @@ impl Breaker {
         fallback_on_failure: bool,
         priority: Option<&Object<'py>>,
     ) -> PyResult<Object<'py>> {
-        let py = this.py();
-        let [function, fallback] = [function, fallback].map(|it| it.unwrap_or_else(|| none(py)));
-        let on_failure = PyBool::new(py, fallback_on_failure);
-        let priority = convert::priority(priority)?.member(py)?;
-        Ok(DECORATE.call(py, [this, &fallback, &on_failure, &priority, &function])?)
+        decorate(this, function, fallback, fallback_on_failure, priority)
     }
 
     /// A permit for one call. Raises `Rejected`.
     #[pyo3(signature = (*, priority=None, retry=false, timeout=None))]
+    #[inline(always)]
     fn acquire<'py>(
         this: &Bound<'py, Self>,
         priority: Option<&Object<'py>>,
@@ -361,6 +412,7 @@ impl Breaker {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.hooks)?;
+        visit.call(&self.client)?;
         match &self.origin {
             Origin::Keywords(keywords) => visit.call(keywords),
             Origin::Owner(owner) => visit.call(owner),

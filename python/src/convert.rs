@@ -3,7 +3,6 @@
 use std::time::{Duration, SystemTime};
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDelta, PyDict, PyFloat, PyInt, PyString};
@@ -12,7 +11,7 @@ use tripword::{
     Settings, State, Value,
 };
 
-use crate::cpython::{Object, call, none};
+use crate::cpython::{Object, call, intern, none};
 use crate::errors::OrRaise;
 use crate::package::{ENUMS, UNTYPED};
 

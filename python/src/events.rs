@@ -12,6 +12,7 @@ use arc_swap::ArcSwap;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyString};
+use tripword::Scope;
 
 use crate::cpython::{Flow, Object, Raised, from_any_python_thread, none};
 use crate::interruption;
@@ -69,6 +70,12 @@ pub fn need_relay(py: Python<'_>) -> PyResult<()> {
         START_RELAY.call(py, []).inspect_err(|_| STARTED.store(false, Ordering::Relaxed))?;
     }
     Ok(())
+}
+
+/// Starts the relay if a fleet's worker has something to log for a breaker or limits of `scope`.
+#[inline(always)]
+pub fn relay_fleet(py: Python<'_>, scope: Scope) -> PyResult<()> {
+    if scope == Scope::Fleet { need_relay(py) } else { Ok(()) }
 }
 
 /// Takes over `bell`, a socket that never blocks, to ring when there is mail.

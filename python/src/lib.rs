@@ -2,6 +2,7 @@
 
 mod blocks;
 mod breaker;
+mod clients;
 mod clock;
 mod convert;
 mod cpython;
@@ -35,10 +36,14 @@ mod _native {
     #[pymodule_export]
     use crate::breaker::Breaker;
     #[pymodule_export]
+    use crate::clients::{Admitter, Command};
+    #[pymodule_export]
     use crate::clock::ManualClock;
     #[pymodule_export]
     use crate::convert::{outcome_of_http_status, parse_retry_after};
-    use crate::cpython::{CallMethod, Lean, Resumable};
+    use crate::cpython::Lean;
+    #[pymodule_export]
+    use crate::cpython::class_has;
     #[pymodule_export]
     use crate::deferral::Deferral;
     #[pymodule_export]
@@ -46,7 +51,7 @@ mod _native {
     #[pymodule_export]
     use crate::events::{open_mailbox, replace_mailbox, run_mail};
     #[pymodule_export]
-    use crate::guard::{Rest, guard, kind_of};
+    use crate::guard::{PoolCall, Rest, guard, kind_of};
     #[pymodule_export]
     use crate::http::{Gate, origin, respond};
     #[pymodule_export]
@@ -58,7 +63,7 @@ mod _native {
     #[pymodule_export]
     use crate::permit::{Permit, settle, settle_error};
     #[pymodule_export]
-    use crate::pool::{Endpoint, Pool, call_permitted};
+    use crate::pool::{Endpoint, Pool};
     #[pymodule_export]
     use crate::registry::Registry;
     #[pymodule_export]
@@ -75,14 +80,15 @@ mod _native {
         module.add("PROMETHEUS_CONTENT_TYPE", tripword::metrics::PROMETHEUS_CONTENT_TYPE)?;
         module.add("retrying", crate::breaker::retrying(py)?)?;
         crate::events::bridge_logging();
-        <Breaker as CallMethod>::install(py)?;
-        <Pool as CallMethod>::install(py)?;
-        <Breaker as Lean>::install(py);
+        crate::cpython::thread::follow_forks();
+        crate::cpython::install_shortcuts(py)?;
+        crate::breaker::install(py)?;
+        crate::pool::install(py)?;
         Permit::install(py);
-        Slot::install(py);
-        <Acquiring as Lean>::install(py);
-        <Acquiring as Resumable>::install(py);
-        crate::waiting::Done::install(py);
+        Permit::install_blocks(py)?;
+        crate::limits::install(py)?;
+        crate::waiting::install(py)?;
+        crate::clients::install(py)?;
         crate::http::install(py);
         crate::guard::install(py)?;
         crate::package::load_on_first_use();

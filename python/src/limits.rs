@@ -9,8 +9,9 @@ use tripword::{Attempt, LimitsBuilder, Priority, Resource};
 use crate::blocks::{Held, held_methods};
 use crate::clock::ManualClock;
 use crate::convert::{self, Named, wrong_type};
-use crate::cpython::{Flow, Latch, Lean, Object, Raised, pool, thread};
+use crate::cpython::{Flow, Latch, Lean, Object, Raised, pool, shortcut, thread};
 use crate::errors::{OrRaise, on_a_loop, rejected};
+use crate::events;
 use crate::package::REDUCE;
 use crate::reports::Usage;
 use crate::waiting::{Acquiring, Begun, Request, Wait, block, relay_for, runs_a_loop};
@@ -21,6 +22,19 @@ pub struct Limits {
     pub core: tripword::Limits,
     #[pyo3(get)]
     name: Py<PyString>,
+}
+
+pub fn install(py: Python<'_>) -> PyResult<()> {
+    <Slot as Lean>::install(py);
+    Slot::install_blocks(py)?;
+    shortcut!(py, Limits.acquire, |this| Limits::acquire(this, None, None, false, None))?;
+    shortcut!(py, Limits.acquire_async, |this| Limits::acquire_async(
+        this.clone(),
+        None,
+        None,
+        false,
+        None
+    ))
 }
 
 impl Drop for Limits {
@@ -127,11 +141,14 @@ impl Limits {
         if let Some(clock) = clock {
             builder = builder.clock(clock.0.clone());
         }
-        Ok(Self::wrap(py, builder.build().or_raise(py)?))
+        let core = builder.build().or_raise(py)?;
+        events::relay_fleet(py, core.scope())?;
+        Ok(Self::wrap(py, core))
     }
 
     /// A slot, for which the thread may wait its turn. Raises `Rejected`.
     #[pyo3(signature = (resource=None, *, priority=None, retry=false, timeout=None))]
+    #[inline(always)]
     fn acquire<'py>(
         this: &Bound<'py, Self>,
         resource: Option<&Object<'py>>,

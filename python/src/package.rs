@@ -77,11 +77,12 @@ imports! {
     AS_GENERATOR = "tripword._guard" "as_generator";
     AS_ASYNC_GENERATOR = "tripword._guard" "as_async_generator";
     CHECK_HOOK = "tripword._guard" "check_hook";
+    BLAMES_THE_REQUEST = "tripword._frameworks" "blames_the_request";
     HOW_TO_FOLLOW = "tripword._results" "how_to_follow";
     CALL_AND_AWAIT = "tripword._results" "call_and_await";
-    POOL_CALL_ASYNC = "tripword._pool" "call_async";
-    POOL_CALL_LATER = "tripword._pool" "call_later";
-    POOL_DECORATE = "tripword._pool" "decorate";
+    POOL_CALL_AND_AWAIT = "tripword._pool" "call_and_await";
+    POOL_FORWARDERS = "tripword._pool" "FORWARDERS";
+    POOL_AFTER_TURN = "tripword._pool" "after_turn";
     LISTENING = "tripword._listeners" "Listening";
     REDUCE = "tripword._copies" "reduce";
     UNTYPED = "tripword._copies" "Untyped";

@@ -12,14 +12,14 @@ use tripword::{Attempt, MAX_ENDPOINTS, Outcome};
 
 use crate::breaker::{Breaker, in_context};
 use crate::convert::{self, Named, wrong_type};
-use crate::cpython::{Arguments, CallMethod, Flow, Object, Raised, none, thread};
+use crate::cpython::{Arguments, CallMethod, Flow, Object, Raised, shortcut, thread};
 use crate::errors::{OrRaise, on_a_loop, rejected};
-use crate::guard::{Guard, Kind};
+use crate::guard::{Guard, Kind, PoolCall, decorate};
 use crate::hooks::Hooks;
 use crate::limits::Limits;
 use crate::listeners::Listener;
 use crate::options::{self, Options};
-use crate::package::{POOL_CALL_ASYNC, POOL_CALL_LATER, POOL_DECORATE, REDUCE};
+use crate::package::{POOL_CALL_AND_AWAIT, REDUCE};
 use crate::permit::Permit;
 use crate::waiting::{Acquiring, Begun, Request, Wait, current_task, relay_for, runs_a_loop};
 use crate::{events, interruption};
@@ -42,7 +42,7 @@ impl Drop for Pool {
     }
 }
 
-type Admitted<'py> = (Bound<'py, Breaker>, Ticket);
+pub type Admitted<'py> = (Bound<'py, Breaker>, Ticket);
 
 /// Reads one name too many at most, which is enough for the core to refuse a list.
 fn names(what: &str, given: &Object<'_>) -> PyResult<Vec<String>> {
@@ -61,8 +61,20 @@ fn avoided(given: Option<&Object<'_>>) -> PyResult<Vec<String>> {
     given.map_or(Ok(Vec::new()), |given| names("avoid", given))
 }
 
+pub fn install(py: Python<'_>) -> PyResult<()> {
+    <Pool as CallMethod>::install(py)?;
+    shortcut!(py, Pool.acquire, |this| Pool::acquire(this, None, None, false, None))?;
+    shortcut!(py, Pool.acquire_async, |this| Pool::acquire_async(
+        this.clone(),
+        None,
+        None,
+        false,
+        None
+    ))
+}
+
 impl Pool {
-    fn choose(
+    pub fn choose(
         &self,
         py: Python<'_>,
         attempt: Attempt,
@@ -81,7 +93,7 @@ impl Pool {
             .unwrap_or_else(|| rejected(self.name.bind(py), refusal, label))
     }
 
-    fn admitted<'py>(
+    pub fn admitted<'py>(
         this: &Bound<'py, Self>,
         core: tripword::Breaker,
         ticket: Ticket,
@@ -101,7 +113,7 @@ impl Pool {
         Ok(Permit::new(&breaker, ticket)?.into_any())
     }
 
-    fn follow<'py>(this: &Bound<'py, Self>, choice: Choice) -> Flow<'py, Begun<'py>> {
+    pub fn follow<'py>(this: &Bound<'py, Self>, choice: Choice) -> Flow<'py, Begun<'py>> {
         let Choice::Waiting(mut choosing) = choice else {
             return Self::permit(this, choice.block()).map(Begun::Done);
         };
@@ -124,7 +136,7 @@ impl Pool {
     }
 
     /// Admits a call. A thread that runs an event loop waits for a fleet's store, and nothing else.
-    fn admit<'py>(
+    pub fn admit<'py>(
         this: &Bound<'py, Self>,
         attempt: Attempt,
         avoid: &[String],
@@ -143,7 +155,7 @@ impl Pool {
     }
 }
 
-fn redeem<'py>(permit: &Object<'py>) -> Flow<'py, Admitted<'py>> {
+pub fn redeem<'py>(permit: &Object<'py>) -> Flow<'py, Admitted<'py>> {
     let breaker = permit.cast::<Permit>().map_err(PyErr::from)?.get().breaker.bind(permit.py());
     Ok((breaker.clone(), Permit::redeem(permit)?))
 }
@@ -158,8 +170,9 @@ impl CallMethod for Pool {
         args: Arguments<'_>,
     ) -> Flow<'py> {
         let py = this.py();
-        if Kind::of(function)? != Kind::Plain {
-            return args.pass_after(function, &POOL_CALL_LATER.call(py, [this])?);
+        let kind = Kind::of(function)?;
+        if kind != Kind::Plain {
+            return PoolCall::later(this, kind, function, args);
         }
         let (breaker, ticket) = Self::admit(this, Attempt::new(), &[])?;
         let endpoint = breaker.get().name.bind(py);
@@ -181,9 +194,7 @@ impl Pool {
         let given = Options::read(&keywords, |_, _| Ok(false))?;
         let name = name.cast::<PyString>().map_err(|_| wrong_type("name", &name, "a string"))?;
         let endpoints = names("endpoints", endpoints)?;
-        if given.settings.scope() == tripword::Scope::Fleet {
-            events::need_relay(py)?;
-        }
+        events::relay_fleet(py, given.settings.scope())?;
         let mut builder = tripword::Pool::builder(name.to_str()?).settings(given.settings);
         builder = given.clock.into_iter().fold(builder, tripword::PoolBuilder::clock);
         builder = given.limits.into_iter().fold(builder, tripword::PoolBuilder::limits);
@@ -202,18 +213,28 @@ impl Pool {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Object<'py>> {
-        Kind::of(&function)?;
-        POOL_CALL_ASYNC.get(this.py())?.call1((this, function, args, kwargs))
+        let py = this.py();
+        let (function, args, kwargs) = match Kind::of(&function)? {
+            Kind::Coroutine => (function, args.clone(), kwargs),
+            _ => (
+                POOL_CALL_AND_AWAIT.get(py)?.clone(),
+                (function, args, kwargs).into_pyobject(py)?,
+                None,
+            ),
+        };
+        let call = |args: Arguments<'_>| PoolCall::later(this, Kind::Coroutine, &function, args);
+        Ok(Arguments::unpack(&args, kwargs, call)??)
     }
 
-    #[pyo3(signature = (function=None, /, *, priority=None))]
+    #[pyo3(signature = (function=None, /, *, fallback=None, fallback_on_failure=false, priority=None))]
     fn __call__<'py>(
         this: &Bound<'py, Self>,
         function: Option<Object<'py>>,
+        fallback: Option<Object<'py>>,
+        fallback_on_failure: bool,
         priority: Option<&Object<'py>>,
     ) -> PyResult<Object<'py>> {
-        let (py, priority) = (this.py(), convert::priority(priority)?.member(this.py())?);
-        Ok(POOL_DECORATE.call(py, [this, &priority, &function.unwrap_or_else(|| none(py))])?)
+        decorate(this, function, fallback, fallback_on_failure, priority)
     }
 
     /// A permit for one call, whose name is the endpoint. Raises `Rejected`.
@@ -321,21 +342,6 @@ impl Pool {
         visit.call(&self.hooks)?;
         visit.call(&self.keywords)
     }
-}
-
-/// Makes the call that a new `permit` admits, as `Breaker.call` would.
-#[pyfunction]
-#[pyo3(signature = (permit, function, args, kwargs))]
-pub fn call_permitted<'py>(
-    permit: &Object<'py>,
-    function: &Object<'py>,
-    args: &Bound<'py, PyTuple>,
-    kwargs: Option<&Bound<'py, PyDict>>,
-) -> PyResult<Object<'py>> {
-    let (breaker, ticket) = redeem(permit)?;
-    thread::adopt(permit.py());
-    let call = || Ok(function.call(args, kwargs)?);
-    Ok(Guard::plain(&breaker).run(ticket, Arguments::NONE, call)?)
 }
 
 /// How one endpoint of a pool is doing.

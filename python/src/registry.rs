@@ -10,6 +10,7 @@ use tripword::raw::{Progress, Ticket};
 use tripword::{Attempt, RegistryError, Value};
 
 use crate::breaker::{Breaker, in_context};
+use crate::clients::Client;
 use crate::convert::{self, wrong_type};
 use crate::cpython::{Flow, Object, attached, thread};
 use crate::errors::OrRaise;
@@ -62,11 +63,12 @@ impl Registry {
         Ok(Begun::Waiting(wait?))
     }
 
-    #[inline]
+    #[inline(always)]
     fn look_up<'py>(
         this: &Bound<'py, Self>,
         key: Bound<'py, PyString>,
         make: fn(&tripword::Registry, &str) -> Result<tripword::Breaker, tripword::RegistryError>,
+        client: Option<&Bound<'py, Client>>,
     ) -> PyResult<Bound<'py, Breaker>> {
         let (py, text) = (key.py(), key.to_str()?);
         let core = match this.get().core.find(text) {
@@ -77,7 +79,17 @@ impl Registry {
                 made.or_raise(py)?
             }
         };
-        Ok(Breaker::of_registry(core, key, this)?)
+        Ok(Breaker::of_registry(core, key, this, client)?)
+    }
+
+    /// The breaker for a client that is about to call `key`. A full registry raises `Rejected`.
+    #[inline]
+    pub fn for_call<'py>(
+        this: &Bound<'py, Self>,
+        key: Bound<'py, PyString>,
+        client: Option<&Bound<'py, Client>>,
+    ) -> PyResult<Bound<'py, Breaker>> {
+        Self::look_up(this, key, tripword::Registry::get_for_call, client)
     }
 
     fn permit<'py>(this: &Bound<'py, Self>, chosen: Chosen) -> Flow<'py> {
@@ -87,10 +99,15 @@ impl Registry {
         }
         let (core, ticket) = attached(py, |py| chosen.or_raise(py))?;
         let name = PyString::new(py, core.name());
-        let breaker = Breaker::of_registry(core.clone(), name, this)
+        let breaker = Breaker::of_registry(core.clone(), name, this, None)
             .inspect_err(|_| core.raw().finish(ticket, &tripword::Outcome::Ignored.into()))?;
         Ok(Permit::new(&breaker, ticket)?.into_any())
     }
+}
+
+/// A config file may name limits of fleet scope.
+fn relay_for_limits(py: Python<'_>, registry: &tripword::Registry) -> PyResult<()> {
+    registry.breaker_limits().iter().try_for_each(|limits| events::relay_fleet(py, limits.scope()))
 }
 
 fn key_list(keys: &Object<'_>) -> PyResult<Vec<String>> {
@@ -129,6 +146,7 @@ impl Registry {
         }
         let (hooks, keywords) = (Py::new(py, given.hooks)?, keywords.unbind());
         let core = py.detach(|| builder.build()).or_raise(py)?;
+        relay_for_limits(py, &core)?;
         options::created(Bound::new(py, Self { core, hooks, keywords })?)
     }
 
@@ -157,15 +175,7 @@ impl Registry {
         this: &Bound<'py, Self>,
         key: Bound<'py, PyString>,
     ) -> PyResult<Bound<'py, Breaker>> {
-        Self::look_up(this, key, tripword::Registry::get)
-    }
-
-    /// The breaker for a client that is about to call `key`. A full registry raises `Rejected`.
-    pub fn _for_call<'py>(
-        this: &Bound<'py, Self>,
-        key: Bound<'py, PyString>,
-    ) -> PyResult<Bound<'py, Breaker>> {
-        Self::look_up(this, key, tripword::Registry::get_for_call)
+        Self::look_up(this, key, tripword::Registry::get, None)
     }
 
     fn __contains__(&self, key: &Object<'_>) -> bool {
@@ -221,8 +231,10 @@ impl Registry {
 
     /// The limits of the config file's `[limits."name"]` table, or None.
     #[pyo3(signature = (name, /))]
-    fn limits(&self, py: Python<'_>, name: &str) -> Option<Limits> {
-        self.core.limits(name).map(|limits| Limits::wrap(py, limits))
+    fn limits(&self, py: Python<'_>, name: &str) -> PyResult<Option<Limits>> {
+        let Some(limits) = self.core.limits(name) else { return Ok(None) };
+        events::relay_fleet(py, limits.scope())?;
+        Ok(Some(Limits::wrap(py, limits)))
     }
 
     #[getter]
@@ -242,7 +254,8 @@ impl Registry {
     fn reload(&self, py: Python<'_>) -> PyResult<()> {
         let reloaded = events::after(py, || py.detach(|| self.core.reload()));
         interruption::check(py)?;
-        reloaded.or_raise(py)
+        reloaded.or_raise(py)?;
+        relay_for_limits(py, &self.core)
     }
 
     /// The limits that its breakers may draw on.

@@ -20,7 +20,7 @@ use crate::blocks::Held;
 use crate::breaker::Breaker;
 use crate::cpython::{
     Exclusive, Flow, Input, Lean, Object, Raised, Resumable, Step, advance, call, give_up, none,
-    pool, resumable_methods,
+    pool, resumable_methods, shortcut,
 };
 use crate::events;
 use crate::limits::{Ask, Limits, Slot};
@@ -28,6 +28,17 @@ use crate::package::{AWAIT_TURN, BLOCK, CURRENT_TASK, MODULES, RUNS_A_LOOP};
 use crate::permit::Permit;
 use crate::pool::Pool;
 use crate::registry::Registry;
+
+pub fn install(py: Python<'_>) -> PyResult<()> {
+    <Acquiring as Lean>::install(py);
+    <Acquiring as Resumable>::install(py);
+    Done::install(py);
+    let _ = DONE.set(py, Py::new(py, Done)?);
+    shortcut!(py, Acquiring.__aenter__, |this| Acquiring::__aenter__(this.clone()))?;
+    shortcut!(py, Acquiring.__aexit__, |this, kind, error, traceback| {
+        this.get().__aexit__(kind, error, traceback)
+    })
+}
 
 /// Tells this thread's tasks and greenlets apart.
 #[cold]
@@ -159,6 +170,19 @@ pub enum Begun<'py> {
 }
 
 impl<'py> Begun<'py> {
+    /// A permit that has no `call_timeout` and needed no wait, or else an awaitable for one.
+    #[inline(always)]
+    pub fn permit_or_turn(self) -> Flow<'py> {
+        let is_timed = |it: &Bound<'_, Permit>| it.get().time_left(it.py()).is_some();
+        match self {
+            Self::Done(permit) if permit.cast_exact().is_ok_and(is_timed) => {
+                Ok(Acquiring::ready(permit)?.into_any())
+            }
+            Self::Done(permit) => Ok(permit),
+            Self::Waiting(wait) => await_turn(wait),
+        }
+    }
+
     #[inline]
     pub fn block(self) -> Flow<'py> {
         match self {
@@ -319,7 +343,7 @@ resumable_methods! {
             _traceback: &Object<'py>,
         ) -> PyResult<Object<'py>> {
             self.leave(error)?;
-            Done::get(error.py())
+            Ok(Done::get(error.py()))
         }
 
         fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
@@ -342,11 +366,12 @@ resumable_methods! {
 #[pyclass(frozen, module = "tripword._native")]
 pub struct Done;
 
+static DONE: PyOnceLock<Py<Done>> = PyOnceLock::new();
+
 impl Done {
     #[inline]
-    pub fn get(py: Python<'_>) -> PyResult<Object<'_>> {
-        static DONE: PyOnceLock<Py<Done>> = PyOnceLock::new();
-        Ok(DONE.get_or_try_init(py, || Py::new(py, Self))?.bind(py).clone().into_any())
+    pub fn get(py: Python<'_>) -> Object<'_> {
+        DONE.get(py).expect("the module has made it").bind(py).clone().into_any()
     }
 }
 

@@ -11,6 +11,7 @@ import os
 import pickle
 import weakref
 
+import cloudpickle
 import pytest
 
 import tripword
@@ -138,6 +139,83 @@ def test_every_kind_of_function_counts_when_its_work_is_done(way, function):
 
     asyncio.run(main())
     assert (totals(pool), pool.endpoints()[0].in_flight) == ((1, 1), 0)
+
+
+KINDS = [plain, coroutine, generator, async_generator]
+
+
+@pytest.mark.parametrize("function", KINDS)
+def test_a_fallback_answers_a_rejection_and_if_asked_a_failure(function):
+    pool, seen = Pool("search", ["a"]), []
+
+    def fallback(error, fails):
+        seen.append((type(error), fails))
+        return "z"
+
+    strict = pool(function, fallback=fallback)
+    lenient = pool(fallback=fallback, fallback_on_failure=True)(function)
+
+    async def main():
+        with pytest.raises(ZeroDivisionError):
+            await outcome_of(strict(True))
+        assert await outcome_of(lenient(True)) == "z"
+        assert await outcome_of(lenient(fails=False)) == "a"
+        pool["a"].force_open()
+        assert await outcome_of(strict(fails=False)) == "z"
+
+    asyncio.run(main())
+    assert (seen, totals(pool)) == ([(ZeroDivisionError, True), (Rejected, False)], (1, 2))
+
+
+@pytest.mark.parametrize("function", [coroutine, async_generator])
+def test_an_async_fallback_answers_a_wait_in_vain(function):
+    limits = Limits(max_requests=1, max_pending_requests=1, pending_timeout=0.01)
+    pool = Pool("search", ["a"], limits=limits)
+
+    async def fallback(error, fails):
+        return error.reason
+
+    with pool.acquire():
+        answer = asyncio.run(outcome_of(pool(function, fallback=fallback)(False)))
+    assert answer == "overloaded"
+    with pytest.raises(TypeError, match="async function"):
+        pool(plain, fallback=fallback)
+
+
+@pytest.mark.parametrize("function", KINDS[1:])
+def test_wrong_arguments_are_no_failure_of_the_endpoint(function):
+    pool = Pool("search", ["a"])
+    with pytest.raises(TypeError):
+        asyncio.run(outcome_of(pool(function)(1, 2, 3)))
+    assert (totals(pool), pool.endpoints()[0].in_flight) == ((0, 0), 0)
+
+
+def test_an_async_generator_gets_what_is_sent_and_thrown():
+    pool = Pool("search", ["a"])
+
+    @pool
+    async def echo(endpoint):
+        try:
+            yield (yield endpoint)
+        except KeyError:
+            yield "caught"
+
+    async def main():
+        items = echo()
+        steps = [await anext(items), await items.asend(7), await items.athrow(KeyError())]
+        await items.aclose()
+        return steps
+
+    assert (asyncio.run(main()), totals(pool)) == (["a", 7, "caught"], (1, 0))
+
+
+def test_a_decorated_function_that_is_copied_by_value_stays_guarded():
+    pool = Pool("search", ["a"])
+    fetch = pool(lambda endpoint, *more: (endpoint, *more), fallback=lambda error: "z")
+    copied = pickle.loads(cloudpickle.dumps(fetch))
+    assert copied(*range(9)) == ("a", *range(9))
+    pool["a"].force_open()
+    assert copied() == "z"
 
 
 def test_a_decorated_method_gets_its_endpoint_after_self():

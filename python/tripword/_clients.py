@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar, cast
 
-from . import Breaker, Limits, Outcome, Permit, Registry, Rejected
-from ._native import settle, settle_error
+from . import Breaker, Outcome, Permit, Registry, Rejected, State
+from ._native import Admitter, settle, settle_error
 from ._waiting import within
 
 T = TypeVar("T")
@@ -63,12 +63,10 @@ class Guard:
         if not isinstance(breakers, Breakers):
             raise TypeError(f"expected a Registry or a Breaker, not {type(breakers).__name__}")
         self.breakers = breakers
-        self.breaker_for: Callable[[str], Breaker]
-        limits: Sequence[Limits | None]
-        if isinstance(breakers, Registry):
-            self.breaker_for, limits = breakers._for_call, breakers._breaker_limits
-        else:
-            self.breaker_for, limits = lambda _: breakers, [breakers.limits]
+        self.admitter = admitter = Admitter(breakers, self.rejected, self.timed_out, self.judge)
+        self.breaker_for, self.begin = admitter.breaker, admitter.begin
+        self.acquire, self.acquire_for_url = admitter.acquire, admitter.acquire_for_url
+        limits = breakers._breaker_limits if isinstance(breakers, Registry) else [breakers.limits]
         if any(it and it.settings()["max_connections"] is not None for it in limits):
             raise ValueError(
                 "max_connections cannot apply, since the client opens its own connections:"
@@ -82,21 +80,15 @@ class Guard:
             raise ValueError(f"this {type(client).__name__} is already protected by other breakers")
         return present is self
 
-    def acquire(self, name: str, retry: bool = False) -> Permit:
-        """A permit from the breaker for `name`. `retry` marks the library's own retries."""
+    def state(self, name: str) -> State | None:
         try:
-            return self.breaker_for(name).acquire(retry=retry)
-        except Rejected as refusal:
-            raise self.restate(refusal) from refusal
+            return self.breaker_for(name).state
+        except Rejected:  # The registry is full.
+            return None
 
-    async def acquire_async(self, name: str, retry: bool = False) -> Permit:
-        try:
-            return await self.breaker_for(name).acquire_async(retry=retry)
-        except Rejected as refusal:
-            raise self.restate(refusal) from refusal
-
-    def restate(self, refusal: Rejected) -> Rejected:
-        return self.rejected(*refusal.args)
+    def permit_if_free(self, name: str) -> Permit | None:
+        """For a step that is never rejected, though its failure counts."""
+        return self.breaker_for(name).try_acquire() if self.state(name) is State.CLOSED else None
 
     def answered(self, permit: Permit, value: object, verdict: Verdict = SUCCESS) -> None:
         """Ends a call that gave `value`."""
@@ -105,29 +97,6 @@ class Guard:
     def raised(self, permit: Permit, error: BaseException) -> None:
         """Ends a call that raised `error`, which may be a cancellation."""
         settle_error(permit, error, *self.judge(error) if isinstance(error, Exception) else FAILURE)
-
-    def call(self, name: str, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        """One whole call."""
-        permit = self.acquire(name)
-        try:
-            value = function(*args, **kwargs)
-        except BaseException as error:
-            self.raised(permit, error)
-            raise
-        self.answered(permit, value)
-        return value
-
-    async def call_async(
-        self, name: str, function: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any
-    ) -> T:
-        permit = await self.acquire_async(name)
-        try:
-            value = await self.in_time(permit, function(*args, **kwargs))
-        except BaseException as error:
-            self.raised(permit, error)
-            raise
-        self.answered(permit, value)
-        return value
 
     def read(self, permit: Permit, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """A stream's next item. An error ends the call, and so does `StopIteration`."""
@@ -161,14 +130,8 @@ class Guard:
         left = permit.time_left
         return step if left is None else self.within(left, step)
 
-    async def within(self, seconds: float, step: Awaitable[T]) -> T:
-        expired: list[bool] = []
-        try:
-            return cast("T", await within(seconds, step, expired))
-        except TimeoutError:
-            if not expired:
-                raise
-        raise self.timed_out("the call ran past call_timeout")
+    def within(self, seconds: float, step: Awaitable[T]) -> Awaitable[T]:
+        return cast("Awaitable[T]", within(seconds, step, [], self.timed_out))
 
 
 def require(owner: object, *attributes: str) -> None:

@@ -65,7 +65,8 @@ class Face:
 
     def _make_forwarder(self) -> object:
         code = self._model.__code__
-        forwarder = _factory(self._kind, *_parameters_and_arguments(code))(self._call)
+        parameters, arguments = _parameters_and_arguments(code)
+        forwarder = forwarders(self._kind, parameters, f"_guarded_({arguments})")(self._call)
         forwarder.__code__ = forwarder.__code__.replace(
             co_name=code.co_name, co_filename=code.co_filename, co_firstlineno=code.co_firstlineno
         )
@@ -86,8 +87,9 @@ def _parameters_and_arguments(code: CodeType) -> tuple[str, str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _factory(kind: str, parameters: str, arguments: str) -> Any:
-    forwarder = _FORWARDERS[kind].format(parameters=parameters, call=f"_guarded_({arguments})")
+def forwarders(kind: str, parameters: str, call: str) -> Any:
+    """Given `_guarded_`, it makes a function of that kind, which hands over to `call`."""
+    forwarder = _FORWARDERS[kind].format(parameters=parameters, call=call)
     scope: dict[str, Any] = {}
     exec(f"def factory(_guarded_):\n    {forwarder}\n    return forwarder", scope)
     return scope["factory"]

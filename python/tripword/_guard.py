@@ -9,7 +9,8 @@ from typing import Any
 
 from ._enums import Priority
 from ._face import Face
-from ._native import Breaker, guard, kind_of
+from ._native import Breaker, Pool, guard, kind_of
+from ._pool import pooled
 from ._results import is_awaitable
 from ._waiting import runs_a_loop
 
@@ -23,18 +24,18 @@ _FALLBACKS = {
 
 
 def decorate(
-    breaker: Breaker,
+    owner: Breaker | Pool,
     fallback: Callable[..., object] | None,
     fallback_on_failure: bool,
     priority: Priority,
     function: Any,
 ) -> object:
-    """What ``breaker(function, ...)`` returns, or without a function, the decorator."""
+    """What ``owner(function, ...)`` returns, or without a function, the decorator."""
     if fallback is None and fallback_on_failure:
         raise TypeError("fallback_on_failure needs a fallback")
     if not (fallback is None or callable(fallback)):
         raise TypeError(f"fallback must be a function, not {type(fallback).__name__}")
-    again = functools.partial(decorate, breaker, fallback, fallback_on_failure, priority)
+    again = functools.partial(decorate, owner, fallback, fallback_on_failure, priority)
     if function is None:
         return again
     if isinstance(function, classmethod | staticmethod):
@@ -44,8 +45,10 @@ def decorate(
     if fallback is not None:
         fallback = _fitted(fallback, function)
     settings = (fallback, fallback_on_failure, priority)
-    face = Face(function, kind, functools.partial(_call_guarded, breaker, function, settings))
-    guarded = guard(breaker, function, face, *settings)
+    if isinstance(owner, Pool):
+        return pooled(owner, function, *settings)
+    face = Face(function, kind, functools.partial(_call_guarded, owner, function, settings))
+    guarded = guard(owner, function, face, *settings)
     if isinstance(function, FunctionType):
         return functools.update_wrapper(guarded, function)
 

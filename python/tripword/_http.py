@@ -12,13 +12,8 @@ from ._clients import SUCCESS, Verdict
 from ._native import origin as origin
 
 
-def url_origin(url: str) -> str:
-    # Less its path, so that the cache has one entry for a host.
-    return _parsed_origin("/".join(url.split("/", 3)[:3]))
-
-
 @functools.lru_cache(maxsize=1024)
-def _parsed_origin(url: str) -> str:
+def url_origin(url: str) -> str:
     parts = urlsplit(url)
     return origin(parts.scheme, parts.hostname or "", parts.port)
 

@@ -61,7 +61,7 @@ class HttpxGuard(Guard):
         client._mounts = {pattern: guarded(mount) for pattern, mount in client._mounts.items()}
 
     def reject(self, refusal: Rejected, request: Any) -> Rejected:
-        return self.restate(refusal)
+        return self.rejected(*refusal.args)
 
 
 class _Route:

@@ -39,7 +39,9 @@ from ._fallbacks import Checked, TakesAnything
 __all__ = [
     "PROMETHEUS_CONTENT_TYPE",
     "Acquiring",
+    "Admitter",
     "Breaker",
+    "Command",
     "Deferral",
     "Endpoint",
     "Gate",
@@ -48,6 +50,7 @@ __all__ = [
     "MetricFamily",
     "Permit",
     "Pool",
+    "PoolCall",
     "Registry",
     "Rest",
     "Slot",
@@ -56,7 +59,7 @@ __all__ = [
     "Usage",
     "Wait",
     "__version__",
-    "call_permitted",
+    "class_has",
     "collect_metrics",
     "describe_rejection",
     "flush_all",
@@ -747,9 +750,19 @@ class Pool:
 
     @overload
     def __call__(
-        self, function: Callable[Concatenate[str, _P], _R], /, *, priority: _Priority | None = None
+        self,
+        function: Callable[Concatenate[str, _P], _R],
+        /,
+        *,
+        fallback: Callable[..., object] | None = None,
+        fallback_on_failure: bool = False,
+        priority: _Priority | None = None,
     ) -> Callable[_P, _R]:
-        """Guards a function whose first parameter, after ``self`` or ``cls``, is the endpoint."""
+        """Guards a function whose first parameter, after ``self`` or ``cls``, is the endpoint.
+
+        ``fallback(error, *args, **kwargs)`` gets the caller's arguments, with no endpoint. It
+        answers a call that the pool rejects, and with ``fallback_on_failure`` one that fails.
+        """
 
     @overload
     def __call__(
@@ -757,11 +770,19 @@ class Pool:
         function: Callable[Concatenate[_T, str, _P], _R],
         /,
         *,
+        fallback: Callable[..., object] | None = None,
+        fallback_on_failure: bool = False,
         priority: _Priority | None = None,
     ) -> Callable[Concatenate[_T, _P], _R]: ...
     @overload
     def __call__(
-        self, function: None = None, /, *, priority: _Priority | None = None
+        self,
+        function: None = None,
+        /,
+        *,
+        fallback: Callable[..., object] | None = None,
+        fallback_on_failure: bool = False,
+        priority: _Priority | None = None,
     ) -> _PoolDecorator: ...
     def acquire(
         self,
@@ -812,13 +833,6 @@ class Pool:
     def __iter__(self) -> Iterator[str]: ...
     def __deepcopy__(self, _memo: object) -> Self: ...
 
-def call_permitted(
-    permit: Permit,
-    function: Callable[..., _R],
-    args: tuple[object, ...],
-    kwargs: dict[str, Any] | None,
-) -> _R: ...
-
 @final
 class Registry:
     """One breaker per key, made on first use. It takes what ``Breaker`` takes, for all of them.
@@ -859,7 +873,6 @@ class Registry:
     def __getitem__(self, key: str, /) -> Breaker:
         """The breaker for ``key``. Raises ``RegistryFull`` if none can make way for a new one."""
 
-    def _for_call(self, key: str) -> Breaker: ...
     def __contains__(self, key: object, /) -> bool: ...
     def __len__(self) -> int: ...
     def __bool__(self) -> bool:
@@ -977,6 +990,47 @@ def parse_retry_after(header: str | None, now: datetime | None = None) -> float 
 retrying: Final[ContextVar[object]]
 
 @final
+class Admitter:
+    def __new__(
+        cls,
+        breakers: Breaker | Registry,
+        rejected: type[Rejected],
+        timed_out: type[Exception],
+        judge: Callable[[Exception], tuple[Any, ...]],
+        /,
+    ) -> Self: ...
+    def breaker(self, name: str, /) -> Breaker: ...
+    def acquire(self, name: str, retry: bool = False, /) -> Permit: ...
+    def acquire_for_url(
+        self, parse: Callable[[str], str], url: str, retry: bool = False, /
+    ) -> Permit: ...
+    def begin(self, name: str, /) -> Permit | Coroutine[Any, Any, Permit]: ...
+
+@final
+class Command:
+    def __new__(
+        cls, base: type, name: str, unusual: frozenset[str], other: Callable[..., object], /
+    ) -> Self: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> Callable[..., Any]: ...
+
+@final
+class PoolCall:
+    def __new__(
+        cls,
+        pool: Pool,
+        function: Callable[..., object],
+        at: int,
+        fallback: Callable[..., object] | None,
+        fallback_on_failure: bool,
+        priority: Priority,
+        /,
+    ) -> Self: ...
+    def start(self, args: tuple[object, ...], kwargs: dict[str, object], /) -> Any: ...
+    def resume(
+        self, turn: Permit | Rejected, args: tuple[object, ...], kwargs: dict[str, object], /
+    ) -> Any: ...
+
+@final
 class Gate:
     def __new__(
         cls,
@@ -1023,6 +1077,7 @@ def guard(
     fallback_on_failure: bool,
     priority: Priority,
 ) -> Any: ...
+def class_has(kind: type, name: str, /) -> bool: ...
 def kind_of(function: Callable[..., object]) -> str: ...
 def on_creation(track: Callable[[Breaker | Registry | Pool], object]) -> None: ...
 def origin(scheme: str, host: str, port: int | None, /) -> str: ...

@@ -9,6 +9,7 @@ from types import GeneratorType
 from typing import Any, Literal
 
 from ._native import Permit, Rest, settle
+from ._native import class_has as _has
 from ._stand_in import class_of, stand_in
 from ._waiting import running_loop, step_within
 
@@ -49,14 +50,6 @@ async def call_and_await(function: Callable[..., Any], args: Any, kwargs: Any) -
 
 def is_awaitable(result: object) -> bool:
     return _has(type(result), "__await__") or _is_generator_based_coroutine(result)
-
-
-def _has(kind: type, name: str) -> bool:
-    """Unlike `hasattr`, it does not ask a metaclass, which may claim any name."""
-    try:
-        return type.__getattribute__(kind, name) is not None
-    except AttributeError:
-        return False
 
 
 def _is_generator_based_coroutine(result: Any) -> bool:

@@ -10,44 +10,38 @@ from . import Reason, Rejected
 from ._native import retrying
 
 
-def _rejection(error: BaseException | None) -> Rejected | None:
-    """`error`, or the rejection that it was raised from."""
-    seen = set()
+def hint(error: BaseException | None) -> float | None:
+    """The seconds to stay away after `error`: 0 unless it is a rejection or was raised from one,
+    and None if the circuit is forced open."""
+    seen: tuple[int, ...] = ()
     while error is not None and id(error) not in seen:
         if isinstance(error, Rejected):
-            return error
-        seen.add(id(error))
+            return None if error.reason is Reason.FORCED_OPEN else error.retry_after or 0
+        seen += (id(error),)
         error = error.__cause__
-    return None
-
-
-def is_forced(error: BaseException) -> bool:
-    rejection = _rejection(error)
-    return rejection is not None and rejection.reason is Reason.FORCED_OPEN
-
-
-def hint(error: BaseException | None) -> float:
-    rejection = _rejection(error)
-    return (rejection and rejection.retry_after) or 0
+    return 0
 
 
 def mark_retries(state: RetryCallState) -> None:
-    present = retrying.get(None)
-    outer = present.running() if isinstance(present, _Mark) else []
-    retrying.set(_Mark([*outer, weakref.ref(state)]))
+    mark = _Mark([weakref.ref(state)])
+    if isinstance(outer := retrying.get(), _Mark):
+        mark += [loop for loop in outer if (it := loop()) and it.outcome is None]
+    retrying.set(mark)
 
 
-class _Mark:
+class _Mark(list[weakref.ref[RetryCallState]]):
     """True while a later attempt of one of these nested loops runs.
 
     No hook runs after the last attempt, so the mark has to lapse by itself.
     """
 
-    def __init__(self, loops: list[weakref.ref[RetryCallState]]) -> None:
-        self._loops = loops
-
-    def running(self) -> list[weakref.ref[RetryCallState]]:
-        return [loop for loop in self._loops if (state := loop()) and state.outcome is None]
-
     def __bool__(self) -> bool:
-        return bool(self.running())
+        may_go_on = False
+        for loop in self:
+            if state := loop():
+                if state.outcome is None:
+                    return True
+                may_go_on = True
+        if not may_go_on:
+            retrying.set(False)  # So that later calls need not ask.
+        return False

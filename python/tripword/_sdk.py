@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 from typing import Any
 
@@ -35,6 +36,23 @@ def _error_event(request: Any) -> BaseException | None:
     return error if content is request.stream else None
 
 
+@functools.cache
+def _with_guarded_copies(base: Any) -> type:
+    """A subclass whose copies stay guarded when they are given another ``http_client``."""
+
+    @functools.wraps(base.copy)
+    def guarded_copy(self: Any, **options: Any) -> Any:
+        made = base.copy(self, **options)
+        made._protect = self._protect
+        if not hasattr(made._client, "_tripword"):
+            self._protect(made)
+        return made
+
+    fields = {"copy": guarded_copy, "with_options": guarded_copy, "__module__": base.__module__}
+    is_one = hasattr(base, "_protect")
+    return base if is_one else type(base.__name__, (base,), fields | {"_protect": None})
+
+
 class SdkGuard(HttpxGuard):
     sdk: Any
     closing = _error_event
@@ -43,7 +61,7 @@ class SdkGuard(HttpxGuard):
     def install(cls, client: Any, breakers: Breakers) -> None:
         if not isinstance(client, cls.sdk._base_client.BaseClient):
             raise TypeError(f"cannot protect this client: it is no {cls.sdk.__name__} client")
-        require(client, "_client")
+        require(client, "_client", "copy")
         http = client._client
         require(http, "_transport")
         # One that the program passed in may have other users. The SDK's own closes when dropped.
@@ -51,6 +69,8 @@ class SdkGuard(HttpxGuard):
             http = copy.copy(http)
         cls(breakers, library_of(http)).protect(http)
         client._client = http
+        client._protect = functools.partial(cls.install, breakers=breakers)
+        client.__class__ = _with_guarded_copies(client.__class__)
 
     @classmethod
     def judge(cls, error: Exception) -> Verdict:
@@ -66,6 +86,6 @@ class SdkGuard(HttpxGuard):
 
     def reject(self, refusal: Rejected, request: Any) -> Rejected:
         """It gets what the SDK's errors have. OpenAI's leave the key out of their request."""
-        rejection = self.restate(refusal)
+        rejection = super().reject(refusal, request)
         vars(rejection).update(vars(self.sdk.APIError(str(rejection), request, body=None)))
         return rejection

@@ -171,18 +171,25 @@ async def _await_turn_in_trio(wait: Wait, trio: Any) -> object:
             await woken.wait()
 
 
-def step_within(seconds: float, step: Awaitable[object], expired: list[bool]) -> Awaitable[object]:
+def step_within(
+    seconds: float,
+    step: Awaitable[object],
+    expired: list[bool],
+    error: type[Exception] = TimeoutError,
+) -> Awaitable[object]:
     """`within` for a generator's step. Trio's scopes must nest, and it may yield inside its own."""
-    return step if trio_task() else within(seconds, step, expired)
+    return step if trio_task() else within(seconds, step, expired, error)
 
 
-async def within(seconds: float, body: Awaitable[object], expired: list[bool]) -> object:
-    """Cancels `body` after `seconds`, in the caller's own task, and then adds to `expired`."""
+async def within(
+    seconds: float, body: Awaitable[object], expired: list[bool], error: type[Exception]
+) -> object:
+    """Cancels `body` after `seconds`, in the caller's own task, adds to `expired` and raises."""
     if not (task := _asyncio_task()):
         with _trio().move_on_after(seconds):
             return await body
         expired.append(True)
-        raise TimeoutError(_TIMED_OUT)
+        raise error(_TIMED_OUT)
 
     def expire() -> None:
         expired.append(True)
@@ -194,7 +201,7 @@ async def within(seconds: float, body: Awaitable[object], expired: list[bool]) -
         return await body
     except sys.modules["asyncio"].CancelledError as cancelled:
         if expired and not (_TASKS_COUNT_CANCELS and task.cancelling() > cancels_before + 1):
-            raise TimeoutError(_TIMED_OUT) from cancelled
+            raise error(_TIMED_OUT) from cancelled
         raise
     finally:
         alarms.cancel(expire)

@@ -51,13 +51,14 @@ class _Guard(Guard):
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         url = request.url
-        name = origin(url.scheme, url.raw_host or "", url.explicit_port)
+        permit = self.begin(origin(url.scheme, url.raw_host or "", url.explicit_port))
+        if isinstance(permit, Permit):
+            sending = send(request)
+        else:
+            permit = await permit
+            sending = self.in_time(permit, send(request))
         try:
-            permit = await self.breaker_for(name).acquire_async()
-        except tripword.Rejected as refusal:
-            raise self.restate(refusal) from refusal
-        try:
-            response = await self.in_time(permit, send(request))
+            response = await sending
         except BaseException as error:
             self.raised(permit, _as_the_caller_sees(error, request))
             del permit  # A kept traceback would keep the breaker from eviction.

@@ -19,6 +19,7 @@ import tripword
 from . import Outcome, Permit
 from ._clients import FAILURE, IGNORED, SUCCESS, THROTTLED, Breakers, Guard, Verdict, require
 from ._http import url_origin
+from ._native import settle
 from ._urllib3 import watch
 
 __all__ = ["CLASSIFICATION", "Rejected", "protect"]
@@ -33,9 +34,8 @@ _NETWORK_ERRORS = (
     exceptions.ResponseStreamingError,
     urllib3.exceptions.HTTPError,
 )
-_LONG_POLLS = ("ReceiveMessage", "GetActivityTask", "PollForActivityTask", "PollForDecisionTask")
+_LONG_POLLS = {"ReceiveMessage", "GetActivityTask", "PollForActivityTask", "PollForDecisionTask"}
 _THROTTLING = ThrottledRetryableChecker()
-_PERMIT = "tripword.permit"
 
 
 class _Unreachable(exceptions.EndpointConnectionError):
@@ -51,6 +51,7 @@ class Rejected(tripword.Rejected, _Unreachable):
 
 class _Guard(Guard):
     rejected = Rejected
+    errors: Any
 
     @classmethod
     def judge(cls, error: Exception) -> Verdict:
@@ -71,27 +72,12 @@ class _Guard(Guard):
             return Verdict(Outcome.of_http_status(status), retry_after, f"HTTP {status}")
         return SUCCESS
 
-    def start(self, request: Any, operation_name: str, **_: object) -> None:
-        """botocore retries what is raised while it sends, but not what is raised here."""
-        attempt = request.context.get("retries", {}).get("attempt", 1)
-        permit = request.context[_PERMIT] = self.acquire(url_origin(request.url), attempt > 1)
-        if operation_name in _LONG_POLLS:
-            permit.untimed()
-
-    def broke(self, exception: Exception, context: dict[str, Any], **_: object) -> None:
-        if permit := context.pop(_PERMIT, None):
-            self.raised(permit, exception)
-
-    def received(self, errors: Any, context: dict[str, Any], exception: Any, **event: Any) -> None:
-        reply = event["parsed_response"]
-        if exception is None and reply["ResponseMetadata"]["HTTPStatusCode"] >= 300:
-            kind = errors.from_code(reply.get("Error", {}).get("Code"))
-            exception = kind(reply, event["response_dict"]["context"]["operation_name"])
-        if exception is not None:
-            return self.broke(exception, context)
-        permit = context.pop(_PERMIT)
-        is_read = isinstance(event["response_dict"]["body"], bytes)
-        for member in () if is_read else reply.values():
+    def received(self, permit: Permit, reply: Any, status: int, operation: str) -> None:
+        """Ends a call whose reply is an error, or may hold a stream."""
+        if status >= 300:
+            kind = self.errors.from_code(reply.get("Error", {}).get("Code"))
+            return self.raised(permit, kind(reply, operation))
+        for member in reply.values():
             if isinstance(member, StreamingBody):
                 # Not the `Body`, since its `with` block hands out this stream.
                 return watch(member._raw_stream, self, permit, Outcome.SUCCESS)  # type: ignore[attr-defined]
@@ -100,6 +86,32 @@ class _Guard(Guard):
                 member.__class__ = _Events
                 return vars(member).update(guard=self, permit=permit)
         self.answered(permit, reply)
+
+
+@functools.cache
+def _guarded(base: Any) -> type:
+    """A subclass, since a patched method would make a cycle that keeps connections open."""
+
+    def _get_response(self: Any, request: Any, operation: Any, context: Any) -> Any:
+        """One attempt. botocore retries an error that this returns, but not one that it raises."""
+        guard = self._tripword
+        permit = guard.acquire_for_url(url_origin, request.url, context["retries"]["attempt"] > 1)
+        if operation.name in _LONG_POLLS:
+            permit.untimed()
+        try:
+            answer, failure = result = base._get_response(self, request, operation, context)
+        except BaseException as error:
+            guard.raised(permit, error)
+            raise
+        if failure is not None:
+            guard.raised(permit, failure)
+        elif answer[0].status_code >= 300 or request.stream_output:
+            guard.received(permit, answer[1], answer[0].status_code, operation.name)
+        else:
+            settle(permit, answer[1])
+        return result
+
+    return type(base.__name__, (base,), {"_get_response": _get_response})
 
 
 class _Events(EventStream):  # type: ignore[type-arg]
@@ -129,13 +141,14 @@ def protect(client: Client, breakers: Breakers) -> Client:
 
     Each attempt is a call, and those after the first are marked as retries.
     """
-    require(client, "meta", "exceptions", "close")
+    require(client, "_endpoint", "exceptions", "close")
     if inspect.iscoroutinefunction(client.close):
         raise TypeError("cannot protect an aiobotocore client: guard its calls with CLASSIFICATION")
     require(StreamingBody(None, 0), "_raw_stream")  # type: ignore[arg-type]
-    guard, events = _Guard(breakers), client.meta.events
-    if guard.claim(client):
-        events.register_last("request-created", guard.start)
-        events.register("response-received", functools.partial(guard.received, client.exceptions))
-        events.register("after-call-error", guard.broke)
+    endpoint = client._endpoint  # type: ignore[attr-defined]
+    require(endpoint, "_get_response", "_update_retries_context")
+    guard = _Guard(breakers)
+    guard.errors = client.exceptions
+    if guard.claim(endpoint):
+        endpoint.__class__ = _guarded(endpoint.__class__)
     return client

@@ -15,6 +15,7 @@ import tripword
 
 from . import Breaker, Permit
 from ._clients import FAILURE, IGNORED, SUCCESS, THROTTLED, Breakers, Guard, Verdict, require
+from ._native import settle
 
 __all__ = ["CLASSIFICATION", "Rejected", "aio_interceptors", "protect"]
 
@@ -201,6 +202,43 @@ class _Interceptor(
     intercept_unary_stream = intercept_stream_stream = cast(Any, intercept_stream)
 
 
+class _Unary(grpc.UnaryUnaryMultiCallable):  # type: ignore[type-arg]
+    """A method with one request and one reply. A call that blocks needs no interceptor, which
+    would cost several times as much as all the rest."""
+
+    def __init__(self, guard: _Guard, plain: Any, intercepted: Any) -> None:
+        self._guard, self._plain, self._intercepted = guard, plain, intercepted
+
+    def __call__(self, request: Any, timeout: Any = None, *args: Any, **kwargs: Any) -> Any:
+        guard = self._guard
+        permit = guard.acquire(guard.name)
+        if (left := permit.time_left) is not None:
+            timeout = left if timeout is None else min(left, timeout)
+        try:
+            reply = self._plain(request, timeout, *args, **kwargs)
+        except BaseException as error:
+            guard.raised(permit, error)
+            raise
+        settle(permit, reply)
+        return reply
+
+    def with_call(self, *args: Any, **kwargs: Any) -> Any:
+        return self._intercepted.with_call(*args, **kwargs)
+
+    def future(self, *args: Any, **kwargs: Any) -> Any:
+        return self._intercepted.future(*args, **kwargs)
+
+
+def _guarded(channel: Any, guard: _Guard) -> Any:
+    # Two, since one that held its own method would be a cycle, and stay open until a collection.
+    interceptor: Any = _Interceptor(guard)
+    guarded, intercepted = (grpc.intercept_channel(channel, interceptor) for _ in range(2))
+    vars(guarded)["unary_unary"] = lambda *args, **kwargs: _Unary(
+        guard, channel.unary_unary(*args, **kwargs), intercepted.unary_unary(*args, **kwargs)
+    )
+    return guarded
+
+
 class _AsyncInterceptor:
     streams = False
 
@@ -208,7 +246,8 @@ class _AsyncInterceptor:
         self.guard = guard
 
     async def intercept(self, start: Any, details: Any, request: Any) -> Any:
-        watch = _Call(self.guard, await self.guard.acquire_async(self.guard.name), self.streams)
+        begun = self.guard.begin(self.guard.name)
+        watch = _Call(self.guard, begun if isinstance(begun, Permit) else await begun, self.streams)
         if (timeout := watch.shorter_timeout(details.timeout)) is not None:
             details = details._replace(timeout=timeout)
         try:
@@ -272,6 +311,6 @@ def protect(channel: Channel, breakers: Breakers) -> Channel:
         inner = inner._channel
     guard = _Guard(breakers, inner._target)
     if not hasattr(channel, "_tripword"):
-        channel = grpc.intercept_channel(channel, cast(Any, _Interceptor(guard)))
+        channel = _guarded(channel, guard)
     guard.claim(channel)
     return channel

@@ -84,7 +84,7 @@ class Adapter(BaseAdapter):
     ) -> requests.Response:
         guard = self._guard
         try:
-            permit = guard.acquire(url_origin(request.url or ""))
+            permit = guard.acquire_for_url(url_origin, request.url or "")
         except ValueError as error:
             raise requests.exceptions.InvalidURL(error, request=request) from error
         except Rejected as rejection:

@@ -30,6 +30,8 @@ _OUTAGES = ("08", "53", "57", "58", "XX")
 _TURNED_AWAY = re.compile(r'authentication failed|no password supplied|" does not exist')
 # To reject one of these would leave a transaction open.
 _CONTROL = re.compile(r"\s*(BEGIN|COMMIT|PREPARE TRANSACTION|RELEASE|ROLLBACK|XA)\b", re.IGNORECASE)
+# No such statement starts with one of these, which is quicker to see.
+_NEVER_CONTROL = frozenset("DISUWdisuw")
 
 
 class _Unreachable(exc.OperationalError, exc.DontWrapMixin):
@@ -68,15 +70,10 @@ class _Guard(Guard):
         self.name = f"{origin(url.get_backend_name(), host, url.port)}/{url.database or ''}"
 
     def admit(self) -> Permit:
-        if self.dialect.is_async:
-            return await_only(self.acquire_async(self.name))
-        return self.acquire(self.name)
-
-    def state(self) -> State | None:
-        try:
-            return self.breaker_for(self.name).state
-        except tripword.Rejected:  # The registry is full.
-            return None
+        if not self.dialect.is_async:
+            return self.acquire(self.name)
+        begun = self.begin(self.name)
+        return begun if isinstance(begun, Permit) else await_only(begun)
 
     def run(self, permit: Permit, on: Any, sql: str | None, step: Any, *args: Any) -> Any:
         """One `step` of a call, `on` a connection or a statement's context. An error ends it."""
@@ -103,24 +100,37 @@ class _Guard(Guard):
             sql, None, error, base, connection_invalidated=lost, dialect=dialect
         )
 
-    def execute(
-        self, send: Any, cursor: Any, sql: str, parameters: Any, context: Any = None
-    ) -> None:
-        if _CONTROL.match(sql):
-            return self.finish(context, sql, send, cursor, sql, parameters, context)
-        permit = self.admit()
-        self.run(permit, context, sql, send, cursor, sql, parameters, context)
-        if context and context._is_server_side and context.cursor is cursor:
-            context.cursor = _Cursor(self, permit, context, sql)
-        else:
-            settle(permit, cursor)
+    def statements(self, send: Any) -> Any:
+        """Guards `send`, which is ``do_execute`` or one like it."""
+        name, ask = self.name, self.begin if self.dialect.is_async else self.acquire
 
-    def execute_no_params(self, send: Any, cursor: Any, sql: str, context: Any = None) -> None:
-        self.execute(lambda *_: send(cursor, sql, context), cursor, sql, None, context)
+        def execute(cursor: Any, sql: str, parameters: Any, context: Any = None) -> None:
+            if sql[:1] not in _NEVER_CONTROL and _CONTROL.match(sql):
+                return self.finish(context, sql, send, cursor, sql, parameters, context)
+            permit = ask(name)
+            if isinstance(permit, Permit):
+                try:
+                    send(cursor, sql, parameters, context)
+                except BaseException as error:
+                    self.raised(permit, self.as_raised(error, context, sql))
+                    raise
+            else:
+                permit = await_only(permit)
+                self.run(permit, context, sql, send, cursor, sql, parameters, context)
+            if context and context._is_server_side and context.cursor is cursor:
+                context.cursor = _Cursor(self, permit, context, sql)
+            else:
+                settle(permit, cursor)
+
+        return execute
+
+    def statements_without_parameters(self, send: Any) -> Any:
+        execute = self.statements(lambda cursor, sql, _, context: send(cursor, sql, context))
+        return lambda cursor, sql, context=None: execute(cursor, sql, None, context)
 
     def finish(self, on: Any, sql: str, step: Any, *args: Any) -> None:
         """A step that is never rejected or cut short, though its failure counts."""
-        permit = self.breaker_for(self.name).try_acquire() if self.state() is State.CLOSED else None
+        permit = self.permit_if_free(self.name)
         try:
             step(*args)
         except BaseException as error:
@@ -157,7 +167,7 @@ class _Guard(Guard):
 
     def check_out(self, check_out: Any) -> Any:
         """Rejects at once, since the pool may be full of connections that hang."""
-        if self.state() in (State.OPEN, State.FORCED_OPEN):
+        if self.state(self.name) in (State.OPEN, State.FORCED_OPEN):
             self.admit().ignore()
         return check_out()
 
@@ -219,13 +229,12 @@ def protect(engine: AnyEngine, breakers: Breakers) -> AnyEngine:
     if guard.claim(dialect):
         # An event's listener could only wrap a statement by handling it, which would silence the
         # listeners after it.
-        for name, hook in (
-            ("do_execute", guard.execute),
-            ("do_executemany", guard.execute),
-            ("do_execute_no_params", guard.execute_no_params),
-            ("do_commit", guard.commit),
-            ("do_ping", guard.ping),
-        ):
-            setattr(dialect, name, functools.partial(hook, getattr(dialect, name)))
+        dialect.do_execute = guard.statements(dialect.do_execute)
+        dialect.do_executemany = guard.statements(dialect.do_executemany)
+        dialect.do_execute_no_params = guard.statements_without_parameters(
+            dialect.do_execute_no_params
+        )
+        dialect.do_commit = functools.partial(guard.commit, dialect.do_commit)
+        dialect.do_ping = functools.partial(guard.ping, dialect.do_ping)
         event.listen(guard.hook(sync.pool), "checkin", _end_streams)
     return engine

@@ -10,7 +10,7 @@ from typing import Any
 from tenacity import RetryCallState
 
 from . import Rejected
-from ._retries import hint, is_forced, mark_retries
+from ._retries import hint, mark_retries
 
 __all__ = ["rejections_and"]
 
@@ -26,10 +26,10 @@ def rejections_and(on: _Errors | _Hook = ()) -> _Hook:
     """
 
     def hook(error: BaseException) -> bool | float:
-        if is_forced(error):
+        if (wait := hint(error)) is None:
             return False
         answer = isinstance(error, Rejected) or (
-            isinstance(error, on) if isinstance(on, type | tuple) else on(error)
+            isinstance(error, on) if isinstance(on, (type, tuple)) else on(error)
         )
         if answer is False or answer is None:
             return False
@@ -37,7 +37,7 @@ def rejections_and(on: _Errors | _Hook = ()) -> _Hook:
         mark_retries(state)
         if isinstance(answer, timedelta):
             answer = answer.total_seconds()
-        if not (wait := hint(error)):
+        if not wait:
             return answer
         return max(wait, state.retry_object.wait(state) if answer is True else answer)
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import cast
 
 from tenacity import RetryCallState, wait_none
 from tenacity.wait import wait_base
 
-from ._retries import hint, is_forced, mark_retries
+from ._retries import hint, mark_retries
 
 __all__ = ["wait_for_breaker"]
 
@@ -24,7 +25,7 @@ class wait_for_breaker(wait_base):
 
     def __call__(self, retry_state: RetryCallState) -> float:
         error = retry_state.outcome.exception() if retry_state.outcome else None
-        if error and is_forced(error):
-            raise error
+        if (seconds := hint(error)) is None:
+            raise cast(BaseException, error)
         mark_retries(retry_state)
-        return max(self.wait(retry_state), hint(error))
+        return max(self.wait(retry_state), seconds)

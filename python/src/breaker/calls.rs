@@ -1,6 +1,6 @@
 //! Admitting a call and finishing it, for every kind of wrapper.
 
-use pyo3::intern;
+use pyo3::exceptions::PyTimeoutError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyString;
@@ -8,7 +8,7 @@ use tripword::raw::{Decision, Patience, Refusal, Ticket, Waiting};
 use tripword::{Attempt, Label, Outcome};
 
 use super::Breaker;
-use crate::cpython::{Flow, Object, Raised, class_name, give_up, is_set};
+use crate::cpython::{Flow, Object, Raised, class_name, give_up, intern, is_set};
 use crate::errors::{on_a_loop, rejected};
 use crate::nesting::{self, Caller};
 use crate::permit::Permit;
@@ -100,7 +100,12 @@ impl Breaker {
     #[inline]
     pub fn rejected<'py>(&self, py: Python<'py>, refusal: Refusal) -> Raised<'py> {
         interruption::check(py).err().unwrap_or_else(|| {
-            rejected(self.name.bind(py), refusal, refusal.label().map(|it| self.text_of(py, it)))
+            let label = refusal.label().map(|it| self.text_of(py, it));
+            let rejection = rejected(self.name.bind(py), refusal, label);
+            match &self.client {
+                Some(client) => client.get().restated(rejection),
+                None => rejection,
+            }
         })
     }
 
@@ -144,6 +149,22 @@ impl Breaker {
     #[inline(always)]
     pub fn judge_error(&self, error: &Object<'_>, usual: Verdict) -> Verdict {
         self.hooks.get().of_error(self.core.name(), error, usual)
+    }
+
+    /// The verdict on an error that nobody has judged yet.
+    #[inline(always)]
+    pub fn judge_raised(&self, error: &Object<'_>) -> Verdict {
+        let usual = match &self.client {
+            Some(client) => client.get().judge(self.core.name(), error),
+            None => Outcome::Failure.into(),
+        };
+        self.judge_error(error, usual)
+    }
+
+    /// What an async call raises when it is cut short at `call_timeout`.
+    pub fn timeout_class<'py>(&self, py: Python<'py>) -> Object<'py> {
+        let usual = || py.get_type::<PyTimeoutError>().into_any();
+        self.client.as_ref().map_or_else(usual, |it| it.get().timed_out.bind(py).clone())
     }
 
     /// Records a call's outcome, and then raises what interrupted a hook.

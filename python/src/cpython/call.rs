@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pyclass::boolean_struct::True;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyClass, PyTraverseError, PyVisit, ffi};
 
 use super::raised::slot;
@@ -35,12 +35,12 @@ pub fn call<'py, const N: usize>(function: &Object<'py>, args: [&Object<'py>; N]
 }
 
 impl<'a> Arguments<'a> {
-    pub const NONE: Self = Self {
-        values: std::ptr::dangling(),
-        count: 0,
-        keywords: null_mut(),
-        borrowed: PhantomData,
-    };
+    /// # Safety
+    /// They are those of a vectorcall that lasts for `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn from_raw(values: *const Raw, count: usize, keywords: Raw) -> Self {
+        Self { values, count, keywords, borrowed: PhantomData }
+    }
 
     /// Calls `function` with them.
     #[inline(always)]
@@ -64,23 +64,77 @@ impl<'a> Arguments<'a> {
     }
 
     /// Calls `function` with `first`, and then them.
+    #[inline]
     pub fn pass_after<'py>(self, first: &Object<'py>, function: &Object<'py>) -> Flow<'py> {
-        let rest = self.all(first.py());
-        let (mut few, many);
-        let values = if rest.len() < 8 {
-            few = [first.as_ptr(); 8];
-            few[1..=rest.len()].copy_from_slice(rest);
-            few.as_ptr()
+        self.pass_with(first, 0, function)
+    }
+
+    /// Calls `function` with them, and with `extra` after the first `at` positional ones.
+    pub fn pass_with<'py>(
+        self,
+        extra: &Object<'py>,
+        at: usize,
+        function: &Object<'py>,
+    ) -> Flow<'py> {
+        let (given, at) = (self.all(extra.py()), at.min(self.positional()));
+        let (mut few, mut many);
+        let values: &mut [Raw] = if given.len() < 8 {
+            few = [extra.as_ptr(); 8];
+            &mut few
         } else {
-            many = [&[first.as_ptr()], rest].concat();
-            many.as_ptr()
+            many = vec![extra.as_ptr(); given.len() + 1];
+            &mut many
         };
-        Arguments { values, count: self.positional() + 1, ..self }.pass_to(function)
+        for (index, value) in given.iter().enumerate() {
+            values[index + usize::from(index >= at)] = *value;
+        }
+        Arguments { values: values.as_ptr(), count: self.positional() + 1, ..self }
+            .pass_to(function)
+    }
+
+    /// Gives `work` the arguments that a Python function has as `*args` and `**kwargs`.
+    #[inline(always)]
+    pub fn unpack<R>(
+        args: &Bound<'_, PyTuple>,
+        kwargs: Option<&Bound<'_, PyDict>>,
+        work: impl FnOnce(Arguments<'_>) -> R,
+    ) -> PyResult<R> {
+        let saved = kwargs.filter(|it| !it.is_empty()).map(|it| SavedArguments::of(args, it));
+        let (values, count) = (args.as_slice().as_ptr().cast(), args.len());
+        let positional = Arguments { values, count, keywords: null_mut(), borrowed: PhantomData };
+        let Some(saved) = saved.transpose()? else { return Ok(work(positional)) };
+        let result = work(saved.borrow());
+        saved.dispose(args.py());
+        Ok(result)
+    }
+
+    /// The keywords, unless some arguments are positional.
+    #[inline]
+    pub fn only_keywords<'py>(self, py: Python<'py>) -> Flow<'py, Option<Bound<'py, PyDict>>> {
+        let Some(keywords) = (self.positional() == 0).then(|| PyDict::new(py)) else {
+            return Ok(None);
+        };
+        // SAFETY: there is a tuple of names if there is a value, and each value is a live object.
+        unsafe {
+            for (at, value) in self.all(py).iter().enumerate() {
+                let names = Bound::ref_from_ptr(py, &self.keywords).cast_unchecked::<PyTuple>();
+                keywords.set_item(&names.as_slice()[at], Bound::ref_from_ptr(py, value))?;
+            }
+        }
+        Ok(Some(keywords))
+    }
+
+    /// All of them, unless some are keywords.
+    #[inline(always)]
+    pub fn only_positional<'py>(self, py: Python<'py>) -> Option<&'a [Object<'py>]> {
+        let all = self.keywords.is_null().then(|| self.all(py))?;
+        // SAFETY: each is a live object for `'a`, and a `Bound` is a transparent pointer.
+        Some(unsafe { std::slice::from_raw_parts(all.as_ptr().cast(), all.len()) })
     }
 
     /// The first positional argument, and the others.
     #[inline(always)]
-    fn split_first<'py>(self, py: Python<'py>) -> Option<(Borrowed<'a, 'py, PyAny>, Self)> {
+    pub fn split_first<'py>(self, py: Python<'py>) -> Option<(Borrowed<'a, 'py, PyAny>, Self)> {
         let count = self.positional().checked_sub(1)?;
         // SAFETY: there is a first, and it is borrowed for `'a`.
         unsafe {
@@ -126,6 +180,13 @@ pub struct SavedArguments {
 }
 
 impl SavedArguments {
+    fn of(args: &Bound<'_, PyTuple>, kwargs: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let (names, values): (Vec<_>, Vec<_>) = kwargs.iter().unzip();
+        let keywords = Some(PyTuple::new(args.py(), names)?.into_any().unbind());
+        let values = args.iter().chain(values).map(Bound::unbind).collect();
+        Ok(Self { values, count: args.len(), keywords })
+    }
+
     pub fn borrow(&self) -> Arguments<'_> {
         Arguments {
             // A `Py` is a transparent pointer.

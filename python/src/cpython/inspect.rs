@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCode, PyTraceback};
+use pyo3::types::{PyCode, PyString, PyTraceback, PyType};
 
-use super::{Flow, Object, Raised};
+use super::{Flow, Object, Raised, Raw};
 
 /// `function.__code__.co_flags` without the two look-ups, if it is a Python function.
 #[inline(always)]
@@ -43,29 +43,51 @@ fn flags_offset(py: Python<'_>) -> PyResult<isize> {
     }
 }
 
-/// Where a class is noted as plain, and the note. A class gets a new version when it is changed.
-#[inline(always)]
-fn plain_entry(value: &Object<'_>) -> (&'static AtomicU64, u64) {
-    static PLAIN: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
-    let class = value.get_type_ptr();
-    // SAFETY: the value keeps its class alive, whose version other threads write atomically.
-    let version = unsafe { AtomicU32::from_ptr(&raw mut (*class).tp_version_tag) }.load(Relaxed);
-    (&PLAIN[version as usize % PLAIN.len()], class.addr() as u64 ^ u64::from(version) << 32)
+/// Classes that have been found to have some property. It may forget one, and does when the class
+/// is changed, since that gives it a new version.
+pub struct Classes([AtomicU64; 1024]);
+
+impl Classes {
+    pub const fn new() -> Self {
+        Self([const { AtomicU64::new(0) }; _])
+    }
+
+    /// Where the class of `value` is noted, and the note.
+    #[inline(always)]
+    fn entry(&self, value: &Object<'_>) -> (&AtomicU64, u64) {
+        let class = value.get_type_ptr();
+        // SAFETY: the value keeps its class alive, whose version other threads write atomically.
+        let version =
+            unsafe { AtomicU32::from_ptr(&raw mut (*class).tp_version_tag) }.load(Relaxed);
+        (&self.0[version as usize % self.0.len()], class.addr() as u64 ^ u64::from(version) << 32)
+    }
+
+    #[inline(always)]
+    pub fn has_class_of(&self, value: &Object<'_>) -> bool {
+        let (entry, note) = self.entry(value);
+        entry.load(Relaxed) == note
+    }
+
+    pub fn add_class_of(&self, value: &Object<'_>) {
+        let (entry, note) = self.entry(value);
+        let has_version = note != value.get_type_ptr().addr() as u64;
+        if has_version {
+            entry.store(note, Relaxed);
+        }
+    }
 }
 
-/// Whether [`note_plain`] has seen the class of `value`, as it is now.
-#[inline(always)]
-pub fn is_known_plain(value: &Object<'_>) -> bool {
-    let (entry, note) = plain_entry(value);
-    entry.load(Relaxed) == note
-}
-
-/// Notes that no instance of the class of `value` has work left to do.
-pub fn note_plain(value: &Object<'_>) {
-    let (entry, note) = plain_entry(value);
-    let has_version = note != value.get_type_ptr().addr() as u64;
-    if has_version {
-        entry.store(note, Relaxed);
+/// Whether `kind` or a base has `name`, and not as `None`. Unlike `hasattr`, it does not ask a
+/// metaclass, which may claim any name, and raises nothing on the way.
+#[pyfunction]
+#[pyo3(signature = (kind, name, /))]
+pub fn class_has(kind: &Bound<'_, PyType>, name: &Bound<'_, PyString>) -> bool {
+    unsafe extern "C" {
+        fn _PyType_Lookup(kind: *mut ffi::PyTypeObject, name: Raw) -> Raw;
+    }
+    // SAFETY: both are live objects of the right types, and the result is only compared.
+    unsafe {
+        ![null_mut(), ffi::Py_None()].contains(&_PyType_Lookup(kind.as_type_ptr(), name.as_ptr()))
     }
 }
 

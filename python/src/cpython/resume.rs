@@ -6,10 +6,10 @@ use pyo3::exceptions::PyStopIteration;
 use pyo3::prelude::*;
 use pyo3::pyclass::boolean_struct::True;
 use pyo3::types::PyTuple;
-use pyo3::{PyClass, ffi, intern};
+use pyo3::{PyClass, ffi};
 
 use super::raised::slot;
-use super::{Flow, Object, Raised, Raw, call, none, thread};
+use super::{Flow, Object, Raised, Raw, call, intern, none, thread};
 
 /// What a generator or coroutine is resumed with.
 #[derive(Clone, Copy)]
@@ -216,6 +216,24 @@ unsafe extern "C" fn next<T: Resumable>(this: Raw) -> Raw {
         })
     }
     .unwrap_or(null_mut())
+}
+
+/// A class that is an async iterator. Its `__anext__` calls [`next`](Self::next).
+pub trait AsyncItems: PyClass {
+    fn next<'py>(this: &Bound<'py, Self>) -> Flow<'py>;
+
+    /// Prepares the class, before any instance exists.
+    fn install(py: Python<'_>) {
+        unsafe extern "C" fn anext<T: AsyncItems>(this: Raw) -> Raw {
+            // SAFETY: CPython calls it attached, with an instance.
+            unsafe { slot(|py| T::next(Bound::ref_from_ptr(py, &this).cast_unchecked())) }
+                .map_or(null_mut(), Bound::into_ptr)
+        }
+        // SAFETY: nothing else uses the class yet, and a heap type has a table of async slots.
+        unsafe {
+            (*(*py.get_type::<Self>().as_type_ptr()).tp_as_async).am_anext = Some(anext::<Self>);
+        }
+    }
 }
 
 /// The `#[pymethods]` of a [`Resumable`]: the protocol, and then its own.

@@ -87,9 +87,26 @@ impl Stack {
 }
 
 impl Drop for Stack {
-    /// The next thread may be given the same addresses.
     fn drop(&mut self) {
-        HEIGHT.store(0, Relaxed);
+        forget_stack();
+    }
+}
+
+/// For when a thread is gone, since the next one may be given the same addresses.
+extern "C" fn forget_stack() {
+    HEIGHT.store(0, Relaxed);
+}
+
+/// A forked child has lost all threads but one, and ran no destructor of theirs.
+pub fn follow_forks() {
+    #[cfg(unix)]
+    {
+        type Handler = Option<extern "C" fn()>;
+        unsafe extern "C" {
+            fn pthread_atfork(before: Handler, parent: Handler, child: Handler) -> std::ffi::c_int;
+        }
+        // SAFETY: the handler is one atomic store, and CPython never unloads a module.
+        unsafe { pthread_atfork(None, None, Some(forget_stack)) };
     }
 }
 

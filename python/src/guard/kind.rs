@@ -2,11 +2,11 @@
 
 use std::ffi::c_int;
 
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCFunction, PyType};
-use pyo3::{ffi, intern};
 
-use crate::cpython::{Flow, Object, attached, function_flags};
+use crate::cpython::{Flow, Object, attached, function_flags, intern};
 use crate::package::{METHOD, PARTIAL};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 mod function;
 mod kind;
+mod pooled;
 mod rest;
 mod run;
 mod runners;
@@ -9,9 +10,12 @@ mod stream;
 
 pub use function::guard;
 pub use kind::{Kind, kind_of};
+pub use pooled::PoolCall;
 use pyo3::prelude::*;
+use pyo3::types::PyBool;
 use pyo3::{PyTraverseError, PyVisit};
 pub use rest::Rest;
+use rest::is_known_plain;
 use run::{Role, Stage};
 use runners::{Coroutine, Generator};
 use stream::AsyncGenerator;
@@ -19,11 +23,13 @@ use tripword::raw::{Patience, Ticket};
 use tripword::{Attempt, Outcome, Priority};
 
 use crate::breaker::Breaker;
+use crate::convert::{self, Named};
 use crate::cpython::{
-    Arguments, Flow, Lean, Object, Raised, Resumable, SavedArguments, is_known_plain,
+    Arguments, AsyncItems, Flow, Lean, Object, Raised, Resumable, SavedArguments, none,
 };
 use crate::errors::is_rejection;
 use crate::nesting::{Caller, Moment};
+use crate::package::DECORATE;
 
 pub fn install(py: Python<'_>) -> PyResult<()> {
     <Coroutine as Lean>::install(py);
@@ -31,7 +37,24 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
     <Generator as Lean>::install(py);
     <Generator as Resumable>::install(py);
     <AsyncGenerator as Lean>::install(py);
+    <AsyncGenerator as AsyncItems>::install(py);
+    pooled::install(py)?;
     function::install(py)
+}
+
+/// What `owner(function, ...)` returns, for a breaker or a pool.
+pub fn decorate<'py>(
+    owner: &Object<'py>,
+    function: Option<Object<'py>>,
+    fallback: Option<Object<'py>>,
+    fallback_on_failure: bool,
+    priority: Option<&Object<'py>>,
+) -> PyResult<Object<'py>> {
+    let py = owner.py();
+    let [function, fallback] = [function, fallback].map(|it| it.unwrap_or_else(|| none(py)));
+    let on_failure = PyBool::new(py, fallback_on_failure);
+    let priority = convert::priority(priority)?.member(py)?;
+    Ok(DECORATE.call(py, [owner, &fallback, &on_failure, &priority, &function])?)
 }
 
 /// What answers in place of a call.
@@ -141,7 +164,7 @@ impl<'a, 'py> Guard<'a, 'py> {
     ) -> Flow<'py> {
         let (breaker, caller) =
             (self.breaker.get(), Caller { began: Some(began), may_suspend: false });
-        let verdict = breaker.judge_error(error.value(), Outcome::Failure.into());
+        let verdict = breaker.judge_raised(error.value());
         let finished = breaker.finish_raised(ticket, error.value(), verdict, None, caller);
         finished.map_err(|interruption| interruption.during(error.value()))?;
         match self.fallback {
@@ -163,11 +186,16 @@ impl<'a, 'py> Guard<'a, 'py> {
     /// Calling such a function runs none of it, so admission waits for its first step.
     #[inline(never)]
     fn call_later(self, kind: Kind, function: &Object<'py>, args: Arguments<'_>) -> Flow<'py> {
-        let body = args.pass_to(function)?;
+        self.runner(kind, args.pass_to(function)?, Stage::Fresh, args)
+    }
+
+    /// Guards the `body` that a function of that `kind` gave.
+    #[inline(always)]
+    fn runner(self, kind: Kind, body: Object<'py>, stage: Stage, args: Arguments<'_>) -> Flow<'py> {
         match kind {
-            Kind::Generator => Generator::run(Role::Generator(self.plan(args)), body, Stage::Fresh),
-            Kind::AsyncGenerator => AsyncGenerator::of_call(self.plan(args), body, Stage::Fresh),
-            _ => Coroutine::run(Role::Coroutine(self.plan(args)), body, Stage::Fresh),
+            Kind::Generator => Generator::run(Role::Generator(self.plan(args)), body, stage),
+            Kind::AsyncGenerator => AsyncGenerator::of_call(self.plan(args), body, stage),
+            _ => Coroutine::run(Role::Coroutine(self.plan(args)), body, stage),
         }
     }
 

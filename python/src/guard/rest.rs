@@ -12,9 +12,17 @@ use super::runners::{Coroutine, Generator, is_coroutine};
 use super::stream::AsyncGenerator;
 use crate::breaker::Breaker;
 use crate::convert::Named;
-use crate::cpython::{Exclusive, Flow, Object, call, note_plain};
+use crate::cpython::{Classes, Exclusive, Flow, Object, call};
 use crate::package::HOW_TO_FOLLOW;
 use crate::permit::Permit;
+
+/// The classes of which no instance has work left to do.
+static PLAIN: Classes = Classes::new();
+
+#[inline(always)]
+pub(super) fn is_known_plain(value: &Object<'_>) -> bool {
+    PLAIN.has_class_of(value)
+}
 
 /// What to return in place of `value`, if the call is not over until that is. If there is nothing,
 /// the call is still to be finished. Its clock stands still until the caller takes it up.
@@ -35,7 +43,7 @@ pub(super) fn follow<'py>(
     let how = HOW_TO_FOLLOW.call(py, [value, &PyBool::new(py, was_awaited)]);
     let how = how.inspect_err(|_| breaker.drop_call(ticket, Outcome::Abandoned))?;
     if how.is_none() {
-        note_plain(value);
+        PLAIN.add_class_of(value);
     }
     if !how.is_callable() {
         return Ok(None);

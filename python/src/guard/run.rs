@@ -321,14 +321,17 @@ impl Run {
         let core = self.plan().breaker.get().raw();
         core.item_awaited(&mut ticket);
         (now.stage, now.began) = (Stage::Running(ticket), Moment::now());
-        let timer = core.time_left(ticket).and_then(|left| match self.role {
-            Role::Coroutine(_) => Some((&WITHIN, left)),
-            Role::Item(_, Asked::Send) => Some((&STEP_WITHIN, left)),
+        let timer = match (&self.role, input) {
+            (Role::Coroutine(_), Input::Send(_)) => Some(&WITHIN),
+            (Role::Item(_, Asked::Send), Input::Send(_)) => Some(&STEP_WITHIN),
             _ => None,
-        });
-        if let (Some((timer, left)), Input::Send(_)) = (timer, input) {
+        };
+        if let Some(timer) = timer
+            && let Some(left) = core.time_left(ticket)
+        {
             let (left, expired) = (PyFloat::new(py, left.as_secs_f64()), PyList::empty(py));
-            now.turn_to(py, Some(timer.call(py, [&left, self.body.bind(py), &expired])?));
+            let class = self.plan().breaker.get().timeout_class(py);
+            now.turn_to(py, Some(timer.call(py, [&left, self.body.bind(py), &expired, &class])?));
             now.expired = Some(expired.unbind());
         }
         self.run(py, now, ticket, input)

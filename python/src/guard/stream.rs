@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple, PyType};
-use pyo3::{PyTraverseError, PyVisit, intern};
+use pyo3::{PyTraverseError, PyVisit};
 use tripword::Outcome;
 use tripword::raw::Ticket;
 
@@ -14,7 +14,8 @@ use super::Plan;
 use super::run::{Asked, Role, Stage};
 use super::runners::Coroutine;
 use crate::cpython::{
-    Exclusive, Flow, Input, Lean, Object, advance, give_up, next_item, none, pool, thread,
+    AsyncItems, Exclusive, Flow, Input, Lean, Object, advance, give_up, intern, next_item, none,
+    pool, thread,
 };
 use crate::package::AS_ASYNC_GENERATOR;
 
@@ -110,15 +111,22 @@ fn step(role: Role, awaitable: Object<'_>) -> PyResult<Object<'_>> {
     Ok(Coroutine::run(role, awaitable, Stage::Fresh)?)
 }
 
+impl AsyncItems for AsyncGenerator {
+    #[inline(always)]
+    fn next<'py>(this: &Bound<'py, Self>) -> Flow<'py> {
+        let awaitable = next_item(this.get().source(this.py()))?;
+        Coroutine::run(Role::Item(this.clone().unbind(), Asked::Send), awaitable, Stage::Fresh)
+    }
+}
+
 #[pymethods]
 impl AsyncGenerator {
     fn __aiter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
         this
     }
 
-    fn __anext__(this: Bound<'_, Self>) -> PyResult<Object<'_>> {
-        let awaitable = next_item(this.get().source(this.py()))?;
-        step(Role::Item(this.unbind(), Asked::Send), awaitable)
+    fn __anext__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        Ok(Self::next(this)?)
     }
 
     fn asend<'py>(this: Bound<'py, Self>, value: &Object<'py>) -> PyResult<Object<'py>> {

@@ -4,15 +4,17 @@ use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use pyo3::exceptions::{PyException, PyGeneratorExit, PyKeyboardInterrupt, PySystemExit};
+use pyo3::exceptions::{
+    PyException, PyGeneratorExit, PyKeyboardInterrupt, PyRecursionError, PySystemExit,
+};
 use pyo3::prelude::*;
 use tripword::Outcome;
 
 use super::{Hooks, Matcher};
 use crate::convert;
-use crate::cpython::{Flow, Object, Raised, attached, call};
+use crate::cpython::{Classes, Flow, Object, Raised, attached, call};
 use crate::events::contained;
-use crate::package::REJECTED;
+use crate::package::{BLAMES_THE_REQUEST, REJECTED};
 use crate::verdict::Verdict;
 
 #[derive(Clone, Copy)]
@@ -40,18 +42,30 @@ fn is_group(error: &Object<'_>) -> bool {
     error.get_type().mro().as_slice().iter().any(is_group_class)
 }
 
-/// Whether it is an `Exception` to which no rule of its own applies. One pass tells.
+/// The subclasses of `Exception` to which no rule of their own applies.
+static COMMONPLACE: Classes = Classes::new();
+
 #[inline(always)]
-fn is_commonplace(error: &Object<'_>) -> bool {
-    let Ok(rejected) = REJECTED.get(error.py()) else { return false };
-    let (ordinary, mut is_ordinary) = (error.py().get_type::<PyException>(), false);
-    for class in error.get_type().mro().as_slice() {
-        if class.is(rejected) || is_group_class(class) {
-            return false;
-        }
-        is_ordinary |= class.is(&ordinary);
+fn is_known_commonplace(error: &Object<'_>) -> bool {
+    COMMONPLACE.has_class_of(error) && Raised::cause_of(error).is_none()
+}
+
+/// Whether `error` is a web framework's answer to a bad request. It is an `Exception`, but no group
+/// and no rejection.
+#[inline]
+fn blames_the_request<'py>(error: &Object<'py>) -> Flow<'py, bool> {
+    if COMMONPLACE.has_class_of(error) {
+        return Ok(false);
     }
-    is_ordinary && Raised::cause_of(error).is_none()
+    let blames = match BLAMES_THE_REQUEST.call(error.py(), [error]) {
+        // There may be no room to ask about a `RecursionError`.
+        Err(full) if full.is::<PyRecursionError>() => return Ok(false),
+        asked => asked?,
+    };
+    if blames.is_none() {
+        COMMONPLACE.add_class_of(error);
+    }
+    Ok(blames.is_truthy()?)
 }
 
 /// Whether `error` is a rejection, or was raised from one.
@@ -87,7 +101,11 @@ impl Hooks {
     /// The same for a call that raised `error`.
     #[inline(always)]
     pub fn of_error(&self, name: &str, error: &Object<'_>, usual: Verdict) -> Verdict {
-        if !self.has_any && is_commonplace(error) { usual } else { self.sort(name, error, usual) }
+        if !self.has_any && is_known_commonplace(error) {
+            usual
+        } else {
+            self.sort(name, error, usual)
+        }
     }
 
     #[inline(never)]
@@ -177,6 +195,7 @@ impl Hooks {
                 let verdict = call(classify.bind(error.py()), [error])?;
                 Verdict::parse("the result of classify_error", &verdict)?
             }
+            None if usual.is_failure() && blames_the_request(error)? => Outcome::Ignored.into(),
             None => usual,
         };
         if self.fail_on.is_none() {

@@ -3,14 +3,14 @@
 use pyo3::exceptions::{PyRuntimeError, PyStopAsyncIteration};
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyString};
-use pyo3::{PyTraverseError, PyVisit, intern};
+use pyo3::{PyTraverseError, PyVisit};
 use tripword::Outcome;
 use tripword::raw::{Core, Ticket};
 
 use super::Gate;
 use crate::cpython::{
     Exclusive, Flow, Input, Lean, Object, Raised, Resumable, Step, advance, awaiting, call,
-    give_up, next_item, pool, resumable_methods,
+    give_up, intern, next_item, pool, resumable_methods,
 };
 use crate::permit::Permit;
 use crate::waiting::Done;
@@ -261,7 +261,7 @@ resumable_methods! {
 
         fn aclose<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
             let close = self.chunks.source.bind(py).getattr_opt(intern!(py, "aclose"))?;
-            close.map_or_else(|| Done::get(py), |close| close.call0())
+            close.map_or_else(|| Ok(Done::get(py)), |close| close.call0())
         }
 
         fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
-use pyo3::{PyTraverseError, PyVisit, intern};
+use pyo3::{PyTraverseError, PyVisit};
 use tripword::raw::Core;
 use tripword::{Attempt, Outcome};
 
@@ -14,11 +14,10 @@ use self::body::Body;
 pub use self::body::install;
 use crate::breaker::Breaker;
 use crate::convert::Named;
-use crate::cpython::{Lean, Object};
+use crate::cpython::{Lean, Object, intern};
 use crate::permit::Permit;
 use crate::registry::Registry;
 use crate::verdict::Verdict;
-use crate::waiting::{Acquiring, Begun, await_turn};
 
 /// No longer host resolves, and a redirect to one must not overflow a breaker's name.
 const LONGEST_HOST: usize = 255;
@@ -128,7 +127,7 @@ impl Gate {
         let (py, breakers) = (request.py(), self.breakers.bind(request.py()));
         let breaker = match (breakers.cast_exact::<Registry>(), url.as_slice()) {
             (Ok(registry), [scheme, _, host, port, ..]) => {
-                Registry::_for_call(registry, self.name(scheme, host, port)?)?
+                Registry::for_call(registry, self.name(scheme, host, port)?, None)?
             }
             _ => breakers.cast::<Breaker>()?.clone(),
         };
@@ -172,14 +171,8 @@ impl Gate {
         request: &Object<'py>,
         url: &Bound<'py, PyTuple>,
     ) -> PyResult<Object<'py>> {
-        let (py, (breaker, attempt)) = (request.py(), self.route(request, url)?);
-        Ok(match Breaker::begin(&breaker, attempt)? {
-            Begun::Done(permit) if permit.cast_exact::<Permit>()?.get().time_left(py).is_none() => {
-                permit
-            }
-            Begun::Done(permit) => Acquiring::ready(permit)?.into_any(),
-            Begun::Waiting(wait) => await_turn(wait)?,
-        })
+        let (breaker, attempt) = self.route(request, url)?;
+        Ok(Breaker::begin(&breaker, attempt)?.permit_or_turn()?)
     }
 
     /// Ends the call, or stands in for the response's stream, to end the call when that does.

@@ -237,6 +237,14 @@ def test_copies_and_raw_responses_are_guarded_once(sdk, supplier):
     assert outcomes(breakers[supplier.url]) == {"successes": 2}
 
 
+def test_a_copy_with_another_http_client_is_guarded(sdk, breaker):
+    client = sdk.connect(breaker).with_options(timeout=PATIENCE)
+    http = httpx2.AsyncClient() if sdk.is_async else httpx2.Client()
+    sdk.clients.append(client := client.copy(http_client=http))
+    sdk.ask(client.with_options(max_retries=0))
+    assert outcomes(breaker) == {"successes": 1}
+
+
 @pytest.mark.parametrize("is_async", [False])
 def test_an_http_client_may_be_shared(sdk, supplier, make):
     first, second = make(), make()

@@ -2,27 +2,32 @@
 
 import asyncio
 import contextlib
+import http.client
 import socket
 import threading
 import types
 from wsgiref.simple_server import make_server
 
+import aiohttp.web
 import anyio
 import django
+import django.core.exceptions
 import flask
 import httpx
 import pytest
 import uvicorn
+import werkzeug.exceptions
 from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.wsgi import WSGIHandler
-from django.http import HttpResponse, StreamingHttpResponse
+from django.http import Http404, HttpResponse, StreamingHttpResponse
 from django.test import override_settings
 from django.urls import path
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from fastapi.testclient import TestClient
-from loopback import PATIENCE
+from loopback import PATIENCE, outcomes
 
 import tripword.asgi
 import tripword.flask
@@ -183,3 +188,31 @@ def test_a_started_stream_may_be_empty():
         return [item async for item in await started_async(nothing())]
 
     assert list(started([])) == asyncio.run(collect()) == []
+
+
+@pytest.mark.parametrize(
+    ("error", "outcome"),
+    [
+        (HTTPException(404), "ignored"),
+        (HTTPException(429), "failures"),
+        (HTTPException(502), "failures"),
+        (RequestValidationError([]), "ignored"),
+        (werkzeug.exceptions.NotFound(), "ignored"),
+        (werkzeug.exceptions.FailedDependency(), "failures"),
+        (aiohttp.web.HTTPFound("/"), "ignored"),
+        (Http404(), "ignored"),
+        (django.core.exceptions.PermissionDenied(), "ignored"),
+        (django.core.exceptions.BadRequest(), "ignored"),
+        (django.core.exceptions.DisallowedHost(), "ignored"),
+        (http.client.HTTPException(), "failures"),
+    ],
+)
+def test_a_views_answer_to_a_bad_request_is_no_failure_unless_named(make, error, outcome):
+    def view():
+        raise error
+
+    usual, strict = make(), make(fail_on=type(error))
+    for breaker in (usual, usual, strict):
+        with pytest.raises(type(error)):
+            breaker.call(view)
+    assert (outcomes(usual), outcomes(strict)) == ({outcome: 2}, {"failures": 1})

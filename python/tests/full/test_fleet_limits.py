@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pickle
+import socket
 import uuid
 
 import pytest
@@ -40,3 +41,22 @@ def test_tasks_wait_for_a_share_and_an_exit_gives_it_back(keys):
     slots = asyncio.run(burst())
     assert len(slots) == 20
     assert limits.try_acquire() is None
+
+
+@pytest.mark.parametrize("make", ["Limits(**keys)", "Registry(file=file).limits('db')"])
+def test_an_outage_is_logged_though_nobody_waits(make, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        store = f"valkey://127.0.0.1:{closed.getsockname()[1]}"
+        file = tmp_path / "tripword.toml"
+        file.write_text(f'[limits.db]\nscope = "fleet"\nstore = "{store}"\nmax_requests = 1')
+        run_python(f"""
+            import logging, threading
+            from tripword import Limits, Registry
+            file, logged = {str(file)!r}, threading.Event()
+            keys = dict(name="db", scope="fleet", store={store!r}, max_requests=1)
+            logging.getLogger("tripword").addFilter(lambda record: logged.set())
+            limits = {make}
+            while not logged.wait(0.01):
+                assert limits.try_acquire() is None
+        """)

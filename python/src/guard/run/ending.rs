@@ -8,7 +8,8 @@ use tripword::Outcome;
 use tripword::raw::Ticket;
 
 use super::{Asked, Progress, Role, Run, Stage};
-use crate::cpython::{Flow, Input, Object, Raised, Step, advance, is_known_plain, none};
+use crate::cpython::{Flow, Input, Object, Raised, Step, advance, none};
+use crate::guard::rest::is_known_plain;
 use crate::guard::runners::is_coroutine;
 use crate::guard::{SavedFallback, rest};
 use crate::nesting::Caller;
@@ -110,7 +111,7 @@ impl Run {
             Role::Item(..) | Role::Generator(_) if error.is::<PyGeneratorExit>() => {
                 Outcome::Success.into()
             }
-            _ => breaker.judge_error(error.value(), Outcome::Failure.into()),
+            _ => breaker.judge_raised(error.value()),
         };
         let (label, caller) =
             (timed_out.then_some("timeout"), Caller { began: Some(now.began), may_suspend: true });

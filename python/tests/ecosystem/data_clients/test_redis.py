@@ -1,6 +1,7 @@
 """redis-py against Valkey: sync and asyncio, one node and a cluster."""
 
 import asyncio
+import inspect
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -311,6 +312,75 @@ def test_giving_up_on_a_blocking_command_is_ignored(connect, breaker, library, r
         with pytest.raises(asyncio.TimeoutError):
             run(asyncio.wait_for(connect(breaker).blpop(["jobs"], 0), 0.05))
         assert outcomes(breaker) == {"ignored": 2}
+
+
+@one_node
+def test_a_blocking_command_that_outlasts_its_own_timeout_fails(connect, breaker, wire, run):
+    client = connect(breaker, socket_timeout=1.05)
+    run(client.ping())
+    wire.mode = "hung"
+    with pytest.raises(redis.TimeoutError):
+        run(client.xread({"events": 0}, block=10))
+    assert outcomes(breaker) == {"successes": 1, "failures": 1}
+
+
+def next_message(subscriber, run):
+    return wait_until(lambda: run(subscriber.get_message(True, timeout=0.01)))["data"]
+
+
+def test_subscribing_is_a_call_and_reading_is_never_rejected(connect, breaker, admin, library, run):
+    subscriber = connect(breaker).pubsub()
+    run(subscriber.subscribe("news"))
+    breaker.force_open()
+    for subscribe in (subscriber.subscribe, subscriber.psubscribe, subscriber.ssubscribe):
+        with pytest.raises(Rejected):
+            run(subscribe("more"))
+    wait_until(lambda: admin.publish("news", "tea"))
+    assert next_message(subscriber, run) == b"tea"
+    run(subscriber.unsubscribe())
+    run(subscriber.close() if library is redis else subscriber.aclose())
+    assert outcomes(breaker) == {"successes": 1, "rejected": 3}
+
+
+@one_node
+def test_a_subscriber_that_loses_the_server_fails_and_may_come_back(
+    connect, breaker, server, library, run
+):
+    subscriber = connect(breaker).pubsub()
+    run(subscriber.subscribe("news"))
+    server.stop()
+    with pytest.raises(OUTAGE):
+        next_message(subscriber, run)
+    assert outcomes(breaker) == {"successes": 1, "failures": 1}
+    breaker.force_open()
+    with bring_up(server) as admin:
+        wait_until(lambda: (run(subscriber.get_message(True)), admin.publish("news", "tea"))[1])
+    assert next_message(subscriber, run) == b"tea"
+    run(subscriber.close() if library is redis else subscriber.aclose())
+
+
+@one_node
+def test_a_monitor_is_guarded(connect, breaker, library, run):
+    monitor = connect(breaker).monitor()
+    breaker.force_open()
+    with pytest.raises(Rejected):
+        run(monitor.__enter__() if library is redis else monitor.__aenter__())
+
+
+@one_node
+def test_a_tracer_that_patches_the_class_later_is_called(
+    connect, breaker, library, monkeypatch, run
+):
+    client, send, seen = connect(breaker), library.Redis.execute_command, []
+    assert inspect.iscoroutinefunction(client.execute_command) is (library is redis.asyncio)
+
+    def traced(self, *args, **options):
+        seen.append(args[0])
+        return send(self, *args, **options)
+
+    monkeypatch.setattr(library.Redis, "execute_command", traced)
+    assert run(client.get("tea")) is None
+    assert (seen, outcomes(breaker)) == (["GET"], {"successes": 1})
 
 
 def test_the_breakers_own_settings_win(connect, make, run):

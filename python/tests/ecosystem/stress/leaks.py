@@ -218,6 +218,9 @@ def kind(guarded, then=lambda result: None, **keywords):
     return lambda: then(guarded(ARGUMENT, **keywords))
 
 
+pool, no_pool = tripword.Pool("pool", ["a", "b"]), tripword.Pool("none", ["a"])
+no_pool["a"].force_open()
+
 # Cheapest first, so that what they leave of their share of the time goes to the others.
 KINDS = {
     "function": kind(closed(plain), key=ARGUMENT),
@@ -232,6 +235,9 @@ KINDS = {
     "slot": lambda: with_block(limits.acquire()),
     "registry": lambda: hosts["known"].call(plain, ARGUMENT),
     "acquire_any": lambda: with_block(hosts.acquire_any(["known", "other"])),
+    "pool": kind(pool(lambda endpoint, value, key: value), key=ARGUMENT),
+    "pooled coroutine": lambda: finish(pool.call_async(lambda _, it: coroutine(it), it=ARGUMENT)),
+    "pool's fallback": kind(no_pool(lambda endpoint, value: value, fallback=fallback)),
     "generator": kind(closed(generator), then=list),
     "generator closed early": kind(closed(generator), then=next),
     "coroutine": kind(closed(coroutine), then=finish),
