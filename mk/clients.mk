@@ -14,3 +14,4 @@ bench: bench-clients
 
 bench-clients: python-dev $(VENV)/ecosystem-tools.stamp | $(BENCH_OUT)
 	$(VENV)/bin/python benches/ecosystem/data_clients.py > $(BENCH_OUT)/data-clients.jsonl
+	$(VENV)/bin/python benches/ecosystem/helpers.py > $(BENCH_OUT)/helpers.jsonl

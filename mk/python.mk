@@ -64,6 +64,8 @@ lint-python: ruff python-dev
 	$(VENV)/bin/python -m mypy.stubtest tripword._native
 
 bench-python: python3.14t-dev python-dev servers | $(BENCH_OUT)
-	scripts/with-servers $(VENV)/bin/python benches/python/calls.py > $(BENCH_OUT)/python.jsonl
+	for rows in calls streams adaptive shared; do \
+		scripts/with-servers $(VENV)/bin/python benches/python/$$rows.py || exit; \
+	done > $(BENCH_OUT)/python.jsonl
 	$(TOOLS)/venv-python3.14t/bin/pip install -q -r benches/python/requirements.txt
 	$(TOOLS)/venv-python3.14t/bin/python benches/python/threads.py > $(BENCH_OUT)/python-threads.jsonl

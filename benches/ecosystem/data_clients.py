@@ -19,13 +19,12 @@ from typing import Any
 import botocore.session
 import grpc
 import purgatory
-import pybreaker
 import redis
 import redis.asyncio
 import sqlalchemy
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
-from integrations import URLS, compare, report
+from integrations import DECORATORS, SYNC_DECORATORS, URLS, compare, report
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.util import greenlet_spawn
 
@@ -52,10 +51,6 @@ def run_async(send: Send) -> None:
     LOOP.run_until_complete(repeat())
 
 
-def with_pybreaker(send: Any) -> Any:
-    return functools.partial(pybreaker.CircuitBreaker().call, send)
-
-
 def with_purgatory(send: Any) -> Any:
     breakers = purgatory.SyncCircuitBreakerFactory()
 
@@ -76,11 +71,12 @@ def with_async_purgatory(send: Any) -> Any:
     return guarded
 
 
-PEERS = {"pybreaker": with_pybreaker, "purgatory": with_purgatory}
+def decorating(breakers: dict[str, Callable[[], Any]]) -> dict[str, Any]:
+    return {who: lambda send, new=new: new()(send) for who, new in breakers.items()}
 
 
-def compare_with_peers(path: str, bare: Send, protected: Send) -> None:
-    compare(path, run, bare, {"tripword": protected} | {who: by(bare) for who, by in PEERS.items()})
+PEERS = decorating(SYNC_DECORATORS) | {"purgatory": with_purgatory}
+ASYNC_PEERS = decorating(DECORATORS) | {"purgatory": with_async_purgatory}
 
 
 class CannedRedis(redis.Redis):
@@ -103,7 +99,7 @@ def bench_redis() -> None:
 
     for path, runner, kind, peers in (
         ("redis command", run, CannedRedis, PEERS),
-        ("redis async command", run_async, CannedAsyncRedis, {"purgatory": with_async_purgatory}),
+        ("redis async command", run_async, CannedAsyncRedis, ASYNC_PEERS),
     ):
         guarded = {who: get(hooked(kind(), guard)) for who, guard in peers.items()}
         guarded["tripword"] = get(tripword.redis.protect(kind(), Registry()))
@@ -114,18 +110,24 @@ def bench_sqlalchemy() -> None:
     cursor = SimpleNamespace(execute=lambda sql, parameters: None)
     context = SimpleNamespace(_is_server_side=False)
 
-    def pair(create: Any, url: str) -> list[Send]:
-        engines = create(url), tripword.sqlalchemy.protect(create(url), Registry())
-        statement = (cursor, "SELECT 1", (), context)
-        return [functools.partial(engine.dialect.do_execute, *statement) for engine in engines]
-
     url = "postgresql+psycopg://127.0.0.1/shop"
-    compare_with_peers("SQLAlchemy statement", *pair(sqlalchemy.create_engine, url))
-    bare, protected = (
-        functools.partial(greenlet_spawn, it) for it in pair(create_async_engine, url)
+
+    def statement(execute: Any) -> Send:
+        return functools.partial(execute, cursor, "SELECT 1", (), context)
+
+    def sends(create: Any) -> tuple[Send, dict[str, Send]]:
+        """In the async engine too it is a plain function, so the same glue serves."""
+        execute = create(url).dialect.do_execute
+        ours = tripword.sqlalchemy.protect(create(url), Registry()).dialect.do_execute
+        guarded = {"tripword": ours} | {who: by(execute) for who, by in PEERS.items()}
+        return statement(execute), {who: statement(it) for who, it in guarded.items()}
+
+    compare("SQLAlchemy statement", run, *sends(sqlalchemy.create_engine))
+    compare(
+        "SQLAlchemy async statement",
+        lambda send: run_async(functools.partial(greenlet_spawn, send)),
+        *sends(create_async_engine),
     )
-    guarded = {"tripword": protected, "purgatory": with_async_purgatory(bare)}
-    compare("SQLAlchemy async statement", run_async, bare, guarded)
 
 
 class CannedChannel:
@@ -134,7 +136,7 @@ class CannedChannel:
     def unary_unary(self, *args: Any) -> CannedChannel:
         return self
 
-    def __call__(self, request: bytes) -> bytes:
+    def __call__(self, request: bytes, timeout: float | None = None) -> bytes:
         return b"tea"
 
     def with_call(self, request: bytes, **options: Any) -> tuple[bytes, CannedChannel]:
@@ -157,12 +159,12 @@ class Interceptor(grpc.UnaryUnaryClientInterceptor):
 
 
 class AsyncInterceptor(grpc.aio.UnaryUnaryClientInterceptor):
-    def __init__(self) -> None:
+    def __init__(self, guard: Any) -> None:
         async def send(start: Any, details: Any, request: Any) -> Any:
             await (call := await start(details, request))
             return call
 
-        self.send = with_async_purgatory(send)
+        self.send = guard(send)
 
     async def intercept_unary_unary(self, start: Any, details: Any, request: Any) -> Any:
         return await self.send(start, details, request)
@@ -197,10 +199,9 @@ def bench_grpc_aio() -> None:
     target = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     LOOP.run_until_complete(server.start())
     connect = functools.partial(grpc.aio.insecure_channel, target, [("grpc.enable_http_proxy", 0)])
-    guarded = {
-        "tripword": stub(tripword.grpc.protect(connect(), Registry())),
-        "purgatory": stub(connect(interceptors=[AsyncInterceptor()])),
-    }
+    guarded = {"tripword": stub(tripword.grpc.protect(connect(), Registry()))}
+    for who, by in ASYNC_PEERS.items():
+        guarded[who] = stub(connect(interceptors=[AsyncInterceptor(by)]))
     bare, added = stub(connect()), {who: [] for who in guarded}
     # The best round would be the scheduler's luck, so this takes the median of paired rounds.
     for _ in range(100):
@@ -212,27 +213,27 @@ def bench_grpc_aio() -> None:
 
 
 def bench_botocore() -> None:
-    """The two events of an attempt, since the rest of a call takes a hundred times longer."""
+    """An attempt less its sending and parsing, which take a hundred times longer."""
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     session, url = botocore.session.Session(), "http://127.0.0.1:9000"
     config = Config(signature_version=botocore.UNSIGNED)
-    request = AWSRequest("GET", f"{url}/shop/tea")
+    request = AWSRequest("HEAD", f"{url}/shop/tea").prepare()
+    response = SimpleNamespace(status_code=200, headers={}, content=b"")
     reply = {"ResponseMetadata": {"HTTPStatusCode": 200}, "ETag": "7", "ContentLength": 3}
-    received = {"parsed_response": reply, "context": request.context, "exception": None}
-    received["response_dict"] = {"status_code": 200, "body": b""}
 
-    def attempt(protect: Callable[[Any], Any]) -> Send:
+    def attempt(protect: Any = lambda it: it, guard: Any = lambda it: it) -> Send:
         client = session.create_client("s3", "us-east-1", endpoint_url=url, config=config)
-        emit = protect(client).meta.events.emit
+        endpoint, operation = (
+            client._endpoint,
+            client.meta.service_model.operation_model("HeadObject"),
+        )
+        endpoint._do_get_response = lambda *_: ((response, reply), None)
+        send = guard(protect(client)._endpoint._get_response)
+        return functools.partial(send, request, operation, {"retries": {"attempt": 1}})
 
-        def send() -> None:
-            emit("request-created.s3.HeadObject", request=request, operation_name="HeadObject")
-            emit("response-received.s3.HeadObject", **received)
-
-        return send
-
-    protected = attempt(lambda client: tripword.botocore.protect(client, Registry()))
-    compare_with_peers("botocore attempt", attempt(lambda client: client), protected)
+    guarded = {who: attempt(guard=by) for who, by in PEERS.items()}
+    guarded["tripword"] = attempt(lambda client: tripword.botocore.protect(client, Registry()))
+    compare("botocore attempt", run, attempt(), guarded)
 
 
 if __name__ == "__main__":

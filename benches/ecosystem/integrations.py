@@ -21,12 +21,14 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import anthropic
+import circuitbreaker
 import httpx
 import httpx2
 import openai
 import prometheus_client
 import purgatory
 import pybreaker
+import pyresilience
 import requests
 import urllib3
 import yarl
@@ -108,9 +110,35 @@ def requests_origin(request: Any) -> str:
     return f"{parts.scheme}://{parts.hostname}:{parts.port}"
 
 
-def with_pybreaker(send: Callable[[Any], Any], origin: Callable[[Any], str]) -> Any:
-    breakers: dict[str, Any] = defaultdict(pybreaker.CircuitBreaker)
-    return lambda request: breakers[origin(request)].call(lambda: check(send(request)))
+DECORATORS: dict[str, Callable[[], Any]] = {
+    "circuitbreaker": circuitbreaker.CircuitBreaker,
+    "pyresilience": lambda: pyresilience.resilient(
+        circuit_breaker=pyresilience.CircuitBreakerConfig()
+    ),
+}
+"""The peers that decorate both kinds of function. Each makes a new breaker."""
+SYNC_DECORATORS = DECORATORS | {"pybreaker": pybreaker.CircuitBreaker}
+
+
+def by_origin(breaker: Callable[[], Any], send: Any, origin: Callable[[Any], str]) -> Any:
+    sends: dict[str, Any] = defaultdict(lambda: breaker()(send))
+    return lambda request: sends[origin(request)](request)
+
+
+def with_peers(send: Callable[[Any], Any], origin: Callable[[Any], str]) -> dict[str, Any]:
+    def checked(request: Any) -> Any:
+        return check(send(request))
+
+    peers = {who: by_origin(breaker, checked, origin) for who, breaker in SYNC_DECORATORS.items()}
+    return peers | {"purgatory": with_purgatory(send, origin)}
+
+
+def with_async_peers(send: Callable[[Any], Any]) -> dict[str, Any]:
+    async def checked(request: Any) -> Any:
+        return check(await send(request))
+
+    peers = {who: by_origin(breaker, checked, httpx_origin) for who, breaker in DECORATORS.items()}
+    return peers | {"purgatory": with_async_purgatory(send)}
 
 
 def with_purgatory(send: Callable[[Any], Any], origin: Callable[[Any], str]) -> Any:
@@ -133,15 +161,26 @@ def with_async_purgatory(send: Callable[[Any], Any]) -> Any:
     return guarded
 
 
-def purgatory_middleware() -> Any:
+def aiohttp_origin(request: Any) -> str:
+    url = request.url
+    return f"{url.scheme}://{url.raw_host}:{url.port}"
+
+
+def peer_middlewares() -> dict[str, Any]:
     breakers = purgatory.AsyncCircuitBreakerFactory()
 
-    async def middleware(request: Any, send: aiohttp.ClientHandlerType) -> Any:
-        url = request.url
-        async with await breakers.get_breaker(f"{url.scheme}://{url.raw_host}:{url.port}"):
+    async def in_a_block(request: Any, send: aiohttp.ClientHandlerType) -> Any:
+        async with await breakers.get_breaker(aiohttp_origin(request)):
             return check(await send(request))
 
-    return middleware
+    async def checked(request: Any, send: aiohttp.ClientHandlerType) -> Any:
+        return check(await send(request))
+
+    def decorated(breaker: Callable[[], Any]) -> Any:
+        sends: dict[str, Any] = defaultdict(lambda: breaker()(checked))
+        return lambda request, send: sends[aiohttp_origin(request)](request, send)
+
+    return {"purgatory": in_a_block} | {who: decorated(it) for who, it in DECORATORS.items()}
 
 
 def report(path: str, who: str, **figure: object) -> None:
@@ -179,14 +218,13 @@ def bench_transport(
 
     guarded = {
         "tripword": protect(library.Client(transport=canned))._transport.handle_request,
-        "pybreaker": with_pybreaker(canned.handle_request, httpx_origin),
-        "purgatory": with_purgatory(canned.handle_request, httpx_origin),
+        **with_peers(canned.handle_request, httpx_origin),
     }
     compare(name, run, canned.handle_request, guarded, **target)
 
     guarded = {
         "tripword": protect(library.AsyncClient(transport=canned))._transport.handle_async_request,
-        "purgatory": with_async_purgatory(canned.handle_async_request),
+        **with_async_peers(canned.handle_async_request),
     }
     with asyncio.Runner() as runner:
         compare(
@@ -219,12 +257,10 @@ def bench_aiohttp() -> None:
         for request in prepared:
             await send("GET", request)
 
-    with_peer = CannedSession()
-    with_peer._middlewares = [purgatory_middleware()]
-    guarded = {
-        "tripword": tripword.aiohttp.protect(CannedSession(), Registry())._request,
-        "purgatory": with_peer._request,
-    }
+    guarded = {"tripword": tripword.aiohttp.protect(CannedSession(), Registry())._request}
+    for who, middleware in peer_middlewares().items():
+        session = CannedSession()
+        session._middlewares, guarded[who] = [middleware], session._request
     with asyncio.Runner() as runner:
         compare("aiohttp", lambda send: runner.run(run(send)), CannedSession()._request, guarded)
 
@@ -239,8 +275,7 @@ def bench_requests() -> None:
 
     guarded = {
         "tripword": tripword.requests.Adapter(None, canned).send,
-        "pybreaker": with_pybreaker(canned.send, requests_origin),
-        "purgatory": with_purgatory(canned.send, requests_origin),
+        **with_peers(canned.send, requests_origin),
     }
     compare("requests", run, canned.send, guarded)
 

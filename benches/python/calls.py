@@ -1,77 +1,45 @@
-"""Every path of the Python package on one thread, beside its peers.
+"""A breaker and its limits on one thread, beside their peers.
 
 Rows that say "time added" leave out the time of the same loop with no breaker. Arguments pick
-groups by name. The shared scopes need the server that scripts/with-servers starts.
+groups by name.
 """
 
 import asyncio
 import contextlib
 import itertools
-import logging
-import os
 import random
-import sys
-import tempfile
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
-from typing import Any
+from collections import defaultdict
 
 import circuitbreaker
 import purgatory
 import pybreaker
+import pyresilience
 from contenders import (
+    BY_HAND,
     REJECTIONS,
     Decorator,
     Down,
     Function,
+    added,
     async_decorators,
     decorators,
     flaky,
+    lookup,
     loop,
+    only,
+    quote,
 )
-from measure import compare, report
+from measure import compare, report, run
+from pyresilience import CircuitBreakerConfig, FallbackConfig, TimeoutConfig, resilient
 
 import tripword
-
-
-def lookup(sku: int, warehouse: str = "north", fresh: bool = False) -> int:
-    return sku
-
-
-async def quote(sku: int) -> int:
-    return sku
 
 
 async def slow_quote(sku: int) -> int:
     await asyncio.sleep(0)
     return sku
-
-
-def rows(count: int) -> Iterator[int]:
-    yield from range(count)
-
-
-async def async_rows(count: int) -> AsyncIterator[int]:
-    for row in range(count):
-        yield row
-
-
-def added(
-    path: str,
-    statement: str,
-    function: Function,
-    contenders: Mapping[str, Decorator],
-    target: float | None = None,
-    **names: Any,
-) -> None:
-    loops = {who: loop(statement, f=guard(function), **names) for who, guard in contenders.items()}
-    bare = loop(statement, f=function, **names)
-    compare(f"{path}, time added", loops, bare=bare, target=target)
-
-
-def only(contenders: Mapping[str, Decorator], *names: str) -> dict[str, Decorator]:
-    return {who: contenders[who] for who in ("tripword", *names)}
 
 
 def healthy() -> None:
@@ -91,9 +59,15 @@ def healthy() -> None:
 def coroutines() -> None:
     added("async decorator", "await f(1)", quote, async_decorators(), target=6)
     added("async decorator, call suspends", "await f(1)", slow_quote, async_decorators())
+    calls = {who: loop("await f(1)", f=guard(quote)) for who, guard in async_decorators().items()}
+    calls["tripword"] = loop("await b.call_async(f, 1)", b=tripword.Breaker("bench"), f=quote)
+    compare("call_async(), time added", calls, bare=loop("await f(1)", f=quote))
     timed = {
         "tripword": tripword.Breaker("bench", call_timeout=10),
         "circuitbreaker, asyncio.timeout": lambda f: circuitbreaker.circuit(with_timeout(f)),
+        "pyresilience": resilient(
+            circuit_breaker=CircuitBreakerConfig(), timeout=TimeoutConfig(10)
+        ),
     }
     if hasattr(asyncio, "timeout"):
         added("async decorator, call_timeout", "await f(1)", slow_quote, timed)
@@ -105,15 +79,6 @@ def with_timeout(function: Function) -> Function:
             return await function(*args)
 
     return timed
-
-
-def generators() -> None:
-    for count in (1, 100):
-        items = f"{count} item{'s' * (count > 1)}"
-        peers = only(decorators(), "circuitbreaker")
-        added(f"generator of {items}", f"for row in f({count}): pass", rows, peers)
-        peers = only(async_decorators(), "circuitbreaker")
-        added(f"async generator of {items}", f"async for r in f({count}): pass", async_rows, peers)
 
 
 def failing() -> None:
@@ -145,6 +110,10 @@ def rejected() -> None:
     fallbacks = {
         "tripword": ours(fallback=lambda error, fails: None),
         "circuitbreaker": circuitbreaker.CircuitBreaker(1, 3600, None, None, lambda fails: None),
+        "pyresilience": resilient(
+            circuit_breaker=CircuitBreakerConfig(1, 3600),
+            fallback=FallbackConfig(lambda error: None),
+        ),
     }
     loops = {who: loop("f(False)", f=tripped(guard)) for who, guard in fallbacks.items()}
     compare("rejection answered by a fallback", loops)
@@ -157,6 +126,7 @@ def classifiers() -> None:
         "tripword": tripword.Breaker("bench", fail_on=lambda error: False),
         "circuitbreaker": circuitbreaker.CircuitBreaker(None, None, lambda kind, error: False),
         "pybreaker": pybreaker.CircuitBreaker(exclude=[lambda error: True]),
+        "pyresilience, by class": resilient(circuit_breaker=CircuitBreakerConfig(ignore_on=[Down])),
     }
     statement = "try: f(True)\nexcept Down: pass"
     added("decorator, exception excused by a predicate", statement, flaky, predicates, Down=Down)
@@ -168,6 +138,7 @@ def rules() -> None:
         "count window": {"failure_rate": 0.5, "window_calls": 100},
         "slow_call": {"slow_call": 10},
         "limits": {"limits": tripword.Limits(max_requests=100)},
+        "retry_ratio": {"limits": tripword.Limits(retry_ratio=0.1)},
     }.items():
         added(f"decorator, {name}", "f(1)", lookup, decorators(**settings))
 
@@ -177,23 +148,28 @@ def blocks() -> None:
         purgatory.SyncCircuitBreakerFactory(),
         purgatory.AsyncCircuitBreakerFactory(),
     )
-    ours = tripword.Breaker("bench")
+    ours, config = tripword.Breaker("bench"), CircuitBreakerConfig()
+    by_hand = loop(BY_HAND.format("b"), b=pyresilience.CircuitBreaker(config))
     permits = {
         "tripword": loop("with b.acquire(): pass", b=ours),
         "purgatory": loop("with b: pass", b=factory.get_breaker("bench")),
         "pybreaker": loop("with b.calling(): pass", b=pybreaker.CircuitBreaker()),
+        "pyresilience": by_hand,
     }
     compare("acquire() block", permits)
     permits = {
         "tripword": loop("async with b.acquire_async(): pass", b=ours),
         "purgatory": loop("async with b: pass", b=asyncio.run(async_factory.get_breaker("bench"))),
+        "pyresilience": by_hand,
     }
     compare("acquire_async() block", permits)
     for count in (1, 10_000):
         keys = itertools.cycle([f"host-{n}.example" for n in range(count)])
+        theirs = defaultdict(lambda: pyresilience.CircuitBreaker(config))
         registries = {
             "tripword": loop("with r[next(k)].acquire(): pass", r=tripword.Registry(), k=keys),
             "purgatory": loop("with r.get_breaker(next(k)): pass", r=factory, k=keys),
+            "pyresilience in a dict": loop(BY_HAND.format("r[next(k)]"), r=theirs, k=keys),
         }
         path = f"registry[key].acquire() block, {count:,} key{'s' * (count > 1)}"
         compare(path, registries, bare=loop("next(k)", k=keys), target=3, at_least=count)
@@ -260,6 +236,7 @@ def upkeep() -> None:
         "tripword": loop("B('s', consecutive_failures=3, cool_down=10)", B=tripword.Breaker),
         "circuitbreaker": loop("B(3, 10, name='s')", B=circuitbreaker.CircuitBreaker),
         "pybreaker": loop("B(3, 10, name='s')", B=pybreaker.CircuitBreaker),
+        "pyresilience": loop("B(C(3, 10))", B=pyresilience.CircuitBreaker, C=CircuitBreakerConfig),
     }
     compare("create a breaker", makers)
     breakers = decorators()
@@ -267,6 +244,7 @@ def upkeep() -> None:
         "tripword": loop("b.state", b=breakers["tripword"]),
         "circuitbreaker": loop("b.state", b=breakers["circuitbreaker"]),
         "pybreaker": loop("b.current_state", b=breakers["pybreaker"]),
+        "pyresilience": loop("b.state", b=pyresilience.CircuitBreaker(CircuitBreakerConfig())),
     }
     compare("read the state", states)
     compare("snapshot", {"tripword": loop("b.snapshot()", b=breakers["tripword"])})
@@ -274,56 +252,14 @@ def upkeep() -> None:
     ours = tripword.Breaker("bench", consecutive_failures=1, cool_down=1, probes=1, clock=clock)
     statement = "try: f(True)\nexcept errors: pass\n{}\nf(False)"
     names = {"errors": (Down, *REJECTIONS), "clock": clock}
+    at_once = resilient(circuit_breaker=CircuitBreakerConfig(1, 1e-9, 1))
     outages = {
         "tripword": loop(statement.format("clock.advance(1)"), f=ours(flaky), **names),
         "pybreaker": loop(statement.format(""), f=pybreaker.CircuitBreaker(1, 0)(flaky), **names),
+        "pyresilience": loop(statement.format(""), f=at_once(flaky), **names),
     }
     compare("trip, probe and close", outages)
 
 
-def shared() -> None:
-    import redis
-
-    url = os.environ["TRIPWORD_TEST_VALKEY"]
-    storage = pybreaker.CircuitRedisStorage(pybreaker.STATE_CLOSED, redis.Redis.from_url(url))
-    peer = {"pybreaker on Valkey": pybreaker.CircuitBreaker(state_storage=storage)}
-    with tempfile.TemporaryDirectory() as directory:
-        for scope, store in {"host": directory, "fleet": url}.items():
-            ours = {"tripword": tripword.Breaker("bench", scope=scope, store=store)}
-            added(f"decorator, {scope} scope", "f(1)", lookup, ours | peer, target=1000)
-
-
-# The usual recipe: a sorted set of holders, whose entries expire. One round trip each way.
-TAKE_SEMAPHORE = """
-local now = redis.call('TIME')[1]
-redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - 5)
-if redis.call('ZCARD', KEYS[1]) >= 50 then return 0 end
-return redis.call('ZADD', KEYS[1], now, ARGV[1])
-"""
-
-
-def fleet_limits() -> None:
-    import redis
-
-    url = os.environ["TRIPWORD_TEST_VALKEY"]
-    client = redis.Redis.from_url(url)
-    ours = tripword.Limits(name="bench", scope="fleet", store=url, max_requests=50)
-    theirs = "assert take(['slots'], ['holder']); client.zrem('slots', 'holder')"
-    slots = {
-        "tripword": loop("with s.acquire(): pass", s=ours),
-        "Redis semaphore": loop(theirs, take=client.register_script(TAKE_SEMAPHORE), client=client),
-    }
-    compare("fleet limits, take and release a slot", slots, target=500)
-
-
-GROUPS = [
-    *(healthy, coroutines, generators, failing, rejected, classifiers),
-    *(rules, blocks, limits, upkeep, shared, fleet_limits),
-]
-
 if __name__ == "__main__":
-    # The peers log nothing.
-    logging.getLogger("tripword").setLevel(logging.ERROR)
-    for group in GROUPS:
-        if group.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            group()
+    run([healthy, coroutines, failing, rejected, classifiers, rules, blocks, limits, upkeep])

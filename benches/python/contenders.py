@@ -1,14 +1,16 @@
 """Each library's decorator, set up alike, and the loops that call it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from itertools import repeat
 from typing import Any
 
 import circuitbreaker
 import purgatory
 import pybreaker
-from measure import Loop
+import pyresilience
+from measure import Loop, compare
+from pyresilience import CircuitBreakerConfig, resilient
 
 import tripword
 
@@ -23,16 +25,42 @@ class Down(Exception):
     pass
 
 
+def lookup(sku: int, warehouse: str = "north", fresh: bool = False) -> int:
+    return sku
+
+
+async def quote(sku: int) -> int:
+    return sku
+
+
+def rows(count: int) -> Iterator[int]:
+    yield from range(count)
+
+
+async def async_rows(count: int) -> AsyncIterator[int]:
+    for row in range(count):
+        yield row
+
+
 def flaky(fails: bool) -> None:
     if fails:
         raise Down
 
+
+BY_HAND = """\
+breaker = {}
+if not breaker.allow_request(): raise RuntimeError
+try: pass
+except Exception: breaker.record_failure(); raise
+breaker.record_success()"""
+"""pyresilience's form of a block."""
 
 REJECTIONS = (
     tripword.Rejected,
     circuitbreaker.CircuitBreakerError,
     pybreaker.CircuitBreakerError,
     purgatory.domain.model.OpenedState,
+    pyresilience.CircuitOpenError,
 )
 
 
@@ -44,6 +72,7 @@ def decorators(threshold: int = NEVER, **settings: Any) -> dict[str, Decorator]:
         "circuitbreaker": circuitbreaker.CircuitBreaker(threshold, 3600),
         "pybreaker": pybreaker.CircuitBreaker(threshold, 3600),
         "purgatory": purgatory.SyncCircuitBreakerFactory(threshold, 3600)("bench"),
+        "pyresilience": resilient(circuit_breaker=CircuitBreakerConfig(threshold, 3600)),
     }
 
 
@@ -52,7 +81,25 @@ def async_decorators(**settings: Any) -> dict[str, Decorator]:
         "tripword": tripword.Breaker("bench", **settings),
         "circuitbreaker": circuitbreaker.CircuitBreaker(),
         "purgatory": purgatory.AsyncCircuitBreakerFactory()("bench"),
+        "pyresilience": resilient(circuit_breaker=CircuitBreakerConfig()),
     }
+
+
+def only(contenders: Mapping[str, Decorator], *names: str) -> dict[str, Decorator]:
+    return {who: contenders[who] for who in ("tripword", *names)}
+
+
+def added(
+    path: str,
+    statement: str,
+    function: Function,
+    contenders: Mapping[str, Decorator],
+    target: float | None = None,
+    **names: Any,
+) -> None:
+    loops = {who: loop(statement, f=guard(function), **names) for who, guard in contenders.items()}
+    bare = loop(statement, f=function, **names)
+    compare(f"{path}, time added", loops, bare=bare, target=target)
 
 
 def loop(statement: str, **names: Any) -> Loop:

@@ -1,8 +1,10 @@
 """Times contenders side by side, and prints a JSON line for each."""
 
 import json
+import logging
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 Loop = Callable[[int], object]
 """Makes that many calls."""
@@ -49,3 +51,12 @@ def compare(
             best[who] = min(best[who], seconds(loop, calls[who]) / calls[who] * 1e9)
     for who in contenders:
         report(path, who, best[who] - best.get("", 0), target)
+
+
+def run(groups: Iterable[Callable[[], None]]) -> None:
+    """Runs the groups of rows that the arguments name, or else all."""
+    # The peers log nothing.
+    logging.getLogger("tripword").setLevel(logging.ERROR)
+    for group in groups:
+        if group.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            group()

@@ -12,7 +12,7 @@ import time
 from array import array
 from concurrent.futures import ThreadPoolExecutor
 
-from contenders import Down, decorators, flaky, loop
+from contenders import Down, decorators, flaky, lookup, loop
 from measure import Loop, calls_per_round, report
 
 # purgatory's list of events races, and then raises `IndexError`. Those calls are timed too.
@@ -24,10 +24,6 @@ began = clock()
 try: f(fails)
 except errors: pass
 keep(clock() - began)"""
-
-
-def lookup(sku: int) -> int:
-    return sku
 
 
 def together(loops: list[Loop], calls: int) -> float:
