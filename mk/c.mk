@@ -168,16 +168,24 @@ test-c-docs: c-library
 	$(PYTHON) ffi/tests/doc_blocks.py "$(C_COMPILE) $(C_SANITIZE)" "$(CPP_COMPILE)" "$(C_LINK)" \
 		README.md docs/*.md docs/*/*.md ffi/tests/manual-0.1.md
 
-$(C_OUT)/bench-c: $(wildcard benches/c/*.c benches/c/*.h) $(C_HEADERS) | c-library
+C_BENCH_HEADERS := $(wildcard benches/c/*.h) $(C_HEADERS)
+
+$(C_OUT)/bench-c: benches/c/bench.c $(C_BENCH_HEADERS) | c-library
 	$(C_COMPILE) -O2 $< -o $@ $(C_LINK)
 
-$(C_OUT)/bench-cpp: benches/c/bench_cpp.cpp benches/c/harness.h $(C_HEADERS) | c-library
+$(C_OUT)/bench-features: benches/c/features.c $(C_BENCH_HEADERS) | c-library
+	$(C_COMPILE) -O2 $< -o $@ $(C_LINK)
+
+$(C_OUT)/bench-cpp: benches/c/bench_cpp.cpp $(C_BENCH_HEADERS) | c-library
 	$(CPP_COMPILE) -O2 $< -o $@ $(C_LINK)
 
-bench-c: $(C_OUT)/bench-c $(C_OUT)/bench-cpp servers | $(BENCH_OUT)
+c_bench = $(call thrice,scripts/with-servers $(C_OUT)/bench-$(1) $(C_OUT)/circuits) > $(BENCH_OUT)/$(2).jsonl
+
+bench-c: $(addprefix $(C_OUT)/bench-,c features cpp) servers | $(BENCH_OUT)
 	mkdir -p $(C_OUT)/circuits
-	$(call thrice,scripts/with-servers $(C_OUT)/bench-c $(C_OUT)/circuits) > $(BENCH_OUT)/c.jsonl
-	$(call thrice,$(C_OUT)/bench-cpp) > $(BENCH_OUT)/cpp.jsonl
+	$(call c_bench,c,c)
+	$(call c_bench,features,c-features)
+	$(call c_bench,cpp,cpp)
 
 # In `make test`, ASan sees the library's allocations but not its reads and writes. Here the Rust is
 # instrumented too, which takes unstable flags and a build of its own.
