@@ -288,7 +288,8 @@ typedef tripword_outcome (*tripword_pool_work)(void *user_data,
                                                tripword_permit *permit);
 
 // Tells your event loop to poll a wait again, as `uv_async_send` or a write to an eventfd does. It
-// may be called from any thread, from several at once, and for nothing. It must not poll.
+// may be called for nothing, from any thread or several at once, and from inside any function of
+// tripword, a poll too. So it must not use a wait, or take a lock that is held around one.
 typedef void (*tripword_wake)(void *user_data);
 
 // Since when a job has been put off, until when, and why.
@@ -1023,8 +1024,8 @@ tripword_status tripword_limits_acquire_async_sized(const tripword_limits *limit
                                                     tripword_wait **wait);
 
 // Gives `TRIPWORD_PENDING`, or the wait's one answer: `TRIPWORD_OK` or `TRIPWORD_REJECTED`. After
-// that it gives `TRIPWORD_ERROR_NOT_HELD`. Only `TRIPWORD_OK` writes `permit`, and `breaker`, a new
-// handle to record it with, which is optional unless the wait is a pool's. `rejection` is optional.
+// that it gives `TRIPWORD_ERROR_NOT_HELD`. Only `TRIPWORD_OK` writes `permit`, and `breaker`, a
+// new handle to record it with. `rejection` is optional, and so is `breaker` but for a pool.
 TRIPWORD_API
 tripword_status tripword_wait_poll_permit_sized(tripword_wait *wait,
                                                 tripword_breaker **breaker,
@@ -1040,8 +1041,7 @@ tripword_status tripword_wait_poll_slot_sized(tripword_wait *wait,
                                               size_t rejection_size);
 
 // Frees a wait. One that has not answered is cancelled, and its turn passes to the next. When this
-// returns, `wake` is not running and will not be called, so hold no lock that `wake` takes. Called
-// from inside a `wake`, it does not outwait other calls.
+// returns, `wake` is not running and will not be called.
 TRIPWORD_API void tripword_wait_free(tripword_wait *wait);
 
 // Puts a rejected job off, without using up an attempt. It is due at the later of `retry_at_ms`

@@ -1,4 +1,4 @@
-// Pools, learners, shared limits and waits through the C API, beside what a C programmer would write.
+// Pools, learners, shared limits and waits through the C API, beside plain C with locks.
 // Usage: features HOST_DIRECTORY [ROW_FILTER]. With TRIPWORD_TEST_VALKEY set, it times a fleet's
 // limits too.
 #include <semaphore.h>

@@ -56,37 +56,51 @@ impl tripword_slot {
     }
 }
 
-/// As with permits, the usual case cannot panic, and everything else is a tail call.
+/// As with permits, the usual case cannot panic, and everything else is a tail call. That passes
+/// the export's own arguments on, so that none needs saving.
+///
+/// Safety: each struct is null or has its size.
 #[inline(always)]
-fn take<const WAITS: bool>(
+unsafe fn take<const WAITS: bool>(
     limits: Option<&tripword_limits>,
     resource: tripword_resource,
-    attempt: Input<tripword_attempt>,
+    (attempt, attempt_size): (*const tripword_attempt, usize),
     slot: Option<&mut MaybeUninit<tripword_slot>>,
-    rejection: Output<tripword_rejection>,
+    (why, why_size): (*mut tripword_rejection, usize),
 ) -> tripword_status {
-    let plain =
-        attempt.read().is_none_or(|how| how.priority == TRIPWORD_PRIORITY_DEFAULT && !how.retry);
-    match (limits, resource, slot) {
-        (Some(limits), TRIPWORD_RESOURCE_REQUEST, Some(slot)) if plain && limits.0.take_fast() => {
-            slot.write(tripword_slot::plain(limits));
-            TRIPWORD_OK
-        }
-        (.., slot) => {
-            cold_path();
-            take_any::<WAITS>(limits, resource, attempt, slot, rejection)
+    // SAFETY: the caller's promise.
+    unsafe {
+        let plain = attempt.is_null()
+            || (attempt_size >= size_of::<tripword_attempt>()
+                && (*attempt).priority == TRIPWORD_PRIORITY_DEFAULT
+                && !(*attempt).retry);
+        match (limits, resource, slot) {
+            (Some(it), TRIPWORD_RESOURCE_REQUEST, Some(slot)) if plain && it.0.take_fast() => {
+                slot.write(tripword_slot::plain(it));
+                TRIPWORD_OK
+            }
+            (.., slot) => {
+                cold_path();
+                take_any::<WAITS>(limits, resource, attempt, attempt_size, slot, why, why_size)
+            }
         }
     }
 }
 
+/// Safety: each struct is null or has its size.
 #[inline(never)]
-extern "C" fn take_any<const WAITS: bool>(
+unsafe extern "C" fn take_any<const WAITS: bool>(
     limits: Option<&tripword_limits>,
     resource: tripword_resource,
-    attempt: Input<tripword_attempt>,
+    attempt: *const tripword_attempt,
+    attempt_size: usize,
     slot: Option<&mut MaybeUninit<tripword_slot>>,
-    rejection: Output<tripword_rejection>,
+    rejection: *mut tripword_rejection,
+    rejection_size: usize,
 ) -> tripword_status {
+    // SAFETY: the caller's promise.
+    let (attempt, rejection) =
+        unsafe { (Input::new(attempt, attempt_size), Output::new(rejection, rejection_size)) };
     guard(move || {
         let slot = given(slot, "slot")?.write(tripword_slot::EMPTY);
         let handle @ tripword_limits(limits) = given(limits, "limits")?;
@@ -117,9 +131,9 @@ pub unsafe extern "C" fn tripword_limits_acquire_sized(
     rejection_size: usize,
 ) -> tripword_status {
     // SAFETY: each struct is null or has its size.
-    let (attempt, rejection) =
-        unsafe { (Input::new(attempt, attempt_size), Output::new(rejection, rejection_size)) };
-    take::<true>(limits, resource, attempt, slot, rejection)
+    unsafe {
+        take::<true>(limits, resource, (attempt, attempt_size), slot, (rejection, rejection_size))
+    }
 }
 
 /// `tripword_limits_acquire` that never waits. Lock-free.
@@ -134,9 +148,9 @@ pub unsafe extern "C" fn tripword_limits_try_acquire_sized(
     rejection_size: usize,
 ) -> tripword_status {
     // SAFETY: each struct is null or has its size.
-    let (attempt, rejection) =
-        unsafe { (Input::new(attempt, attempt_size), Output::new(rejection, rejection_size)) };
-    take::<false>(limits, resource, attempt, slot, rejection)
+    unsafe {
+        take::<false>(limits, resource, (attempt, attempt_size), slot, (rejection, rejection_size))
+    }
 }
 
 /// Gives a slot back, and clears it.

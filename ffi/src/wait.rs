@@ -1,5 +1,6 @@
-//! Waiting without blocking, for event loops. A wait is the future that Rust would await.
+//! Waiting without blocking, for event loops. It polls the future that Rust would await.
 
+use std::borrow::Cow;
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
@@ -31,66 +32,81 @@ use crate::wake::{Bell, tripword_wake};
 pub struct tripword_wait {
     // Dropped first, so that cancelling cannot ring it.
     bell: Bell,
+    attempt: Attempt,
     asked: Asked,
 }
 
-/// Who was asked, whose name a rejection borrows, and the answer to come.
+/// Who was asked and for what, and how far the answer has come.
 enum Asked {
-    Breaker(Breaker, Answer<(Breaker, Ticket)>),
-    Pool(Pool, Answer<(Breaker, Ticket)>),
-    Limits(Limits, Answer<tripword_slot>),
+    Breaker(Breaker, Answer<Ticket>),
+    Pool(Pool, Vec<String>, Answer<(Breaker, Ticket)>),
+    Limits(Limits, *const tripword_limits, Resource, Answer<()>),
 }
 
 type Decided<T> = std::result::Result<T, Refusal>;
 
-/// `None` once it has been given.
-struct Answer<T>(Option<Pin<Box<dyn Future<Output = Decided<T>>>>>);
+enum Answer<T> {
+    Unasked,
+    Decided(Decided<T>),
+    Awaited(Pin<Box<dyn Future<Output = Decided<T>>>>),
+    Given,
+}
 
 impl<T> Answer<T> {
-    fn new(future: impl Future<Output = Decided<T>> + 'static) -> Self {
-        Self(Some(Box::pin(future)))
-    }
-
-    fn poll(&mut self, bell: &Bell, name: &str, why: Output<tripword_rejection>) -> Result<T> {
-        let over = || fail(TRIPWORD_ERROR_NOT_HELD, "the wait has given its answer already");
-        let future = self.0.as_mut().ok_or_else(over)?.as_mut();
-        let Poll::Ready(decided) = future.poll(&mut Context::from_waker(&bell.waker())) else {
-            return Err(Failed(TRIPWORD_PENDING));
+    /// The first poll calls `ask`. A rejection borrows `name`.
+    #[inline(always)]
+    fn poll(
+        &mut self,
+        bell: &Bell,
+        name: &str,
+        why: Output<tripword_rejection>,
+        ask: impl FnOnce() -> Self,
+    ) -> Result<T> {
+        let answer = match std::mem::replace(self, Self::Given) {
+            Self::Unasked => ask(),
+            asked => asked,
         };
-        self.0 = None;
+        let decided = match answer {
+            Self::Decided(decided) => decided,
+            Self::Awaited(mut future) => {
+                match future.as_mut().poll(&mut Context::from_waker(&bell.waker())) {
+                    Poll::Ready(decided) => decided,
+                    Poll::Pending => {
+                        *self = Self::Awaited(future);
+                        return Err(Failed(TRIPWORD_PENDING));
+                    }
+                }
+            }
+            _ => return Err(fail(TRIPWORD_ERROR_NOT_HELD, "the wait has answered already")),
+        };
         decided.map_err(|refusal| reject(why, name, refusal))
     }
 }
 
-async fn admitted(breaker: Breaker, attempt: Attempt) -> Decided<(Breaker, Ticket)> {
-    let ticket = match breaker.raw().admit_fast().map(|fast| fast.ticket()) {
-        Some(ticket) => ticket,
-        None => match breaker.raw().admit(&attempt, Patience::Full, &native_task) {
-            Decision::Waiting(waiting) => awaited(waiting).await?,
-            decided => decided.block()?,
-        },
-    };
-    Ok((breaker, ticket))
+fn admit(breaker: &Breaker, attempt: &Attempt) -> Answer<Ticket> {
+    let core = breaker.raw();
+    let fast = core.admit_fast().map(|fast| Decision::Admitted(fast.ticket()));
+    match fast.unwrap_or_else(|| core.admit(attempt, Patience::Full, &native_task)) {
+        Decision::Waiting(waiting) => Answer::Awaited(Box::pin(awaited(waiting))),
+        decided => Answer::Decided(decided.block()),
+    }
 }
 
-async fn chosen(pool: Pool, attempt: Attempt, avoid: Vec<String>) -> Decided<(Breaker, Ticket)> {
+fn choose(pool: &Pool, attempt: Attempt, avoid: &[String]) -> Answer<(Breaker, Ticket)> {
     let avoid: Vec<_> = avoid.iter().map(String::as_str).collect();
     match pool.choose(attempt, Patience::Full, &avoid, &native_task) {
-        Choice::Waiting(choosing) => awaited(choosing).await,
-        decided => decided.block(),
+        Choice::Waiting(choosing) => Answer::Awaited(Box::pin(awaited(choosing))),
+        decided => Answer::Decided(decided.block()),
     }
 }
 
-async fn taken(
-    limits: Limits,
-    handle: *const tripword_limits,
-    resource: Resource,
-    attempt: Attempt,
-) -> Decided<tripword_slot> {
-    if let Some(waiter) = limits.begin(resource, attempt).map_err(Refusal::overloaded)? {
-        awaited(waiter).await.map_err(Refusal::overloaded)?;
+fn take(limits: &Limits, resource: Resource, attempt: Attempt) -> Answer<()> {
+    match limits.begin(resource, attempt) {
+        Ok(Some(waiter)) => {
+            Answer::Awaited(Box::pin(async { awaited(waiter).await.map_err(Refusal::overloaded) }))
+        }
+        decided => Answer::Decided(decided.map(drop).map_err(Refusal::overloaded)),
     }
-    Ok(tripword_slot::new(handle, resource, attempt))
 }
 
 /// Safety: the contracts of `tripword_wake` and `tripword_destructor`.
@@ -100,13 +116,14 @@ unsafe fn start(
     user_data: *mut c_void,
     destructor: tripword_destructor,
     wait: Option<&mut MaybeUninit<*mut tripword_wait>>,
-    ask: impl FnOnce(Attempt) -> Result<Asked>,
+    ask: impl FnOnce() -> Result<Asked>,
 ) -> tripword_status {
     guard(|| {
         // SAFETY: the caller's promise.
         let bell = unsafe { Bell::new(wake, user_data, destructor) };
         let out = cleared(wait, "wait")?;
-        *out = boxed(tripword_wait { bell: bell?, asked: ask(attempt_from_c(attempt.read())?)? });
+        let attempt = attempt_from_c(attempt.read())?;
+        *out = boxed(tripword_wait { bell: bell?, attempt, asked: ask()? });
         Ok(())
     })
 }
@@ -125,9 +142,8 @@ pub unsafe extern "C" fn tripword_acquire_async_sized(
     // SAFETY: the handle is null or live, the struct null or of that size, and the callbacks keep
     // their contracts.
     unsafe {
-        start(Input::new(attempt, attempt_size), wake, user_data, destructor, wait, |attempt| {
-            let breaker = Breaker::clone(&*borrow(breaker)?);
-            Ok(Asked::Breaker(breaker.clone(), Answer::new(admitted(breaker, attempt))))
+        start(Input::new(attempt, attempt_size), wake, user_data, destructor, wait, || {
+            Ok(Asked::Breaker(Breaker::clone(&*borrow(breaker)?), Answer::Unasked))
         })
     }
 }
@@ -148,10 +164,10 @@ pub unsafe extern "C" fn tripword_pool_acquire_async_sized(
     // SAFETY: the struct is null or of that size, the array has `avoid_count` entries, and the
     // callbacks keep their contracts.
     unsafe {
-        start(Input::new(attempt, attempt_size), wake, user_data, destructor, wait, |attempt| {
+        start(Input::new(attempt, attempt_size), wake, user_data, destructor, wait, || {
             let tripword_pool(pool) = given(pool, "pool")?;
             let avoid = names(avoid, avoid_count, "avoid")?.into_iter().map(String::from).collect();
-            Ok(Asked::Pool(pool.clone(), Answer::new(chosen(pool.clone(), attempt, avoid))))
+            Ok(Asked::Pool(pool.clone(), avoid, Answer::Unasked))
         })
     }
 }
@@ -171,17 +187,16 @@ pub unsafe extern "C" fn tripword_limits_acquire_async_sized(
 ) -> tripword_status {
     // SAFETY: the struct is null or of that size, and the callbacks keep their contracts.
     unsafe {
-        start(Input::new(attempt, attempt_size), wake, user_data, destructor, wait, |attempt| {
+        start(Input::new(attempt, attempt_size), wake, user_data, destructor, wait, || {
             let handle @ tripword_limits(limits) = given(limits, "limits")?;
-            let slot = taken(limits.clone(), handle, limited_from_c(resource)?, attempt);
-            Ok(Asked::Limits(limits.clone(), Answer::new(slot)))
+            Ok(Asked::Limits(limits.clone(), handle, limited_from_c(resource)?, Answer::Unasked))
         })
     }
 }
 
 /// Gives `TRIPWORD_PENDING`, or the wait's one answer: `TRIPWORD_OK` or `TRIPWORD_REJECTED`. After
-/// that it gives `TRIPWORD_ERROR_NOT_HELD`. Only `TRIPWORD_OK` writes `permit`, and `breaker`, a new
-/// handle to record it with, which is optional unless the wait is a pool's. `rejection` is optional.
+/// that it gives `TRIPWORD_ERROR_NOT_HELD`. Only `TRIPWORD_OK` writes `permit`, and `breaker`, a
+/// new handle to record it with. `rejection` is optional, and so is `breaker` but for a pool.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tripword_wait_poll_permit_sized(
     wait: Option<&mut tripword_wait>,
@@ -193,18 +208,22 @@ pub unsafe extern "C" fn tripword_wait_poll_permit_sized(
     guard(|| {
         // SAFETY: the struct is null or has its size.
         let why = unsafe { Output::new(rejection, rejection_size) };
-        let (tripword_wait { bell, asked }, permit) =
-            (given(wait, "wait")?, given(permit, "permit")?);
+        let tripword_wait { bell, attempt, asked } = given(wait, "wait")?;
+        let permit = given(permit, "permit")?;
         let (granter, ticket) = match asked {
-            Asked::Breaker(asked, answer) => answer.poll(bell, asked.name(), why)?,
-            Asked::Pool(pool, answer) => {
+            Asked::Breaker(it, answer) => {
+                (Cow::Borrowed(&*it), answer.poll(bell, it.name(), why, || admit(it, attempt))?)
+            }
+            Asked::Pool(pool, avoid, answer) => {
                 given(breaker.as_ref(), "breaker")?;
-                answer.poll(bell, pool.name(), why)?
+                let ask = || choose(pool, *attempt, avoid);
+                let (chosen, ticket) = answer.poll(bell, pool.name(), why, ask)?;
+                (Cow::Owned(chosen), ticket)
             }
             Asked::Limits(..) => return Err(fail(TRIPWORD_ERROR_ARGUMENT, "it waits for a slot")),
         };
         permit.write(tripword_permit::new(Arc::as_ptr(granter.raw()).cast(), ticket));
-        breaker.map(|out| out.write(into_handle(granter)));
+        breaker.map(|out| out.write(into_handle(granter.into_owned())));
         Ok(())
     })
 }
@@ -220,18 +239,19 @@ pub unsafe extern "C" fn tripword_wait_poll_slot_sized(
     guard(|| {
         // SAFETY: the struct is null or has its size.
         let why = unsafe { Output::new(rejection, rejection_size) };
-        let (tripword_wait { bell, asked }, slot) = (given(wait, "wait")?, given(slot, "slot")?);
-        let Asked::Limits(limits, answer) = asked else {
+        let tripword_wait { bell, attempt, asked } = given(wait, "wait")?;
+        let slot = given(slot, "slot")?;
+        let Asked::Limits(limits, handle, resource, answer) = asked else {
             return Err(fail(TRIPWORD_ERROR_ARGUMENT, "it waits for a permit"));
         };
-        slot.write(answer.poll(bell, limits.name(), why)?);
+        answer.poll(bell, limits.name(), why, || take(limits, *resource, *attempt))?;
+        slot.write(tripword_slot::new(*handle, *resource, *attempt));
         Ok(())
     })
 }
 
 /// Frees a wait. One that has not answered is cancelled, and its turn passes to the next. When this
-/// returns, `wake` is not running and will not be called, so hold no lock that `wake` takes. Called
-/// from inside a `wake`, it does not outwait other calls.
+/// returns, `wake` is not running and will not be called.
 #[unsafe(no_mangle)]
 pub extern "C" fn tripword_wait_free(wait: Option<Box<tripword_wait>>) {
     free(wait);

@@ -1,6 +1,6 @@
 //! A C function as a waker, which is silent once its owner has gone.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -15,7 +15,8 @@ use crate::callback::{UserData, tripword_destructor, uncancellable};
 use crate::status::Result;
 
 /// Tells your event loop to poll a wait again, as `uv_async_send` or a write to an eventfd does. It
-/// may be called from any thread, from several at once, and for nothing. It must not poll.
+/// may be called for nothing, from any thread or several at once, and from inside any function of
+/// tripword, a poll too. So it must not use a wait, or take a lock that is held around one.
 pub type tripword_wake = Option<unsafe extern "C" fn(user_data: *mut c_void)>;
 
 thread_local! {
@@ -70,7 +71,11 @@ impl Wake for Callback {
 }
 
 /// Owns a [`tripword_wake`]. Dropping it lets no more calls start, and outwaits those that have.
-pub(crate) struct Bell(Arc<Callback>);
+pub(crate) struct Bell {
+    /// Most waits are over at their first poll, and never need to share it.
+    own: Cell<Option<Callback>>,
+    shared: OnceCell<Arc<Callback>>,
+}
 
 impl Bell {
     /// Safety: `wake` may be called with `user_data` until this is dropped, and `destructor` then.
@@ -81,18 +86,19 @@ impl Bell {
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
         let user_data = unsafe { UserData::new(user_data, destructor) };
-        let wake = given(wake, "wake")?;
-        Ok(Self(Arc::new(Callback { wake, user_data, calls: AtomicU32::new(0) })))
+        let callback = Callback { wake: given(wake, "wake")?, user_data, calls: 0.into() };
+        Ok(Self { own: Some(callback).into(), shared: OnceCell::new() })
     }
 
     pub fn waker(&self) -> Waker {
-        self.0.clone().into()
+        let share = || Arc::new(self.own.take().expect("it is shared once"));
+        self.shared.get_or_init(share).clone().into()
     }
 }
 
 impl Drop for Bell {
     fn drop(&mut self) {
-        let calls = &self.0.calls;
+        let Some(Callback { calls, .. }) = self.shared.get().map(Arc::as_ref) else { return };
         calls.fetch_or(Calls::CLOSED, Ordering::Relaxed);
         // From inside a call it could be waiting for itself. Acquire: pairs with a call's end.
         while Calls(calls.load(Ordering::Acquire)).running() > 0 && !IS_WAKING.get() {

@@ -22,7 +22,8 @@ struct Succeeds {
 };
 
 template <class Keeps, class Work, class Classify>
-Returned<Work> run_and_record(BasicPermit<Keeps>& permit, Work&& work, Classify& classify) {
+TRIPWORD_INLINE inline Returned<Work>
+run_and_record(BasicPermit<Keeps>& permit, Work&& work, Classify& classify) {
     if constexpr (std::is_void_v<Returned<Work>>) {
         permit.run(std::forward<Work>(work));
         permit.record(std::invoke(classify));
@@ -45,7 +46,8 @@ template <class Keeps>
 }
 
 template <class Keeps, class Work, class Classify>
-Returned<Work> guarded(BasicPermit<Keeps>& permit, Work&& work, Classify& classify) {
+TRIPWORD_INLINE inline Returned<Work>
+guarded(BasicPermit<Keeps>& permit, Work&& work, Classify& classify) {
 #ifdef __cpp_exceptions
     try {
         return run_and_record(permit, std::forward<Work>(work), classify);
@@ -62,9 +64,9 @@ Returned<Work> guarded(BasicPermit<Keeps>& permit, Work&& work, Classify& classi
 }
 
 template <class Keeps, class Work, class Classify>
-Result<Returned<Work>, Rejection> result_of(BasicPermit<Keeps>& permit, Work&& work,
-                                            Classify& classify) {
-    if (rarely(!permit)) return {std::in_place, permit.c_rejection()};
+TRIPWORD_INLINE inline Result<Returned<Work>, Rejection>
+result_of(BasicPermit<Keeps>& permit, Work&& work, Classify& classify) {
+    if (rarely(permit.is_rejected())) return {std::in_place, permit.c_rejection()};
     if constexpr (std::is_void_v<Returned<Work>>) {
         guarded(permit, std::forward<Work>(work), classify);
         return std::monostate();
@@ -103,23 +105,25 @@ public:
     // Admits a call or rejects it. It blocks only for a turn in the limits' pending queue or in an
     // adaptive policy's pace or ramp, or for fresh state from a fleet's store. On a temporary, the
     // permit keeps the breaker alive.
-    Permit acquire() const& { return admit(detail::Borrowed(), tripword_acquire); }
-    OwnedPermit acquire() const&& { return admit(share(), tripword_acquire); }
+    TRIPWORD_INLINE Permit acquire() const& { return admit<tripword_acquire>(detail::Borrowed()); }
+    OwnedPermit acquire() const&& { return admit<tripword_acquire>(share()); }
     Permit acquire(const Attempt& how) const& {
-        return admit(detail::Borrowed(), tripword_acquire_with, how.c_attempt());
+        return admit<tripword_acquire_with>(detail::Borrowed(), how.c_attempt());
     }
     OwnedPermit acquire(const Attempt& how) const&& {
-        return admit(share(), tripword_acquire_with, how.c_attempt());
+        return admit<tripword_acquire_with>(share(), how.c_attempt());
     }
 
     // acquire() that never waits.
-    Permit try_acquire() const& { return admit(detail::Borrowed(), tripword_try_acquire); }
-    OwnedPermit try_acquire() const&& { return admit(share(), tripword_try_acquire); }
+    TRIPWORD_INLINE Permit try_acquire() const& {
+        return admit<tripword_try_acquire>(detail::Borrowed());
+    }
+    OwnedPermit try_acquire() const&& { return admit<tripword_try_acquire>(share()); }
     Permit try_acquire(const Attempt& how) const& {
-        return admit(detail::Borrowed(), tripword_try_acquire_with, how.c_attempt());
+        return admit<tripword_try_acquire_with>(detail::Borrowed(), how.c_attempt());
     }
     OwnedPermit try_acquire(const Attempt& how) const&& {
-        return admit(share(), tripword_try_acquire_with, how.c_attempt());
+        return admit<tripword_try_acquire_with>(share(), how.c_attempt());
     }
 
     // acquire() for an event loop: see Wait.
@@ -131,13 +135,13 @@ public:
     // Guards `work`, which is never repeated: it succeeds if it returns, and fails if it throws.
     // It may take the Permit as its argument, and report for itself.
     template <class Work>
-    Result<detail::Returned<Work>, Rejection> call(Work&& work) const {
+    TRIPWORD_INLINE Result<detail::Returned<Work>, Rejection> call(Work&& work) const {
         return call_with(std::forward<Work>(work), detail::Succeeds());
     }
 
     // Gives `fallback(rejection)` if this breaker rejects the call. A failure reaches the caller.
     template <class Work, class Fallback>
-    detail::Returned<Work> call(Work&& work, Fallback&& fallback) const {
+    TRIPWORD_INLINE detail::Returned<Work> call(Work&& work, Fallback&& fallback) const {
         return call_with(std::forward<Work>(work), detail::Succeeds(),
                          std::forward<Fallback>(fallback));
     }
@@ -145,19 +149,21 @@ public:
     // call(), where `classify` turns the returned value into an Outcome, a Verdict or an
     // HttpAnswer.
     template <class Work, class Classify>
-    Result<detail::Returned<Work>, Rejection> call_with(Work&& work, Classify&& classify) const {
-        Permit permit = acquire();
-        return detail::result_of(permit, std::forward<Work>(work), classify);
+    TRIPWORD_INLINE Result<detail::Returned<Work>, Rejection> call_with(
+        Work&& work, Classify&& classify) const {
+        Call made(*this);
+        return detail::result_of(made.permit, std::forward<Work>(work), classify);
     }
 
     template <class Work, class Classify, class Fallback>
-    detail::Returned<Work> call_with(Work&& work, Classify&& classify, Fallback&& fallback) const {
-        Permit permit = acquire();
-        if (detail::rarely(!permit)) {
+    TRIPWORD_INLINE detail::Returned<Work> call_with(Work&& work, Classify&& classify,
+                                                     Fallback&& fallback) const {
+        Call made(*this);
+        if (detail::rarely(made.permit.is_rejected())) {
             return std::invoke(std::forward<Fallback>(fallback),
-                               Rejection(permit.c_rejection(), detail::Borrowed()));
+                               Rejection(made.permit.c_rejection(), detail::Borrowed()));
         }
-        return detail::guarded(permit, std::forward<Work>(work), classify);
+        return detail::guarded(made.permit, std::forward<Work>(work), classify);
     }
 
     std::string_view name() const noexcept {
@@ -223,15 +229,23 @@ public:
     friend bool operator!=(const Breaker& a, const Breaker& b) { return !(a == b); }
 
 private:
+    // guarded() ends its permit on every way out, so no destructor need look again.
+    union Call {
+        TRIPWORD_INLINE explicit Call(const Breaker& breaker) : permit(breaker.acquire()) {}
+        ~Call() {}
+        Permit permit;
+    };
+
     explicit Breaker(detail::BreakerHandle handle) noexcept : handle_(std::move(handle)) {}
 
     detail::BreakerHandle share() const noexcept { return Breaker(*this).handle_; }
 
-    template <class Keeps, class Acquire, class... How>
-    BasicPermit<Keeps> admit(Keeps kept, Acquire ask, How... how) const {
-        return {std::move(kept), [&](tripword_permit* permit, tripword_rejection* why) {
-                    return ask(c_handle(), how..., permit, why);
-                }};
+    template <auto Acquire, class Keeps, class... How>
+    TRIPWORD_INLINE BasicPermit<Keeps> admit(Keeps kept, How... how) const {
+        const auto ask = [&](tripword_permit* permit, tripword_rejection* why) TRIPWORD_INLINE {
+            return Acquire(c_handle(), how..., permit, why);
+        };
+        return {std::move(kept), ask};
     }
 
     detail::BreakerHandle handle_;

@@ -50,12 +50,14 @@ private:
 // What a permit and a slot keep of the answer that they were given.
 class Answer {
 public:
+    bool is_rejected() const noexcept { return status_ == TRIPWORD_REJECTED; }
+
     // Only if it was rejected.
     Rejection rejection() const { return Rejection(c_rejection()); }
 
     // The same, with a name that is borrowed from whoever refused.
     const tripword_rejection& c_rejection() const {
-        if (status_ != TRIPWORD_REJECTED) raise_not_rejected();
+        if (!is_rejected()) raise_misuse("it was not rejected");
         return rejection_;
     }
 
@@ -68,21 +70,17 @@ protected:
 
     Answer& operator=(const Answer& other) noexcept {
         status_ = other.status_;
-        if (status_ == TRIPWORD_REJECTED) rejection_ = other.rejection_;
+        if (is_rejected()) rejection_ = other.rejection_;
         return *this;
     }
 
     template <class Ask>
-    void ask(Ask question) {
+    TRIPWORD_INLINE void ask(Ask question) {
         status_ = question(&rejection_);
         if (status_ > TRIPWORD_REJECTED) raise_last(status_);
     }
 
 private:
-    [[noreturn, gnu::cold]] static void raise_not_rejected() {
-        raise({TRIPWORD_ERROR_ARGUMENT, "it was not rejected"});
-    }
-
     tripword_status status_;
     tripword_rejection rejection_;
 };

@@ -38,7 +38,7 @@ public:
         return *this;
     }
 
-    ~BasicPermit() {
+    TRIPWORD_INLINE ~BasicPermit() {
         if (detail::rarely(raw_.breaker)) end_unreported();
     }
 
@@ -46,27 +46,28 @@ public:
     explicit operator bool() const noexcept { return raw_.breaker != nullptr; }
 
     // Each ends the call. A second report changes nothing.
-    void success() noexcept { record(Outcome::success); }
+    TRIPWORD_INLINE void success() noexcept { record(Outcome::success); }
     void failure() noexcept { record(Outcome::failure); }
     void failure(std::optional<Duration> retry_after) noexcept {
-        record({Outcome::failure, retry_after});
+        record(Outcome::failure, nullptr, retry_after);
     }
     // `label` is the kind of failure, such as "refused", and never an error's message.
     void failure(const Text& label) noexcept { record(Outcome::failure, label.c_str(), {}); }
     // The dependency said "slower".
     void throttled(std::optional<Duration> retry_after = std::nullopt) noexcept {
-        record({Outcome::throttled, retry_after});
+        record(Outcome::throttled, nullptr, retry_after);
     }
     void ignore() noexcept { record(Outcome::ignored); }
     void abandon() noexcept { record(Outcome::abandoned); }
 
-    void record(Outcome outcome) noexcept {
+    TRIPWORD_INLINE void record(Outcome outcome) noexcept {
         if (*this) tripword_record(raw_.breaker, &raw_, detail::raw(outcome));
     }
 
     void record(const Verdict& verdict) noexcept {
         if (verdict.outcome == Outcome::success) return success();
-        record(verdict.outcome, verdict.label.c_str(), verdict.retry_after);
+        const char* const label = verdict.label.empty() ? nullptr : verdict.label.c_str();
+        record(verdict.outcome, label, verdict.retry_after);
     }
 
     void record(const HttpAnswer& answer) noexcept {
@@ -102,7 +103,7 @@ public:
     // Runs the call's own code, which may take this permit as its argument. If the call is a probe,
     // calls that `work` makes to the same breaker ride on it.
     template <class Work>
-    decltype(auto) run(Work&& work) {
+    TRIPWORD_INLINE decltype(auto) run(Work&& work) {
         const auto probe = detail::rarely(is_probe()) ? enter_probe() : nullptr;
         if constexpr (std::is_invocable_v<Work>) {
             return std::invoke(std::forward<Work>(work));
@@ -118,8 +119,8 @@ private:
     friend class Wait<BasicPermit>;
 
     template <class Ask>
-    BasicPermit(Keeps kept, Ask question) : kept_(std::move(kept)) {
-        ask([&](tripword_rejection* why) { return question(&raw_, why); });
+    TRIPWORD_INLINE BasicPermit(Keeps kept, Ask question) : kept_(std::move(kept)) {
+        ask([&](tripword_rejection* why) TRIPWORD_INLINE { return question(&raw_, why); });
     }
 
     // A permit from one of several breakers, by `question(&breaker, &permit, &rejection)`.

@@ -9,6 +9,7 @@
 #include <utility>
 #include <variant>
 
+#include "either.hpp"
 #include "types.hpp"
 
 namespace tripword {
@@ -57,6 +58,10 @@ inline Error last_error(tripword_status status) { return {status, tripword_last_
     raise(last_error(status));
 }
 
+[[noreturn, gnu::cold]] inline void raise_misuse(const char* what) {
+    raise({TRIPWORD_ERROR_ARGUMENT, what});
+}
+
 // For calls that only misuse can fail, such as one on an object that was moved from.
 inline void expect(tripword_status status) {
     if (status != TRIPWORD_OK) raise_last(status);
@@ -66,22 +71,30 @@ inline void expect(tripword_status status) {
 
 // A value, or why there is none.
 template <class T, class E = Error>
-class [[nodiscard]] Result {
+class [[nodiscard]] Result
+    : detail::CopiesIf<std::is_void_v<T> || std::is_copy_constructible_v<T>> {
     using Value = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
+    using Held = detail::Either<Value, E>;
 
 public:
-    Result(Value given) : held_(std::in_place_index<0>, std::move(given)) {}
-    Result(E why) : held_(std::in_place_index<1>, std::move(why)) {}
+    TRIPWORD_INLINE Result(Value given) : held_(std::move(given)) {}
+    Result(E why) : held_(std::in_place, std::move(why)) {}
     // Makes the error where it will stay.
     template <class Source>
-    Result(std::in_place_t, const Source& why) : held_(std::in_place_index<1>, why) {}
+    TRIPWORD_INLINE Result(std::in_place_t, const Source& why) : held_(std::in_place, why) {}
 
-    bool has_value() const noexcept { return held_.index() == 0; }
+    Result(const Result&) = default;
+    Result(Result&&) = default;
+    Result& operator=(const Result&) = default;
+    Result& operator=(Result&&) = default;
+    TRIPWORD_INLINE ~Result() = default;
+
+    bool has_value() const noexcept { return held_.holds == Held::Holds::a_value; }
     explicit operator bool() const noexcept { return has_value(); }
 
     // The value. With none, it throws the error, or aborts under -fno-exceptions.
-    Value& value() & { return check(), *std::get_if<0>(&held_); }
-    const Value& value() const& { return check(), *std::get_if<0>(&held_); }
+    Value& value() & { return check(), held_.value; }
+    const Value& value() const& { return check(), held_.value; }
     Value value() && { return std::move(value()); }
 
     Value& operator*() & { return value(); }
@@ -93,7 +106,10 @@ public:
     void operator->() const&& = delete;
 
     // Only if there is no value.
-    const E& error() const { return std::get<1>(held_); }
+    TRIPWORD_INLINE const E& error() const {
+        if (held_.holds != Held::Holds::an_error) detail::raise_misuse("the result is no error");
+        return held_.error;
+    }
 
 private:
     void check() const {
@@ -102,7 +118,7 @@ private:
 
     [[noreturn, gnu::cold]] void raise() const { detail::raise(Error(error())); }
 
-    std::variant<Value, E> held_;
+    Held held_;
 };
 
 using Status = Result<void>;

@@ -106,10 +106,6 @@ inline std::int64_t or_none(std::optional<Duration> duration) noexcept {
     return duration ? duration->count() : TRIPWORD_NONE;
 }
 
-inline std::optional<Time> time_unless_none(std::int64_t unix_ms) noexcept {
-    return unix_ms < 0 ? std::nullopt : std::optional<Time>(Time(Duration(unix_ms)));
-}
-
 inline std::uint64_t at_least_zero(Duration duration) noexcept {
     return static_cast<std::uint64_t>(std::max(duration, Duration::zero()).count());
 }
@@ -201,24 +197,34 @@ private:
 // The named breaker, or the named limits, did not let the call start.
 struct Rejection {
     template <class... Borrowed>
-    explicit Rejection(const tripword_rejection& raw, Borrowed... borrowed)
+    TRIPWORD_INLINE explicit Rejection(const tripword_rejection& raw, Borrowed... borrowed)
         : name(detail::view(raw.name), borrowed...),
+          resource(static_cast<Resource>(raw.resource)),
+          retry_after(std::in_place, raw.retry_after_ms),
+          not_before(std::in_place, Duration(raw.not_before_ms)),
           reason(static_cast<Reason>(raw.reason)),
-          resource(detail::unless_none<Resource>(raw.resource)),
-          retry_after(detail::unless_none<Duration>(raw.retry_after_ms)),
-          not_before(detail::time_unless_none(raw.not_before_ms)),
-          label_(raw.label ? raw.label : "") {}
+          label_(raw.label) {
+        // Set and then cleared, since copying an optional that was just made stalls the processor.
+        if (raw.resource < 0) resource.reset();
+        if (raw.retry_after_ms < 0) retry_after.reset();
+        if (raw.not_before_ms < 0) not_before.reset();
+    }
+
+    Rejection(const Rejection&) = default;
+    Rejection& operator=(const Rejection&) = default;
+    TRIPWORD_INLINE ~Rejection() = default;
 
     Name name;
-    Reason reason;
     // The limit that was full.
     std::optional<Resource> resource;
     // How long to stay away, if that is known. A hint is not a reservation.
     std::optional<Duration> retry_after;
     std::optional<Time> not_before;
+    // Not beside `resource`, or a compiler reads both at once, which stalls too.
+    Reason reason;
 
     // The label of the failure that opened the circuit, or nothing. It is never freed.
-    std::string_view label() const noexcept { return label_; }
+    std::string_view label() const noexcept { return label_ ? label_ : ""; }
 
     std::string message() const {
         const tripword_rejection raw = c_rejection();

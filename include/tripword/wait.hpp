@@ -12,10 +12,10 @@ namespace tripword {
 // which is when it joins the queue, and again after each `wake()`. It times itself out.
 //
 // `wake()` only tells your loop to poll, as asio::post or uv_async_send does. It may be called from
-// any thread, from several at once, and for nothing.
+// any thread or several at once, from inside poll(), and for nothing. So it must not use the wait,
+// or take a lock that is held around that.
 //
-// Destroying the wait cancels it. After that `wake` is not running and will not be called, so hold
-// no lock that it takes.
+// Destroying the wait cancels it. After that `wake` is not running and will not be called.
 template <class Granted>
 class [[nodiscard]] Wait {
 public:

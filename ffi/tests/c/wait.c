@@ -204,7 +204,7 @@ TEST(a_forked_child_does_not_outwait_its_parents_wake) {
     check_all_is_back(&s);
 }
 
-TEST(a_wake_may_free_its_own_wait) {
+TEST(a_wake_that_frees_its_own_wait_does_not_wait_for_itself) {
     slow_wake s = {0};
     wake_on_a_thread(&s, free_own_wait);
     check_all_is_back(&s);
@@ -220,7 +220,8 @@ TEST(a_wait_refuses_bad_arguments_and_loses_nothing) {
     tripword_slot slot;
     atomic_int freed = 0;
     OK(tripword_pool_new("search", PAIRS("a", "b"), 2, NULL, &pool));
-    CHECK_ERROR(tripword_acquire_async(NULL, NULL, count, &freed, count, &wait), ARGUMENT, "breaker");
+    CHECK_ERROR(tripword_acquire_async(NULL, NULL, count, &freed, count, &wait), ARGUMENT,
+                "breaker");
     CHECK_ERROR(tripword_limits_acquire_async(limits, REQUEST, NULL, NULL, &freed, count, &wait),
                 ARGUMENT, "wake");
     CHECK_ERROR(tripword_limits_acquire_async(limits, 99, NULL, count, &freed, count, &wait),

@@ -12,6 +12,9 @@ static_assert(!std::is_copy_constructible_v<Permit> && !std::is_copy_assignable_
 static_assert(std::is_nothrow_move_constructible_v<Permit> &&
               std::is_nothrow_move_assignable_v<Slot>);
 static_assert(std::is_same_v<decltype(std::declval<Breaker>().acquire()), OwnedPermit>);
+static_assert(std::is_copy_assignable_v<Status> && std::is_copy_constructible_v<Result<Breaker>>);
+static_assert(!std::is_copy_constructible_v<Result<Slot, Rejection>> &&
+              std::is_nothrow_move_constructible_v<Result<OwnedPermit>>);
 
 namespace {
 
@@ -74,7 +77,7 @@ TEST(a_label_reaches_the_transition_the_rejection_and_the_snapshot) {
         CHECK(contains(why.message().c_str(), label) && why.retry_after == cool_down);
     };
     check("refused", 10s, [](const Breaker& b) { b.acquire().failure(std::string("refused")); });
-    check("", 1min, [](const Breaker& b) { b.acquire().throttled(1min); });
+    check("throttled", 1min, [](const Breaker& b) { b.acquire().throttled(1min); });
     check("quota", 2min,
           [](const Breaker& b) { b.acquire().record({Outcome::throttled, 2min, "quota"}); });
     check("HTTP 503", 1min, [](const Breaker& b) {
@@ -179,6 +182,24 @@ TEST(what_is_kept_of_a_rejected_call_outlives_its_breaker) {
         CHECK(kept.size() == 3 && *alone == called && text == called);
         for (const Rejection& why : kept) CHECK(why.name == called);
     }
+}
+
+TEST(a_result_has_its_own_copy_of_a_name_of_any_length) {
+    std::vector<Result<std::string, Rejection>> results;
+    std::string called;
+    const auto work = [] { return std::string(100, 'v'); };
+    for (char letter = '!'; letter <= '~'; letter++) {
+        const Breaker breaker(called += letter);
+        breaker.force_open().value();
+        results.push_back(breaker.call(work));
+    }
+    auto kept = Breaker("b").call(work);
+    for (std::size_t i = 0; i < results.size(); i++) {
+        std::swap(kept, results[i]);
+        CHECK(kept.error().name == called.substr(0, i + 1));
+    }
+    kept = results.front();
+    CHECK(*kept == work() && *results.front() == work());
 }
 
 TEST(call_takes_void_move_only_and_self_reporting_work) {
@@ -432,5 +453,7 @@ TEST(constructors_and_misuse_throw) {
     const Breaker kept = std::move(moved);
     CHECK(throws<Error>([&] { (void)moved.acquire(); }));
     CHECK(throws<Error>([&] { kept.acquire().rejection(); }));
+    CHECK(throws<Error>([&] { Slot().rejection(); }));
+    CHECK(throws<Error>([&] { kept.call([] {}).error(); }));
 }
 #endif
