@@ -122,6 +122,7 @@ TRIPWORD_VIEW_INLINE bool tripword_view_succeed(const tripword_breaker *breaker,
 #pragma GCC diagnostic pop
 
 #else
+#define TRIPWORD_VIEW_INLINE static inline
 #define tripword_view_admit(breaker, permit) ((void)(permit), false)
 #define tripword_view_succeed(breaker, permit) false
 #endif
@@ -138,7 +139,7 @@ static inline tripword_status tripword_try_acquire(const tripword_breaker *break
     return tripword_try_acquire_sized(breaker, permit, rejection, sizeof *rejection);
 }
 
-static inline tripword_status tripword_view_record(const tripword_breaker *breaker,
+TRIPWORD_VIEW_INLINE tripword_status tripword_view_record(const tripword_breaker *breaker,
         tripword_permit *permit, tripword_outcome outcome) {
     if (outcome == TRIPWORD_SUCCESS && tripword_view_succeed(breaker, permit)) return TRIPWORD_OK;
     return tripword_record(breaker, permit, outcome);
