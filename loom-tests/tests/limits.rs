@@ -253,6 +253,11 @@ fn no_call_starts_on_the_slot_of_the_failure_that_opened_the_breaker() {
             Decision::Refused(refusal) => (Err(refusal), false),
             Decision::Waiting(waiting) => (sleep_on(*waiting), true),
         };
+        // Only a thread that has called before takes the shortest way.
+        let enter = move |breaker: &Breaker| {
+            drop(breaker.try_acquire_with(PLAIN.priority(Priority::High)));
+            enter(breaker)
+        };
         let ((answer, waited), ()) = roles.race(&breaker, enter, move |_| held.failure());
         assert_eq!(answer.unwrap_err().reason(), Reason::Open);
         assert_eq!(in_use(&limits), [0, 0, 0]);

@@ -96,8 +96,14 @@ impl Core {
             if let (Some(mine), Some(limits)) = (self.tallies.mine(), &self.limits)
                 && limits.take_at_once(claim)
             {
-                mine.add(Tally::Admitted);
-                return Decision::Admitted(Ticket::closed(word, 0).with(Ticket::flags_of(claim)));
+                // The slot may be that of a failure which has just ended this period.
+                if Word::load(&self.word).healthy() == word.healthy() {
+                    mine.add(Tally::Admitted);
+                    return Decision::Admitted(
+                        Ticket::closed(word, 0).with(Ticket::flags_of(claim)),
+                    );
+                }
+                limits.release(claim);
             }
         }
         self.begin_steps(attempt, patience, task)
