@@ -16,13 +16,13 @@ use tripword::{Breaker, Outcome, Policy, Reason, State};
 
 use crate::rig::{Budget, PATIENCE};
 
-const SOCKET: &str = "socket";
+pub const SOCKET: &str = "socket";
 
 /// Killed when dropped.
-struct Valkey(Child);
+pub struct Valkey(Child);
 
 impl Valkey {
-    fn start(folder: &Path, data: &Path) -> Self {
+    pub fn start(folder: &Path, data: &Path) -> Self {
         let program = std::env::var_os("TRIPWORD_TEST_VALKEY_SERVER");
         let mut command = Command::new(program.expect("run this under scripts/with-servers"));
         command.args(["--port", "0", "--appendonly", "yes", "--appendfsync", "no", "--dir"]);

@@ -11,8 +11,12 @@ mod fork;
 mod heap;
 #[cfg(all(feature = "host", unix))]
 mod host;
+mod learners;
 mod mixed;
+mod pools;
 mod rig;
+#[cfg(all(feature = "host", unix))]
+mod slots;
 mod threads;
 
 use std::time::{Duration, Instant};
@@ -31,6 +35,12 @@ const PARTS: &[Part] = &[
     ("kills", 1_000, host::run),
     #[cfg(all(feature = "valkey", unix))]
     ("restarts", 100, fleet::run),
+    ("learners", 10_000, learners::run),
+    ("pools", 50_000_000, pools::run),
+    #[cfg(all(feature = "host", unix))]
+    ("host-limits", 1_000, slots::on_a_host),
+    #[cfg(all(feature = "host", feature = "valkey", unix))]
+    ("fleet-limits", 200, slots::in_a_fleet),
 ];
 
 fn main() {
@@ -38,12 +48,15 @@ fn main() {
     match arguments.as_slice() {
         #[cfg(all(feature = "host", unix))]
         [role, store] if role == host::WORKER => host::work(store.as_ref()),
+        #[cfg(all(feature = "host", unix))]
+        [role, folder, store] if role == slots::WORKER => slots::work(folder.as_ref(), store),
         [percent, seconds, names @ ..] if !names.is_empty() => {
             let seconds = Duration::from_secs(seconds.parse().expect("SECONDS is a whole number"));
             soak(percent.parse().expect("PERCENT is a whole number"), seconds, names);
         }
         _ => {
-            eprintln!("usage: soak PERCENT SECONDS calls|threads|forks|kills|restarts...");
+            let names = Vec::from_iter(PARTS.iter().map(|part| part.0));
+            eprintln!("usage: soak PERCENT SECONDS {}...", names.join("|"));
             std::process::exit(2);
         }
     }

@@ -49,7 +49,9 @@ pub struct Heap(Vec<isize>);
 
 impl Heap {
     pub fn sample(&mut self) {
-        self.0.push(LIVE_BYTES.load(Relaxed));
+        // The samples themselves are no growth.
+        let own = self.0.capacity() * size_of::<isize>();
+        self.0.push(LIVE_BYTES.load(Relaxed) - own.cast_signed());
     }
 
     /// Allows the first quarter for warming up.
