@@ -96,3 +96,9 @@ fn text_that_is_no_deferral_is_refused_with_its_cause() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn the_error_stays_short_however_long_the_text() {
+    let text = format!(r#"{{"format":"{}"}}"#, "x".repeat(100_000));
+    assert!(Deferral::from_json(&text).unwrap_err().to_string().len() < 250);
+}

@@ -47,7 +47,8 @@ pub struct DeferralExhausted {
 
 /// Text that is not a [`Deferral`].
 #[derive(Debug, thiserror::Error)]
-#[error("not a deferral: {0}")]
+// The parser quotes a misplaced string whole.
+#[error("not a deferral: {:.200}", .0.to_string())]
 pub struct ParseDeferralError(serde_json::Error);
 
 impl Deferral {
