@@ -1,12 +1,11 @@
 # Long runs of the Rust core, and one percent of each under `make test`.
 
-.PHONY: test-soak soak-rust soak-fuzz
+.PHONY: test-soak soak-rust
 test: test-soak
-soak: soak-rust soak-fuzz
+soak: soak-rust
 
 SOAK_BUILD := --locked -p tripword --features host,valkey
-SOAK_PARTS := threads kills restarts forks calls
-FUZZ_SCALE ?= 100
+SOAK_PARTS := threads kills restarts host-limits fleet-limits forks learners pools calls
 
 # Under `make test`, test-rust has built it already.
 test: SOAK_BUILD := $(RUST_TESTED)
@@ -18,16 +17,3 @@ test-soak: servers
 soak-rust: servers
 	cargo build --release $(SOAK_BUILD) --example soak
 	scripts/with-servers cargo run --release $(SOAK_BUILD) --example soak -- 100 $(SOAK_SECONDS) $(SOAK_PARTS)
-
-# RUSTC_BOOTSTRAP lets the stable compiler use the sanitizer that it ships with. Naming the target
-# keeps the sanitizer out of build scripts and macros. The tests of files, URLs and records start no
-# new seed after SOAK_SECONDS.
-ASAN_TEST = RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=address -Copt-level=1" \
-	TRIPWORD_FUZZ_SCALE=$(FUZZ_SCALE) TRIPWORD_FUZZ_SECONDS=$(SOAK_SECONDS) \
-	cargo test $(SOAK_BUILD) --target-dir target/asan --target $(shell rustc --print host-tuple)
-
-soak-fuzz:
-	$(ASAN_TEST) --test parse_fuzz
-	$(ASAN_TEST) --test host files::
-	$(ASAN_TEST) --test stores urls::
-	$(ASAN_TEST) --lib fleet::protocol::record::

@@ -87,3 +87,12 @@ pub mod raw {
     pub use crate::storage::host_gate::{HostGate, Lane, Seen};
     pub use crate::vocabulary::Refusal;
 }
+
+/// For this project's own fuzz targets.
+#[cfg(feature = "_fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing {
+    pub use crate::scope::fleet::protocol::fuzzing::use_circuit_record;
+    pub use crate::scope::fleet::table::check_table_url;
+    pub use crate::scope::leases::fuzzing::use_limits_record;
+}

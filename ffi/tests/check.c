@@ -65,6 +65,8 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
+void remove_tree(const char *path) { nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS); }
+
 static bool is_chosen(const char *name, char **filters) {
     for (; *filters; filters++) {
         bool left_out = **filters == '-';
@@ -89,7 +91,7 @@ int main(int argc, char **argv) {
         fflush(stdout);
         passed++;
     }
-    nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    remove_tree(root);
     printf("%d tests passed\n", passed);
     return passed == 0;
 }

@@ -20,6 +20,7 @@ bool contains(const char *text, const char *part);
 
 // A new, empty directory, which is removed when all tests have passed.
 const char *temporary_directory(void);
+void remove_tree(const char *path);
 // Writes `text` to a file in `directory`, and gives its path, which lasts until the next call.
 const char *write_file(const char *directory, const char *name, const char *text);
 // Sleeps for a moment; false once `*naps` adds up to a wait that no loaded machine needs.

@@ -3,7 +3,6 @@
 use tempfile::tempdir;
 use tripword::{MAX_NAME_BYTES, State, host};
 
-use crate::seeds::for_each_seed;
 use crate::*;
 
 /// Copies the stored sample, which is from another boot.
@@ -125,78 +124,6 @@ fn a_pipe_or_a_directory_in_a_files_place_is_an_error_and_no_hang() {
     }
     let error = try_join(&file_of(store, "pipe"), "supplier").unwrap_err();
     assert!(error.contains("Not a directory"), "{error}");
-}
-
-#[test]
-fn a_mangled_file_opens_only_if_its_fixed_bytes_are_whole() {
-    for_each_seed(open_mangled_files);
-}
-
-fn open_mangled_files(mut random: fastrand::Rng) {
-    let store = tempdir().unwrap();
-    let (store, path) = (store.path(), file_of(store.path(), "supplier"));
-    let whole = whole_file(store, "supplier");
-    let mut opened = 0;
-    for _ in 0..2_000 {
-        let mut bytes = whole.clone();
-        if random.u8(..4) == 0 {
-            bytes.resize(random.usize(1..1_200), random.u8(..));
-        }
-        for _ in 0..random.usize(1..4) {
-            let at = random.usize(..bytes.len());
-            bytes[at] = random.u8(..);
-        }
-        fs::remove_file(&path).unwrap();
-        fs::write(&path, &bytes).unwrap();
-        let intact = bytes.starts_with(&whole[..16]) && bytes.get(32..) == Some(&whole[32..]);
-        assert_eq!(host::status(store, "supplier").is_ok(), intact, "{bytes:?}");
-        assert_eq!(try_join(store, "supplier").is_ok(), intact, "{bytes:?}");
-        assert!(intact || fs::read(&path).unwrap() == bytes);
-        opened += u32::from(intact);
-    }
-    assert!(opened > 100);
-}
-
-#[test]
-fn any_word_is_survived_and_yields_to_time_or_reset() {
-    for_each_seed(use_random_words);
-}
-
-fn use_random_words(mut random: fastrand::Rng) {
-    let store = tempdir().unwrap();
-    let store = store.path();
-    let clock = ManualClock::new();
-    let windowed = policy().failure_rate(0.5).probes(31).max_cool_down(Duration::from_secs(86_400));
-    let breakers = [join_with(store, policy(), &clock), join_with(store, windowed, &clock)];
-    for round in 0..20_000 {
-        let breaker = &breakers[round % 2];
-        let earlier = breaker.try_acquire();
-        // Dense and sparse words reach the counters' limits, and near deadlines are rare by chance.
-        let mut bits = || random.u64(..);
-        let soon = (clock.elapsed().as_millis() as u64 + bits() % 100_000_000) % (1 << 36);
-        let word = match round / 2 % 4 {
-            0 => bits() | bits() | bits() | bits() | bits(),
-            1 => bits() & bits() & bits() & bits(),
-            2 => bits() & !(((1 << 36) - 1) << 14) | soon << 14,
-            _ => bits(),
-        };
-        poke(store, "supplier", WORD_AT, word);
-        host::status(store, "supplier").unwrap().unwrap();
-        for permit in [earlier, breaker.try_acquire()].into_iter().flatten() {
-            if random.bool() { permit.success() } else { permit.failure() }
-        }
-        if !matches!(breaker.snapshot().state, State::ForcedOpen | State::ForcedClosed) {
-            // A deadline just past the horizon reads as over, and then comes within it.
-            for _ in 0..2 {
-                clock.advance(Duration::from_secs(25 * 3600));
-                (0..32).flat_map(|_| breaker.try_acquire()).for_each(|permit| permit.success());
-            }
-            assert_eq!(breaker.state(), State::Closed, "{word:#x}");
-        }
-        poke(store, "supplier", WORD_AT, word);
-        breaker.reset().unwrap();
-        assert_eq!(breaker.state(), State::Closed, "{word:#x}");
-    }
 }
 
 #[test]

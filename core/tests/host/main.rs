@@ -12,8 +12,6 @@ mod machine;
 mod permissions;
 #[path = "../common/process.rs"]
 mod process;
-#[path = "../fuzz/seeds.rs"]
-mod seeds;
 mod sharing;
 mod totals;
 
@@ -29,7 +27,6 @@ const COOL_DOWN: Duration = Duration::from_secs(10);
 const LEASE: Duration = Duration::from_secs(30);
 const MILLISECOND: Duration = Duration::from_millis(1);
 const STAMP_AT: u64 = 16;
-const WORD_AT: u64 = 24;
 
 fn policy() -> PolicyBuilder {
     Policy::builder().consecutive_failures(3).cool_down(COOL_DOWN).probes(1).probe_lease(LEASE)

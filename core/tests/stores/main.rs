@@ -12,8 +12,6 @@ mod dynamodb;
 mod failover;
 #[cfg(feature = "dynamodb")]
 mod https_proxy;
-#[path = "../fuzz/seeds.rs"]
-mod seeds;
 mod support;
 #[cfg(feature = "valkey")]
 mod tls;

@@ -3,8 +3,6 @@
 use tripword::Breaker;
 use tripword::fleet::{self, StoreErrorKind};
 
-use crate::seeds::for_each_seed;
-
 fn refusal(url: &str) -> String {
     let error = fleet::open(url).err().unwrap_or_else(|| panic!("{url} was accepted"));
     assert_eq!(error.kind(), StoreErrorKind::Invalid);
@@ -67,62 +65,4 @@ fn dynamodb_urls_are_checked() {
     assert!(refusal("dynamodb://key:secret@table").contains("AWS configuration"));
     assert!(refusal("dynamodb://table?endpoint=127.0.0.1:8000").contains("http://"));
     assert!(refusal("dynamodb://table?regoin=a").contains("region, endpoint, prefix"));
-}
-
-#[test]
-fn no_url_causes_a_panic_or_shows_its_password() {
-    for_each_seed(open_random_urls);
-}
-
-fn open_random_urls(mut random: fastrand::Rng) {
-    let schemes = [
-        "redis://",
-        "rediss://",
-        "valkey://",
-        "dynamodb://",
-        "x://",
-        "",
-        "redis:",
-        "unix://",
-        "redis+sentinel://",
-    ];
-    let pieces = [
-        "hunter2",
-        "hunter2",
-        ":",
-        ":",
-        "@",
-        "/",
-        "?",
-        "#",
-        "%",
-        "%ff",
-        "&",
-        "=",
-        "prefix=",
-        "endpoint=",
-        "password=",
-        "protocol=",
-        "ssl_ca_certs=",
-        ",",
-        "http://",
-        "127.0.0.1",
-        "[::1]",
-        "6379",
-        "é",
-        " ",
-        "\n",
-        "\0",
-        "[",
-    ];
-    let mut accepted = 0;
-    for _ in 0..30_000 {
-        let mut url = random.choice(schemes).unwrap().to_owned();
-        url.extend((0..random.usize(..9)).map(|_| random.choice(pieces).unwrap()));
-        match fleet::open(&url) {
-            Ok(_) => accepted += 1,
-            Err(error) => assert!(!format!("{error:?}").contains("hunter2"), "{url:?}: {error}"),
-        }
-    }
-    assert!(accepted > 100);
 }

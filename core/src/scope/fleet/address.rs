@@ -25,7 +25,7 @@ pub fn open(url: &str) -> Result<Arc<dyn Store>, StoreError> {
         #[cfg(feature = "valkey")]
         "valkey" => Ok(Arc::new(super::valkey::Valkey::at(&scheme, &url[scheme.len() + 3..])?)),
         #[cfg(feature = "dynamodb")]
-        "dynamodb" => Ok(Arc::new(super::dynamodb::Table::at(&parse(url)?)?)),
+        "dynamodb" => Ok(Arc::new(super::table::Table::at(url)?)),
         _ => Err(invalid(format_args!("this build lacks the feature \"{feature}\""))),
     }
 }

@@ -28,14 +28,13 @@ mod hub;
 mod leasing;
 mod link;
 mod process;
-mod protocol;
+pub(crate) mod protocol;
 mod replica;
-#[cfg(test)]
-#[path = "../../../tests/fuzz/seeds.rs"]
-mod seeds;
 #[cfg(all(test, not(loom)))]
 mod simulation;
 mod store;
+#[cfg(any(feature = "dynamodb", feature = "_fuzzing"))]
+pub(crate) mod table;
 mod time;
 #[cfg(feature = "valkey")]
 mod valkey;

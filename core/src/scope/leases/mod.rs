@@ -10,6 +10,8 @@
 
 mod allot;
 mod demand;
+#[cfg(feature = "_fuzzing")]
+pub mod fuzzing;
 mod record;
 mod tenant;
 

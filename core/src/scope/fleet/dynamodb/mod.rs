@@ -14,11 +14,10 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::AttributeValue;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_smithy_http_client::{Builder, Connector, proxy::ProxyConfig};
-use url::Url;
 
 use self::renewal::{Fetched, Renewable};
-use super::address::{parameters, require};
 use super::executor::{Executor, Latency};
+use super::table::Table;
 use super::{Connection, Store, StoreError, StoreErrorKind};
 
 /// The region and credentials get longer than a request: a look-up that is always cut short would
@@ -27,31 +26,7 @@ const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Item = HashMap<String, AttributeValue>;
 
-#[derive(Clone)]
-pub(super) struct Table {
-    name: String,
-    prefix: String,
-    region: Option<String>,
-    endpoint: Option<String>,
-}
-
 impl Table {
-    pub fn at(url: &Url) -> Result<Self, StoreError> {
-        let has_secret = |url: &Url| !url.username().is_empty() || url.password().is_some();
-        require(!has_secret(url), "DynamoDB takes its credentials from the AWS configuration")?;
-        let name = url.host_str().unwrap_or_default();
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        let bare = url.port().is_none() && matches!(url.path(), "" | "/");
-        let is_table = bare && (3..=255).contains(&name.len()) && name.chars().all(allowed);
-        require(is_table, "expected dynamodb://TABLE: 3 to 255 letters, digits, _, - or .")?;
-        let (prefix, mut query) = parameters(url, "region endpoint")?;
-        let (region, endpoint) = (query.remove("region"), query.remove("endpoint"));
-        let is_http = |url: Url| matches!(url.scheme(), "http" | "https") && !has_secret(&url);
-        let is_good = endpoint.as_deref().is_none_or(|it| Url::parse(it).is_ok_and(is_http));
-        require(is_good, "endpoint must be an http:// or https:// URL, with no password")?;
-        Ok(Self { name: name.to_owned(), prefix, region, endpoint })
-    }
-
     fn key(&self, name: &str) -> AttributeValue {
         AttributeValue::S(format!("{}{name}", self.prefix))
     }

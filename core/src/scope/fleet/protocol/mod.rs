@@ -12,6 +12,8 @@
 mod change;
 mod exchange;
 mod following;
+#[cfg(feature = "_fuzzing")]
+pub mod fuzzing;
 mod history;
 mod isolation;
 mod ledger;

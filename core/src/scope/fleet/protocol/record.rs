@@ -258,12 +258,7 @@ impl Record {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Demand, Moment, Protocol};
     use super::*;
-    use crate::rules::machine::{Admission, Command, Report, Verdict};
-    use crate::scope::fleet::process::unique;
-    use crate::scope::fleet::seeds::for_each_seed;
-    use crate::settings::Policy;
 
     /// Only the first three are what this release would write. 0.1 wrote all but the first.
     const SAMPLES: [&str; 5] = [
@@ -291,61 +286,5 @@ mod tests {
             record.outcomes.add_failure(MAX_NUMBER - 100 + number, Some(MAX_NUMBER));
         }
         assert!(record.isolated.len() == 32 && record.encode().len() < MAX_BYTES * 3 / 4);
-    }
-
-    fn mutate(sample: &str, random: &mut fastrand::Rng) -> Vec<u8> {
-        let numbers = [0, 1, 15, 31, 32, 255, MAX_NUMBER / 2, MAX_NUMBER, u64::MAX];
-        let mut pieces: Vec<_> =
-            sample.split_inclusive([':', ',', '[']).map(str::to_owned).collect();
-        for _ in 0..random.usize(1..4) {
-            let at = random.usize(..pieces.len());
-            let rest = pieces[at].trim_start_matches(|c: char| c.is_ascii_digit());
-            if rest.len() < pieces[at].len() {
-                pieces[at] = format!("{}{rest}", random.choice(numbers).unwrap());
-            }
-        }
-        let mut bytes = pieces.concat().into_bytes();
-        let at = random.usize(..bytes.len());
-        match random.u8(..8) {
-            0 => bytes.truncate(at),
-            1 => bytes[at] = random.u8(..),
-            _ => {}
-        }
-        bytes
-    }
-
-    #[test]
-    fn whatever_decodes_can_be_used_and_written_back() {
-        for_each_seed(use_mutated_records);
-    }
-
-    fn use_mutated_records(mut random: fastrand::Rng) {
-        let policy = Policy::builder().failure_count(3).consecutive_failures(3).build().unwrap();
-        let moment = Moment::at(1_735_689_700_500_000, &policy, unique);
-        let moment = Moment { streak_limit: Some(3), max_staleness: 1_000_000, ..moment };
-        let mut decoded = 0;
-        for round in 0..20_000 {
-            let body = mutate(SAMPLES[round % SAMPLES.len()], &mut random);
-            let Ok(record) = Record::decode(&body) else { continue };
-            decoded += 1;
-            let mut protocol = Protocol::new("fuzz".to_owned());
-            protocol.observe(Default::default(), random.bool().then_some(moment.local), moment);
-            protocol.read(record, Some(1), moment);
-            let verdicts = [Verdict::Success, Verdict::Failure { retry_after: u64::MAX }];
-            let verdict = random.choice(verdicts).unwrap();
-            for _ in 0..3 {
-                if let Some(Admission::Admit(role)) = protocol.admit(moment) {
-                    let mark = protocol.mark(role);
-                    protocol.record(Report::plain(role, verdict), mark, true, moment);
-                }
-            }
-            let command = random.bool().then_some((0, Command::Reset));
-            let demand = Demand { command, probes: 2, flush: true, paused: false };
-            if let Some(next) = protocol.draft(demand, moment).map(|draft| draft.record) {
-                let body = String::from_utf8_lossy(&body);
-                assert_eq!(Record::decode(next.encode().as_bytes()), Ok(next), "{body}");
-            }
-        }
-        assert!((2000..18_000).contains(&decoded), "{decoded}");
     }
 }
