@@ -1244,6 +1244,9 @@ static inline tripword_status tripword_deferral_from_json(const char *json,
 #ifdef __cplusplus
 #pragma GCC diagnostic ignored "-Wold-style-cast"
 #pragma GCC diagnostic ignored "-Wzero-as-null-pointer-constant"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wuseless-cast"
+#endif
 #endif
 
 // Offsets in bytes, counts and masks.
@@ -1342,12 +1345,12 @@ TRIPWORD_VIEW_INLINE bool tripword_view_admit(const tripword_breaker *breaker,
 TRIPWORD_VIEW_INLINE bool tripword_view_succeed(const tripword_breaker *breaker,
                                                 tripword_permit *permit) {
     if (__builtin_expect(!breaker || !permit || permit->breaker != breaker, 0)) return false;
-    uint64_t unusual = permit->opaque[2];
-    unusual |= TRIPWORD_VIEW_LOAD(uint64_t, breaker, TRIPWORD_VIEW_MODE) &
-               TRIPWORD_VIEW_SAY_IN_SUCCESS;
-    unusual |= TRIPWORD_VIEW_LOAD(uint64_t, breaker, TRIPWORD_VIEW_WORD) ^ permit->opaque[0];
-    unusual |= TRIPWORD_VIEW_LOAD(uint64_t, breaker, TRIPWORD_VIEW_STALL);
-    if (__builtin_expect(unusual != 0, 0)) return false;
+    const uint64_t healthy = permit->opaque[0], flags = permit->opaque[2];
+    const uint64_t mode = TRIPWORD_VIEW_LOAD(uint64_t, breaker, TRIPWORD_VIEW_MODE);
+    if (__builtin_expect((flags | (mode & TRIPWORD_VIEW_SAY_IN_SUCCESS)) != 0, 0)) return false;
+    const uint64_t word = TRIPWORD_VIEW_LOAD(uint64_t, breaker, TRIPWORD_VIEW_WORD);
+    const uint64_t stall = TRIPWORD_VIEW_LOAD(uint64_t, breaker, TRIPWORD_VIEW_STALL);
+    if (__builtin_expect(((word ^ healthy) | stall) != 0, 0)) return false;
     if (!tripword_view_count(breaker, TRIPWORD_VIEW_SUCCESSES)) return false;
     permit->breaker = NULL;
     return true;

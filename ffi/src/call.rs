@@ -10,7 +10,7 @@ use crate::boundary::{boxed, cleared, free, given, guard};
 use crate::breaker::{borrow, tripword_breaker};
 use crate::enums::{TRIPWORD_FAILURE, TRIPWORD_SUCCESS, outcome_from_c, tripword_outcome};
 use crate::permit::{core, enter, tripword_permit};
-use crate::record::finish_as;
+use crate::record::{finish_as, succeed};
 use crate::rejection::tripword_rejection;
 use crate::sized::Output;
 use crate::status::{Failed, Result, TRIPWORD_OK, tripword_status};
@@ -36,31 +36,17 @@ pub unsafe extern "C" fn tripword_call_sized(
     // SAFETY: the handle is null or live, and the struct null or of that size.
     unsafe {
         let rejection = Output::new(rejection, rejection_size);
-        // A known size needs no register while the call is admitted.
-        if rejection.has_own_size() {
-            call(breaker, work, user_data, rejection)
+        if core(breaker).is_some_and(Core::may_admit_fast) {
+            call_fast(breaker, work, user_data, rejection)
         } else {
-            call_with_other_size(breaker, work, user_data, rejection)
+            admit_and_call(breaker, work, user_data, rejection)
         }
     }
 }
 
 /// Safety: the handle is null or live.
-#[cold]
 #[inline(never)]
-unsafe extern "C" fn call_with_other_size(
-    breaker: *const tripword_breaker,
-    work: tripword_work,
-    user_data: *mut c_void,
-    rejection: Output<tripword_rejection>,
-) -> tripword_status {
-    // SAFETY: the caller's promise.
-    unsafe { call(breaker, work, user_data, rejection) }
-}
-
-/// Safety: the handle is null or live.
-#[inline(always)]
-unsafe fn call(
+unsafe extern "C" fn call_fast(
     breaker: *const tripword_breaker,
     work: tripword_work,
     user_data: *mut c_void,
@@ -68,8 +54,8 @@ unsafe fn call(
 ) -> tripword_status {
     // SAFETY: the caller's promise.
     let core = unsafe { core(breaker) };
-    let admitted = core.zip(work).and_then(|(core, work)| Some((core, work, core.admit_fast()?)));
-    let Some((core, work, fast)) = admitted else {
+    let fast = if let (Some(core), Some(_)) = (core, work) { core.admit_fast() } else { None };
+    let (Some(core), Some(work), Some(fast)) = (core, work, fast) else {
         // SAFETY: the caller's promise.
         return unsafe { admit_and_call(breaker, work, user_data, rejection) };
     };
@@ -133,10 +119,7 @@ pub unsafe extern "C" fn tripword_view_end_call(
     match (unsafe { core(permit.breaker) }, outcome) {
         (None, _) => TRIPWORD_OK,
         (Some(core), TRIPWORD_FAILURE) => finish_as::<TRIPWORD_FAILURE>(core, permit),
-        (Some(core), TRIPWORD_SUCCESS) if core.succeed_fast(Ticket::from_bits(permit.opaque)) => {
-            TRIPWORD_OK
-        }
-        (Some(core), TRIPWORD_SUCCESS) => finish_as::<TRIPWORD_SUCCESS>(core, permit),
+        (Some(core), TRIPWORD_SUCCESS) => succeed(core, permit),
         (Some(core), _) => finish_otherwise(core, permit, outcome),
     }
 }

@@ -1,6 +1,7 @@
 //! Admitting a call.
 //!
-//! The healthy path cannot panic and stands outside the guard. Everything else is a tail call.
+//! An export only chooses a function and jumps to it, so that no call pays for two frames. Those
+//! functions are `extern "C"`, which cannot unwind, so that a call to one is a jump.
 
 use std::hint::cold_path;
 use std::mem::MaybeUninit;
@@ -74,17 +75,14 @@ unsafe fn acquire<const WAITS: bool>(
 ) -> tripword_status {
     // SAFETY: the caller's promise.
     match (unsafe { core(breaker) }, permit) {
-        // A known size needs no register while the call is admitted.
-        (Some(core), Some(permit)) if rejection.has_own_size() => {
-            match core.admit_fast().map(|fast| fast.ticket()) {
-                Some(ticket) => {
-                    permit.write(tripword_permit::new(breaker, ticket));
-                    TRIPWORD_OK
-                }
-                // SAFETY: the caller's promise.
-                None => unsafe { admit::<WAITS>(breaker, permit, rejection) },
+        // SAFETY: the caller's promise.
+        (Some(core), Some(permit)) => unsafe {
+            if core.may_admit_fast() {
+                admit_fast::<WAITS>(breaker, permit, rejection)
+            } else {
+                admit::<WAITS>(breaker, permit, rejection)
             }
-        }
+        },
         (_, permit) => {
             cold_path();
             // SAFETY: the caller's promise.
@@ -93,8 +91,23 @@ unsafe fn acquire<const WAITS: bool>(
     }
 }
 
-/// Safety: the handle is live. Like each of the functions that the healthy paths end in, it is
-/// `extern "C"`, which cannot unwind, so that the call is a jump.
+/// The healthy path cannot panic, and stands outside the guard. Safety: the handle is live.
+#[inline(never)]
+unsafe extern "C" fn admit_fast<const WAITS: bool>(
+    breaker: *const tripword_breaker,
+    permit: &mut MaybeUninit<tripword_permit>,
+    rejection: Output<tripword_rejection>,
+) -> tripword_status {
+    // SAFETY: the caller's promise.
+    let Some(call) = unsafe { &*breaker.cast::<Core>() }.admit_fast() else {
+        // SAFETY: the caller's promise.
+        return unsafe { admit::<WAITS>(breaker, permit, rejection) };
+    };
+    permit.write(tripword_permit::new(breaker, call.ticket()));
+    TRIPWORD_OK
+}
+
+/// Safety: the handle is live.
 #[inline(never)]
 unsafe extern "C" fn admit<const WAITS: bool>(
     breaker: *const tripword_breaker,

@@ -1,4 +1,7 @@
-//! Recording how a call ended. As in admission, all but the healthy path is a tail call.
+//! Recording how a call ended.
+//!
+//! The common outcomes have functions of their own. They are `extern "C"`, which cannot unwind, so
+//! that an export jumps to them and needs no frame.
 
 use std::ffi::c_char;
 use std::hint::cold_path;
@@ -25,14 +28,9 @@ pub unsafe extern "C" fn tripword_record(
     // SAFETY: the handle is null or live.
     match (unsafe { core(breaker) }, permit) {
         (Some(core), Some(permit)) if permit.breaker == breaker && outcome == TRIPWORD_SUCCESS => {
-            if !core.succeed_fast(Ticket::from_bits(permit.opaque)) {
-                return finish_as::<TRIPWORD_SUCCESS>(core, permit);
-            }
-            permit.breaker = null();
-            TRIPWORD_OK
+            succeed(core, permit)
         }
         (Some(core), Some(permit)) if permit.breaker == breaker && outcome == TRIPWORD_FAILURE => {
-            cold_path();
             finish_as::<TRIPWORD_FAILURE>(core, permit)
         }
         (_, permit) => {
@@ -40,6 +38,24 @@ pub unsafe extern "C" fn tripword_record(
             // SAFETY: the handle is null or live.
             unsafe { tripword_record_labelled(breaker, permit, outcome, null(), TRIPWORD_NONE) }
         }
+    }
+}
+
+/// Ends a call whose permit is held as a success.
+#[inline(always)]
+pub(crate) fn succeed(core: &Core, permit: &mut tripword_permit) -> tripword_status {
+    #[inline(never)]
+    extern "C" fn try_fast(core: &Core, permit: &mut tripword_permit) -> tripword_status {
+        if !core.succeed_fast(Ticket::from_bits(permit.opaque)) {
+            return finish_as::<TRIPWORD_SUCCESS>(core, permit);
+        }
+        permit.breaker = null();
+        TRIPWORD_OK
+    }
+    if Ticket::from_bits(permit.opaque).is_ordinary() {
+        try_fast(core, permit)
+    } else {
+        finish_as::<TRIPWORD_SUCCESS>(core, permit)
     }
 }
 

@@ -30,7 +30,7 @@ impl<T> Output<T> {
 
     /// Whether the caller's header has this library's `T`.
     #[inline(always)]
-    pub fn has_own_size(&self) -> bool {
+    fn has_own_size(&self) -> bool {
         self.size == size_of::<T>()
     }
 

@@ -132,6 +132,13 @@ impl Core {
         Some(FastCall { core: self, mine, healthy, process, on_this_thread: PhantomData })
     }
 
+    /// Whether [`admit_fast`](Self::admit_fast) is worth trying. It saves no register, so a binding
+    /// can ask before it sets up a frame.
+    #[inline(always)]
+    pub fn may_admit_fast(&self) -> bool {
+        Word::load(&self.word).is_closed() && !self.mode().has(SAY_IN_ADMISSION & !Mode::SHARED)
+    }
+
     #[inline(never)]
     fn is_armed(&self) -> bool {
         self.scope.is_armed(&self.clock)
@@ -140,7 +147,7 @@ impl Core {
     /// [`FastCall::succeed`], for any ticket and on any thread.
     #[inline(always)]
     pub fn succeed_fast(&self, ticket: Ticket) -> bool {
-        if ticket.flags != 0 {
+        if !ticket.is_ordinary() {
             cold_path();
             return false;
         }

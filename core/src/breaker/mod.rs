@@ -20,7 +20,6 @@ mod shared;
 mod shed;
 mod ticket;
 mod timing;
-#[cfg(not(loom))]
 mod view;
 mod waiting;
 mod watch;

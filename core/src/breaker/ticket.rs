@@ -169,6 +169,12 @@ impl Ticket {
         }
     }
 
+    /// Whether the call holds nothing and is not timed. Only such a one can succeed fast.
+    #[inline(always)]
+    pub fn is_ordinary(self) -> bool {
+        self.flags == 0
+    }
+
     /// Whether the call is a half-open probe.
     #[inline(always)]
     pub fn is_probe(self) -> bool {

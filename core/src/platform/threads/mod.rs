@@ -10,7 +10,6 @@ mod trie;
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-#[cfg(not(loom))]
 pub(crate) use index::address as index_address;
 use trie::Trie;
 
@@ -58,7 +57,6 @@ pub(crate) struct PerThread<T> {
 }
 
 /// What [`PerThread::mine`] follows, with offsets in bytes.
-#[cfg_attr(loom, expect(dead_code))]
 pub(crate) struct Layout {
     /// The first `near` values themselves.
     pub near_at: usize,

@@ -13,6 +13,10 @@ pub(super) fn current() -> usize {
     INDEX.with(Cell::get)
 }
 
+pub(crate) fn address() -> *const usize {
+    INDEX.with(Cell::as_ptr)
+}
+
 pub(super) fn with<R>(work: impl FnOnce(usize) -> R) -> R {
     if current() == NONE {
         let index = NEXT.fetch_add(1, Ordering::Relaxed);
