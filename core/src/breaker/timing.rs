@@ -105,8 +105,14 @@ impl Core {
     pub fn item_awaited(&self, ticket: &mut Ticket) {
         if ticket.is_timed() && ticket.has(Ticket::PAUSED) {
             self.move_deadline(*ticket, self.deadline(ticket.started));
-            ticket.started = self.clock.nanos().saturating_sub(ticket.started);
-            ticket.flags = ticket.flags & !Ticket::PAUSED | Ticket::IN_NANOS;
+            ticket.flags &= !Ticket::PAUSED;
+            // The stopwatch is cheaper, but cannot be set back by the time that has run.
+            if ticket.started == 0 && !ticket.has(Ticket::IN_NANOS) {
+                ticket.started = self.clock.stopwatch();
+            } else {
+                ticket.started = self.clock.nanos().saturating_sub(ticket.started);
+                ticket.flags |= Ticket::IN_NANOS;
+            }
         }
     }
 
