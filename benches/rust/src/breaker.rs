@@ -86,6 +86,12 @@ fn wrappers(bench: &mut Bench) {
             finish(failsafe::futures::CircuitBreaker::call(&theirs, async { dependency(false) }));
         })
         .run("recloser", |_| finish(async_recloser.call(async { dependency(false) })));
+    (bench.row("permit, success"))
+        .run("tripword", |_| black_box(&ours).try_acquire().expect("a permit").success())
+        .run("failsafe", |_| {
+            assert!(black_box(&theirs).is_call_permitted());
+            theirs.on_success();
+        });
     let plain_recloser = recloser(100);
     (bench.row("error classified as an answer"))
         .run("tripword", |_| {
