@@ -3,10 +3,13 @@
 PREFIX ?= /usr/local
 # Both fleet stores by default. For Valkey alone: C_FEATURES="--no-default-features -F valkey".
 C_FEATURES ?=
+# STRIP=true installs the shared library with its symbols.
+STRIP ?= strip
 
 C_VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 C_ABI := $(shell sed -n 's/^const ABI: u32 = \(.*\);/\1/p' ffi/build.rs)
-C_BUILT := $(TARGET)/$(PROFILE:dev=debug)
+C_PROFILE := $(PROFILE:release=c-release)
+C_BUILT := $(TARGET)/$(C_PROFILE:dev=debug)
 C_OUT := build/c$(filter-out -release,-$(PROFILE))
 C_LIB := $(C_OUT)/lib
 C_HEADERS := $(wildcard include/*.h include/*.hpp include/tripword/*.hpp)
@@ -40,7 +43,7 @@ lint: lint-c
 c-library: $(C_LIB)/$(C_SONAME) $(C_LIB)/libtripword.a
 
 c-cargo:
-	cargo build --locked --profile $(PROFILE) -p tripword-ffi $(C_FEATURES)
+	cargo build --locked --profile $(C_PROFILE) -p tripword-ffi $(C_FEATURES)
 
 $(C_BUILT)/$(C_SHARED) $(C_BUILT)/libtripword.a: c-cargo ;
 
@@ -68,6 +71,7 @@ install: $(if $(shell command -v cargo),c-library) $(C_PACKAGE)
 	install -m 644 include/tripword.h include/tripword.hpp "$(C_ROOT)/include"
 	install -m 644 include/tripword/*.hpp "$(C_ROOT)/include/tripword"
 	install -m 755 $(C_LIB)/$(C_SONAME) "$(C_ROOT)/lib"
+	$(STRIP) -x "$(C_ROOT)/lib/$(C_SONAME)"
 	ln -sf $(C_SONAME) "$(C_ROOT)/lib/$(C_SHARED)"
 	install -m 644 $(C_LIB)/libtripword.a "$(C_ROOT)/lib"
 	install -m 644 $(filter %.pc,$(C_PACKAGE)) "$(C_ROOT)/lib/pkgconfig"
@@ -161,8 +165,11 @@ example-cpp: $(C_OUT)/examples/stock_service
 test-c-examples: $(C_OUT)/examples/supplier $(C_OUT)/examples/stock_service
 	ffi/tests/examples.sh $^
 
-test-c-installed: c-library | $(CMAKE)
-	MAKE="$(MAKE)" ffi/tests/installed.sh $(CMAKE)
+# With both stores and with none, each within the size that the manual gives.
+test-c-installed: | $(CMAKE)
+	MAKE="$(MAKE)" ffi/tests/installed.sh $(CMAKE) 8000000 PROFILE=release C_FEATURES=
+	MAKE="$(MAKE)" ffi/tests/installed.sh $(CMAKE) 1500000 PROFILE=release \
+		C_FEATURES=--no-default-features C_OUT=build/c-no-stores
 
 test-c-docs: c-library
 	$(PYTHON) ffi/tests/doc_blocks.py "$(C_COMPILE) $(C_SANITIZE)" "$(CPP_COMPILE)" "$(C_LINK)" \

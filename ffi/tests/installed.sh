@@ -1,12 +1,14 @@
 #!/bin/sh
-# Usage: installed.sh CMAKE. Installs the C library outside the checkout, and uses it by each route.
+# Usage: installed.sh CMAKE MAX_BYTES [MAKE_ARGUMENT...]
+# Installs the C library outside the checkout, and uses it by each route.
 set -eu
-cmake=$1
+cmake=$1 max_bytes=$2
+shift 2
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 # Staged and then moved, as a package is.
-${MAKE:-make} -s install DESTDIR="$work/stage" PREFIX=/opt/tripword
+${MAKE:-make} -s install DESTDIR="$work/stage" PREFIX=/opt/tripword "$@"
 mv "$work/stage/opt/tripword" "$work/prefix"
 cp ffi/tests/consumer/* "$work"
 cd "$work"
@@ -30,10 +32,13 @@ ${CXX:-c++} -std=c++20 -O2 -Wall -Wextra -Wpedantic -Werror main.cpp -o cpp_shar
 for program in ./c_shared ./cpp_shared out/c_shared out/cpp_shared; do check $program; done
 
 if [ "$(uname)" = Linux ]; then
+    bytes=$(wc -c < "$lib/libtripword.so")
+    echo "libtripword.so has $bytes bytes, of at most $max_bytes"
+    [ "$bytes" -le "$max_bytes" ]
     readelf -d c_shared | grep -q 'NEEDED.*\[libtripword.so.1\]'
     # Each library exports what the header declares, and nothing else.
-    grep -v '^ *//\|^static inline' prefix/include/tripword.h | grep -o 'tripword_[a-z_]*(' | tr -d '(' |
-        sort -u > declared
+    grep -v '^ *#' prefix/include/tripword.h | tr '\n' ' ' | grep -o 'TRIPWORD_API [^(]*' |
+        grep -o 'tripword_[a-z_]*$' | sort > declared
     nm -D --defined-only "$lib/libtripword.so" | awk '{ print $3 }' | sort | diff declared -
     nm -g --defined-only "$lib/libtripword.a" | awk '$3 { print $3 }' | sort | diff declared -
 fi

@@ -42,10 +42,10 @@ impl Choice {
 }
 
 /// What a caller asks for.
-struct Request<'a, S> {
+struct Request<'a> {
     attempt: Attempt,
     patience: Patience,
-    avoid: &'a [S],
+    avoid: &'a [&'a str],
     /// Those that it has waited for in vain.
     refused: &'a [(Breaker, Refusal)],
 }
@@ -142,7 +142,7 @@ impl Shared {
     fn search<'a>(
         &self,
         table: &'a Table,
-        request: &Request<'_, impl AsRef<str>>,
+        request: &Request<'_>,
         task: TaskId<'a>,
     ) -> Result<Found<'a>, Option<Refusal>> {
         let Request { attempt, patience, avoid, refused } = *request;
@@ -150,7 +150,7 @@ impl Shared {
         refused.iter().for_each(|(_, refusal)| search.note(*refusal));
         let mut avoided = Vec::new();
         if !avoid.is_empty() {
-            avoided.extend(avoid.iter().filter_map(|name| table.indices.get(name.as_ref())));
+            avoided.extend(avoid.iter().filter_map(|name| table.indices.get(*name)));
             avoided.sort_unstable();
         }
         let (mut random, now) = (self.random(), self.parts.clock.recent().now);
@@ -191,6 +191,7 @@ impl Shared {
 
 impl Pool {
     /// Admits or refuses a call, or starts its wait. For bindings: see [`raw`](crate::raw).
+    #[inline]
     pub fn choose(
         &self,
         attempt: Attempt,
@@ -201,8 +202,8 @@ impl Pool {
         self.answer(Request { attempt, patience, avoid, refused: &[] }, task)
     }
 
-    #[inline(always)]
-    fn answer(&self, request: Request<'_, impl AsRef<str>>, task: TaskId<'_>) -> Choice {
+    #[inline(never)]
+    fn answer(&self, request: Request<'_>, task: TaskId<'_>) -> Choice {
         self.0.follow_fork();
         let table = self.0.table.load();
         let Request { attempt, patience, avoid, refused } = request;
@@ -217,7 +218,7 @@ impl Pool {
                 pool: self.clone(),
                 attempt,
                 patience,
-                avoid: avoid.iter().map(|name| name.as_ref().to_owned()).collect(),
+                avoid: avoid.iter().map(|&name| name.to_owned()).collect(),
                 refused: refused.to_vec(),
                 since: self.0.parts.clock.nanos(),
             })),
@@ -269,7 +270,8 @@ impl Choosing {
             Duration::from_nanos(self.pool.0.parts.clock.nanos().saturating_sub(self.since));
         let timeout = self.attempt.timeout.map(|timeout| timeout.saturating_sub(waited));
         let attempt = Attempt { timeout, ..self.attempt };
-        let (avoid, refused) = (&self.avoid[..], &self.refused[..]);
+        let avoid = Vec::from_iter(self.avoid.iter().map(String::as_str));
+        let (avoid, refused) = (&avoid[..], &self.refused[..]);
         self.pool.answer(Request { attempt, patience: self.patience, avoid, refused }, task)
     }
 }

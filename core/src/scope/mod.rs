@@ -293,10 +293,17 @@ impl OpenScope {
         if let (Some(mark), Some(link)) = (mark, &self.link) {
             return link.record(member, (role, verdict, evidence), mark).then_some(Owed::Queued);
         }
-        let count = |circuit| machine::next_streak(circuit, role, verdict, streak_limit);
         let is_done = role == Role::Uncounted
-            || (evidence == Evidence::None && word::move_streak(member.word(), count));
-        (!is_done).then(|| Owed::Step(record_by_policy(member, role, verdict, evidence)))
+            || (evidence == Evidence::None
+                && word::move_streak(
+                    member.word(),
+                    #[inline(always)]
+                    |circuit| machine::next_streak(circuit, role, verdict, streak_limit),
+                ));
+        if is_done {
+            return None;
+        }
+        Some(Owed::Step(record_by_policy(member, role, verdict, evidence)))
     }
 
     /// Fires what [`record`](Self::record) left owing, for an outcome with this label.

@@ -72,8 +72,11 @@ impl Totals {
 
     /// Acquire: a dry run's rejection is never seen without its [`Tally::LetThrough`], read later.
     #[inline]
-    pub fn plus(self, row: &[AtomicU64]) -> Self {
-        Self(std::array::from_fn(|i| self.0[i].wrapping_add(row[i].load(Ordering::Acquire))))
+    pub fn plus(mut self, row: &[AtomicU64]) -> Self {
+        for (sum, count) in self.0.iter_mut().zip(&row[..TALLIES]) {
+            *sum = sum.wrapping_add(count.load(Ordering::Acquire));
+        }
+        self
     }
 
     pub fn unfinished(&self) -> u64 {
@@ -91,6 +94,7 @@ impl Totals {
         std::array::from_fn(|i| self.get(Tally::Rejected(Reason::ALL[i])))
     }
 
+    #[inline(always)]
     pub fn get(&self, tally: Tally) -> u64 {
         if matches!(tally, Tally::Rejected(Reason::NoEndpoint)) { 0 } else { self.0[tally.index()] }
     }

@@ -172,7 +172,8 @@ pub(crate) fn apply<T>(
 pub(crate) fn move_streak(atomic: &AtomicU64, count: impl Fn(Circuit) -> Option<u32>) -> bool {
     let mut seen = Word::load(atomic);
     loop {
-        let Some(streak) = seen.as_closed().and_then(&count) else { return false };
+        let Some(circuit) = seen.as_closed() else { return false };
+        let Some(streak) = count(circuit) else { return false };
         let next = seen.healthy().0 | STREAK.put(streak.into());
         if next == seen.0 {
             return true;
