@@ -55,7 +55,7 @@ unsafe extern "C" fn call_fast(
     // SAFETY: the caller's promise.
     let core = unsafe { core(breaker) };
     let fast = if let (Some(core), Some(_)) = (core, work) { core.admit_fast() } else { None };
-    let (Some(core), Some(work), Some(fast)) = (core, work, fast) else {
+    let (Some(work), Some(fast)) = (work, fast) else {
         // SAFETY: the caller's promise.
         return unsafe { admit_and_call(breaker, work, user_data, rejection) };
     };
@@ -63,14 +63,9 @@ unsafe extern "C" fn call_fast(
     let mut permit = tripword_permit::new(breaker, fast.ticket());
     // SAFETY: the contract of `tripword_work`; the permit outlives the call.
     let outcome = unsafe { work(user_data, &raw mut permit) };
-    if outcome != TRIPWORD_SUCCESS {
-        // SAFETY: the caller's promise.
-        unsafe { tripword_view_end_call(&mut permit, outcome) }
-    } else if permit.breaker.is_null() || fast.succeed() {
-        TRIPWORD_OK
-    } else {
-        finish_as::<TRIPWORD_SUCCESS>(core, &mut permit)
-    }
+    // Not by `fast`: a coroutine may have changed threads meanwhile.
+    // SAFETY: the caller's promise.
+    unsafe { tripword_view_end_call(&mut permit, outcome) }
 }
 
 /// Safety: the handle is null or live.
