@@ -67,6 +67,11 @@ impl UserData {
         Self { pointer, destructor }
     }
 
+    /// The same pointer, with no destructor.
+    pub fn lent(&self) -> Self {
+        Self { pointer: self.pointer, destructor: None }
+    }
+
     pub fn get(&self) -> *mut c_void {
         self.pointer
     }

@@ -251,7 +251,7 @@ pub unsafe extern "C" fn tripword_wait_poll_slot_sized(
 }
 
 /// Frees a wait. One that has not answered is cancelled, and its turn passes to the next. When this
-/// returns, `wake` is not running and will not be called.
+/// returns, `wake` is not running and will not be called, and its destructor has run.
 #[unsafe(no_mangle)]
 pub extern "C" fn tripword_wait_free(wait: Option<Box<tripword_wait>>) {
     free(wait);

@@ -2,8 +2,8 @@
 
 use std::cell::{Cell, OnceCell};
 use std::ffi::c_void;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
@@ -51,7 +51,10 @@ impl Calls {
 
 struct Callback {
     wake: unsafe extern "C" fn(*mut c_void),
+    /// Without its destructor, since a waker may outlast the wait by any time.
     user_data: UserData,
+    /// With it, if the bell could not outwait a call.
+    orphan: OnceLock<UserData>,
     calls: AtomicU32,
 }
 
@@ -61,7 +64,7 @@ impl Wake for Callback {
         let enter = |calls| Calls(calls).with_one_more();
         if self.calls.fetch_update(Ordering::Relaxed, Ordering::Relaxed, enter).is_ok() {
             let was_waking = IS_WAKING.replace(true);
-            // SAFETY: `self` owns `user_data`, so its destructor has not run.
+            // SAFETY: the bell outwaits this call, or leaves the destructor to `self`.
             uncancellable(|| unsafe { (self.wake)(self.user_data.get()) });
             IS_WAKING.set(was_waking);
             // Release: the call is over before its owner closes what it used.
@@ -70,10 +73,12 @@ impl Wake for Callback {
     }
 }
 
-/// Owns a [`tripword_wake`]. Dropping it lets no more calls start, and outwaits those that have.
+/// Owns a [`tripword_wake`]. Dropping it lets no more calls start, outwaits those that have, and
+/// then runs the destructor.
 pub(crate) struct Bell {
-    /// Most waits are over at their first poll, and never need to share it.
-    own: Cell<Option<Callback>>,
+    wake: unsafe extern "C" fn(*mut c_void),
+    user_data: UserData,
+    /// Most waits are over at their first poll, and never need it.
     shared: OnceCell<Arc<Callback>>,
 }
 
@@ -86,22 +91,30 @@ impl Bell {
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
         let user_data = unsafe { UserData::new(user_data, destructor) };
-        let callback = Callback { wake: given(wake, "wake")?, user_data, calls: 0.into() };
-        Ok(Self { own: Some(callback).into(), shared: OnceCell::new() })
+        Ok(Self { wake: given(wake, "wake")?, user_data, shared: OnceCell::new() })
     }
 
     pub fn waker(&self) -> Waker {
-        let share = || Arc::new(self.own.take().expect("it is shared once"));
+        let share = || {
+            let (user_data, orphan) = (self.user_data.lent(), OnceLock::new());
+            Arc::new(Callback { wake: self.wake, user_data, orphan, calls: 0.into() })
+        };
         self.shared.get_or_init(share).clone().into()
     }
 }
 
 impl Drop for Bell {
     fn drop(&mut self) {
-        let Some(Callback { calls, .. }) = self.shared.get().map(Arc::as_ref) else { return };
-        calls.fetch_or(Calls::CLOSED, Ordering::Relaxed);
-        // From inside a call it could be waiting for itself. Acquire: pairs with a call's end.
-        while Calls(calls.load(Ordering::Acquire)).running() > 0 && !IS_WAKING.get() {
+        let Some(callback) = self.shared.get() else { return };
+        callback.calls.fetch_or(Calls::CLOSED, Ordering::Relaxed);
+        // Acquire: pairs with a call's end.
+        while Calls(callback.calls.load(Ordering::Acquire)).running() > 0 {
+            // From inside a call it could be waiting for itself.
+            if IS_WAKING.get() {
+                let lent = self.user_data.lent();
+                callback.orphan.get_or_init(|| std::mem::replace(&mut self.user_data, lent));
+                return;
+            }
             uncancellable(|| std::thread::sleep(Duration::from_micros(20)));
         }
     }

@@ -15,7 +15,7 @@ namespace tripword {
 // any thread or several at once, from inside poll(), and for nothing. So it must not use the wait,
 // or take a lock that is held around that.
 //
-// Destroying the wait cancels it. After that `wake` is not running and will not be called.
+// Destroying the wait cancels it. After that `wake` is not running, and has been destroyed.
 template <class Granted>
 class [[nodiscard]] Wait {
 public:

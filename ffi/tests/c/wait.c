@@ -210,6 +210,36 @@ TEST(a_wake_that_frees_its_own_wait_does_not_wait_for_itself) {
     check_all_is_back(&s);
 }
 
+// Two waits are served at once, and the first one's wake holds the second's up.
+static void *make_room(void *limits) {
+    tripword_limit_keys *keys = tripword_limit_keys_new();
+    OK(tripword_limit_keys_set(keys, TRIPWORD_PRIORITY_DEFAULT, "max_requests", "3"));
+    OK(tripword_limits_update(limits, keys));
+    tripword_limit_keys_free(keys);
+    return NULL;
+}
+
+TEST(freeing_a_wait_runs_its_destructor_though_another_thread_is_about_to_wake_it) {
+    slow_wake first = {0}, second = {0};
+    tripword_limits *limits = one_slot(NULL, &first.held);
+    for (int i = 0; i < 2; i++) {
+        slow_wake *s = i ? &second : &first;
+        OK(tripword_limits_acquire_async(limits, REQUEST, NULL, linger, s, note_destroyed,
+                                         &s->wait));
+        CHECK_EQ(tripword_wait_poll_slot(s->wait, &s->held, NULL), TRIPWORD_PENDING);
+    }
+    CHECK_EQ(pthread_create(&first.releaser, NULL, make_room, limits), 0);
+    EVENTUALLY(first.entered);
+    tripword_wait_free(second.wait);
+    CHECK_EQ(second.destroyed, 1);
+    first.may_end = 1;
+    tripword_wait_free(first.wait);
+    OK(tripword_limits_release(limits, &first.held));
+    first.limits = limits;
+    check_all_is_back(&first);
+    CHECK(!second.entered);
+}
+
 TEST(a_wait_refuses_bad_arguments_and_loses_nothing) {
     enum { ARGUMENT = TRIPWORD_ERROR_ARGUMENT };
     tripword_limits *limits = one_slot(NULL, NULL);
