@@ -7,6 +7,7 @@
 #if defined(__GNUC__) && defined(__ELF__) && __SIZEOF_POINTER__ == 8 && !defined(TRIPWORD_NO_INLINE)
 
 #pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wattributes"
 #ifdef __cplusplus
 #pragma GCC diagnostic ignored "-Wold-style-cast"
 #pragma GCC diagnostic ignored "-Wzero-as-null-pointer-constant"
@@ -26,6 +27,8 @@
 enum { TRIPWORD_VIEW(TRIPWORD_VIEW_NAMED) TRIPWORD_VIEW_END };
 
 #define TRIPWORD_VIEW_INLINE static inline __attribute__((always_inline))
+// Inline too, or GCC emits it unused at -O0, and a program that only loads the library cannot link.
+#define TRIPWORD_VIEW_OUTLINE static inline __attribute__((noinline))
 #define TRIPWORD_VIEW_LOAD(type, base, offset) \
     __atomic_load_n((type *)((uintptr_t)(base) + (offset)), __ATOMIC_ACQUIRE)
 
@@ -39,7 +42,9 @@ __attribute__((weak, used, visibility("hidden"))) __thread const size_t *tripwor
     &tripword_view_unasked;
 
 // A coroutine may change threads during a call, so the compiler must not keep the handle's address.
-#if defined(__x86_64__) && (defined(__PIE__) || !defined(__PIC__))
+// Other systems may emulate thread-local storage.
+#if defined(__x86_64__) && defined(__linux__) && !defined(__ANDROID__) && \
+    (defined(__PIE__) || !defined(__PIC__))
 TRIPWORD_VIEW_INLINE size_t tripword_view_index(void) {
     const size_t *handle;
     __asm__ __volatile__("mov {%%fs:tripword_view_handle1@tpoff, %0"
@@ -47,12 +52,12 @@ TRIPWORD_VIEW_INLINE size_t tripword_view_index(void) {
     return __atomic_load_n(handle, __ATOMIC_RELAXED);
 }
 #else
-static __attribute__((noinline, unused)) size_t tripword_view_index(void) {
+TRIPWORD_VIEW_OUTLINE size_t tripword_view_index(void) {
     return __atomic_load_n(tripword_view_handle1, __ATOMIC_RELAXED);
 }
 #endif
 
-static __attribute__((noinline, cold, unused)) void tripword_view_ask(void) {
+TRIPWORD_VIEW_OUTLINE __attribute__((cold)) void tripword_view_ask(void) {
     static const size_t own[] = {TRIPWORD_VIEW(TRIPWORD_VIEW_LISTED)};
     const size_t *library = tripword_view_numbers(), count = sizeof own / sizeof *own;
     size_t same = 0;
@@ -60,8 +65,7 @@ static __attribute__((noinline, cold, unused)) void tripword_view_ask(void) {
     tripword_view_handle1 = same == count ? tripword_view_thread() : &tripword_view_differs;
 }
 
-static __attribute__((noinline, unused)) uintptr_t tripword_view_far(
-        const tripword_breaker *breaker, size_t index) {
+TRIPWORD_VIEW_OUTLINE uintptr_t tripword_view_far(const tripword_breaker *breaker, size_t index) {
     if (index == tripword_view_unasked) tripword_view_ask();
     index -= TRIPWORD_VIEW_NEAR + TRIPWORD_VIEW_DIRECT;
     if (index / TRIPWORD_VIEW_WIDTH >= TRIPWORD_VIEW_WIDTH) return 0;
@@ -122,10 +126,16 @@ TRIPWORD_VIEW_INLINE bool tripword_view_succeed(const tripword_breaker *breaker,
     return true;
 }
 
+TRIPWORD_VIEW_INLINE tripword_status tripword_view_record(const tripword_breaker *breaker,
+        tripword_permit *permit, tripword_outcome outcome) {
+    if (outcome == TRIPWORD_SUCCESS && tripword_view_succeed(breaker, permit)) return TRIPWORD_OK;
+    return tripword_record(breaker, permit, outcome);
+}
+#define tripword_record(...) tripword_view_record(__VA_ARGS__)
+
 #pragma GCC diagnostic pop
 
 #else
-#define TRIPWORD_VIEW_INLINE static inline
 #define tripword_view_admit(breaker, permit) ((void)(permit), false)
 #define tripword_view_succeed(breaker, permit) false
 #endif
@@ -141,13 +151,6 @@ static inline tripword_status tripword_try_acquire(const tripword_breaker *break
     if (tripword_view_admit(breaker, permit)) return TRIPWORD_OK;
     return tripword_try_acquire_sized(breaker, permit, rejection, sizeof *rejection);
 }
-
-TRIPWORD_VIEW_INLINE tripword_status tripword_view_record(const tripword_breaker *breaker,
-        tripword_permit *permit, tripword_outcome outcome) {
-    if (outcome == TRIPWORD_SUCCESS && tripword_view_succeed(breaker, permit)) return TRIPWORD_OK;
-    return tripword_record(breaker, permit, outcome);
-}
-#define tripword_record(...) tripword_view_record(__VA_ARGS__)
 
 static inline tripword_status tripword_call(const tripword_breaker *breaker, tripword_work work,
         void *user_data, tripword_rejection *rejection) {

@@ -31,6 +31,9 @@ ${CXX:-c++} -std=c++20 -O2 -Wall -Wextra -Wpedantic -Werror main.cpp -o cpp_shar
 "$cmake" --build out > /dev/null
 for program in ./c_shared ./cpp_shared out/c_shared out/cpp_shared; do check $program; done
 
+# A program that loads the library itself includes the header, and links nothing.
+echo 'int main(void) { return 0; }' | ${CC:-cc} -include prefix/include/tripword.h -x c - -o loader
+
 if [ "$(uname)" = Linux ]; then
     bytes=$(wc -c < "$lib/libtripword.so")
     echo "libtripword.so has $bytes bytes, of at most $max_bytes"
