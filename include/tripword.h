@@ -1254,8 +1254,8 @@ static inline tripword_status tripword_deferral_from_json(const char *json,
 #define TRIPWORD_VIEW(X)                                                                      \
     X(VERSION, 1) X(WORD, 64) X(MODE, 72) X(STALL, 80) X(TAG, 3) X(EPOCH, 0x3ffc)             \
     X(SAY_IN_ADMISSION, 0x10000a3) X(SAY_IN_SUCCESS, 0x1000028)                               \
-    X(NEAR_AT, 408) X(NEAR_STRIDE, 184) X(NEAR, 2) X(DIRECT_AT, 208) X(DIRECT, 16)            \
-    X(BELOW_AT, 336) X(WIDTH, 32) X(ADMITTED, 32) X(SUCCESSES, 40)
+    X(NEAR_AT, 416) X(NEAR_STRIDE, 184) X(NEAR, 2) X(DIRECT_AT, 216) X(DIRECT, 16)            \
+    X(BELOW_AT, 344) X(WIDTH, 32) X(ADMITTED, 32) X(SUCCESSES, 40)
 #define TRIPWORD_VIEW_NAMED(name, number) TRIPWORD_VIEW_##name = number,
 #define TRIPWORD_VIEW_LISTED(name, number) number,
 enum { TRIPWORD_VIEW(TRIPWORD_VIEW_NAMED) TRIPWORD_VIEW_END };

@@ -15,7 +15,6 @@ use process::{Child, alone};
 use tripword::Resource::{Pending, Request, Retry};
 use tripword::{
     Attempt, Breaker, Limits, MAX_CONFIG_BYTES, ManualClock, Policy, Priority, Registry,
-    RegistryError,
 };
 
 const PLAIN: Attempt = Attempt::new();
@@ -171,15 +170,15 @@ fn an_async_wait_with_no_thread_to_time_it_is_rejected_and_leaves_the_queue() {
 }
 
 #[test]
-fn an_ending_thread_with_no_thread_to_spare_reads_a_registry_and_is_refused_a_new_key() {
+fn an_ending_thread_with_no_thread_to_spare_reads_a_registry_and_adds_a_key() {
     struct LastWords(Registry);
     impl Drop for LastWords {
         fn drop(&mut self) {
             run_out_of_threads();
             assert_eq!(self.0.get("old").unwrap().name(), "old");
-            assert!(matches!(self.0.get("new"), Err(RegistryError::NoThread(_))));
+            assert_eq!(self.0.get("new").unwrap().name(), "new");
             self.0.on_transition(|_| ());
-            assert_eq!(self.0.names(), ["old"]);
+            assert_eq!(self.0.names().len(), 2);
         }
     }
     thread_local!(static LAST_WORDS: std::cell::OnceCell<LastWords> = Default::default());

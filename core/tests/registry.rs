@@ -54,6 +54,25 @@ fn a_million_keys_leave_memory_and_series_bounded_and_kept_breakers_alone() {
 }
 
 #[test]
+fn every_key_is_found_and_listed_once_while_the_registry_grows_and_turns_over() {
+    let (hosts, _) = registry(3000);
+    let key = |number: usize| format!("{number:0width$}", width = number % 90);
+    let held: Vec<_> = (0..5).map(|number| hosts.get(&key(number)).unwrap()).collect();
+    std::thread::scope(|scope| {
+        let adding = scope.spawn(|| (5..20_000).for_each(|number| drop(hosts.get(&key(number)))));
+        while !adding.is_finished() {
+            let names = hosts.names();
+            for breaker in &held {
+                assert!(hosts.find(breaker.name()).unwrap().ptr_eq(breaker));
+                assert_eq!(names.iter().filter(|name| *name == breaker.name()).count(), 1);
+            }
+        }
+    });
+    let found: Vec<_> = (0..20_000).filter_map(|number| hosts.find(&key(number))).collect();
+    assert_eq!((found.len(), hosts.names().len(), hosts.len()), (3000, 3000, 3000));
+}
+
+#[test]
 fn a_key_in_steady_use_outlasts_keys_seen_once() {
     let (hosts, _) = registry(10);
     for number in 0..1000 {

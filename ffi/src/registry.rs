@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::task::Waker;
 
 use tripword::raw::{Progress, Wait, block};
-use tripword::{Registry, RegistryError, Value};
+use tripword::{Breaker, Registry, RegistryError, Value};
 
 use crate::boundary::{boxed, c_string, cleared, free, given, guard, optional_c_str, text};
 use crate::breaker::{into_handle, tripword_breaker};
@@ -17,7 +17,7 @@ use crate::policy::{tripword_policy, with_policy};
 use crate::rejection::{attempt_from_c, reject, tripword_attempt, tripword_rejection};
 use crate::sized::{Input, Output};
 use crate::snapshot::tripword_snapshot;
-use crate::status::{Failed, TRIPWORD_ERROR_NOT_FOUND, fail, tripword_status};
+use crate::status::{Failed, Result, TRIPWORD_ERROR_NOT_FOUND, fail, tripword_status};
 
 /// One breaker per key, made on first use. At its bound a new key evicts a closed breaker, an idle
 /// one first. One that is cooling down, forced or held by a handle stays.
@@ -30,6 +30,21 @@ pub type tripword_visitor = Option<
 
 fn not_found(what: &str, name: &str) -> Failed {
     fail(TRIPWORD_ERROR_NOT_FOUND, format_args!("the registry has no {what} called \"{name:.80}\""))
+}
+
+/// Only a key that is not found needs checking. Safety: `key` is null or a string.
+#[inline(always)]
+unsafe fn find(registry: &Registry, key: *const c_char) -> Option<Breaker> {
+    // SAFETY: the caller's promise.
+    registry.find_bytes(unsafe { optional_c_str(key) }?.to_bytes())
+}
+
+/// Safety: as for [`find`].
+#[cold]
+#[inline(never)]
+unsafe fn add(registry: &Registry, key: *const c_char) -> Result<Breaker> {
+    // SAFETY: the caller's promise.
+    Ok(registry.get(unsafe { text(key, "key") }?)?)
 }
 
 /// Makes a registry. `policy`, which applies to each breaker, is optional. So is `file`, the path
@@ -69,8 +84,13 @@ pub unsafe extern "C" fn tripword_registry_get(
 ) -> tripword_status {
     guard(|| {
         let out = cleared(breaker, "breaker")?;
+        let registry = &given(registry, "registry")?.0;
         // SAFETY: it is null or a string, and is copied.
-        *out = into_handle(given(registry, "registry")?.0.get(unsafe { text(key, "key") }?)?);
+        *out = into_handle(match unsafe { find(registry, key) } {
+            Some(found) => found,
+            // SAFETY: the same.
+            None => unsafe { add(registry, key) }?,
+        });
         Ok(())
     })
 }
@@ -85,9 +105,11 @@ pub unsafe extern "C" fn tripword_registry_find(
     guard(|| {
         let out = cleared(breaker, "breaker")?;
         // SAFETY: it is null or a string, and is not kept.
-        let key = unsafe { text(key, "key") }?;
-        let found = given(registry, "registry")?.0.find(key);
-        *out = into_handle(found.ok_or_else(|| not_found("breaker", key))?);
+        *out = into_handle(match unsafe { find(&given(registry, "registry")?.0, key) } {
+            Some(found) => found,
+            // SAFETY: the same.
+            None => return Err(not_found("breaker", unsafe { text(key, "key") }?)),
+        });
         Ok(())
     })
 }

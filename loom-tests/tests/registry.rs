@@ -13,7 +13,10 @@ fn race(used_before: bool) {
     let endings = Arc::new(Mutex::new(Vec::new()));
     for keys in [["old", "new"], ["new", "old"]] {
         let endings = endings.clone();
-        loom::model(move || {
+        let mut model = loom::model::Builder::new();
+        (model.max_permutations, model.max_duration) = (None, None);
+        model.preemption_bound = Some(3);
+        model.check(move || {
             let hosts = Registry::builder().max_breakers(1).clock(ManualClock::new());
             let hosts = hosts.build().unwrap();
             (0..=u8::from(used_before)).for_each(|_| drop(hosts.get("old")));

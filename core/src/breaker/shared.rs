@@ -13,7 +13,7 @@ use super::watch::Watch;
 use crate::breaker::{Listeners, Observer};
 use crate::limits::Limits;
 use crate::platform::Clock;
-use crate::platform::sync::{self, AtomicU64, Ordering, Swap};
+use crate::platform::sync::{self, AtomicU8, AtomicU64, Ordering, Swap};
 use crate::rules::learn::streak::LongestRun;
 use crate::rules::machine::Command;
 use crate::scope::{Member, OpenScope, ScopeError};
@@ -32,9 +32,11 @@ pub struct Core {
     pub(super) word: AtomicU64,
     pub(super) mode: AtomicU64,
     pub(super) stall: StallTimer,
-    pub(super) bounds: [AtomicU64; 2],
     /// Wrapped probes that are running, so that a rejection need not look for one to ride on.
     pub(super) wrapped_probes: UnmodelledU32,
+    /// A registry's note of its use, kept where a call reads anyway.
+    pub(crate) eviction_mark: AtomicU8,
+    pub(super) bounds: [AtomicU64; 2],
     pub(super) last_failure: LastFailure,
     pub(super) clock: Clock,
     pub(super) limits: Option<Limits>,
@@ -80,6 +82,7 @@ impl Core {
             stall: StallTimer::default(),
             bounds: live.bounds().map(AtomicU64::new),
             wrapped_probes: UnmodelledU32::new(0),
+            eviction_mark: AtomicU8::new(0),
             last_failure: LastFailure::default(),
             clock,
             limits,

@@ -1,5 +1,6 @@
 //! Clocks, threads, forks and waiting. Nothing here knows of breakers.
 
+pub(crate) mod barrier;
 mod clock;
 mod foreign;
 pub(crate) mod fork;

@@ -52,7 +52,7 @@ impl RegistryBuilder {
             Some(file) => Config::read_over(file, &self.recipe.settings)?,
             None => Config::of(&self.recipe.settings)?,
         };
-        let members = Lock::new(Members::new(self.recipe, config, max_breakers as usize)?);
-        Ok(Registry(Arc::new(Shared { table: Table::default(), members, file })))
+        let members = Lock::new(Members::new(self.recipe, config)?);
+        Ok(Registry(Arc::new(Shared { table: Table::new(max_breakers as usize), members, file })))
     }
 }

@@ -1,18 +1,18 @@
 //! The registry's slow side: making, evicting and reconfiguring breakers, one thread at a time.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::Path;
 
-use super::entry::{Entry, Loss};
-use super::{Pinned, RegistryError, Table, changes};
+use super::eviction::{self, Loss};
+use super::{RegistryError, Table, changes};
 use crate::breaker::{Breaker, Parts, Recipe};
 use crate::limits::{Limits, LimitsBuilder};
 use crate::platform::Clock;
 use crate::registry::config::{BreakerConfig, Config, ConfigError};
 use crate::scope::OpenScope;
 use crate::settings::{ScopeKeys, SettingError, Settings};
-use crate::vocabulary::{Name, Scope};
+use crate::vocabulary::Scope;
 
 pub(super) enum Lookup {
     Done(Breaker),
@@ -25,26 +25,15 @@ pub(super) struct Members {
     clock: Clock,
     config: Config,
     pub limits: BTreeMap<String, Limits>,
-    max_breakers: usize,
-    /// Every key, next candidate for eviction first.
-    keys: VecDeque<Name>,
     reloads_started: u64,
     latest_reload: u64,
 }
 
 impl Members {
-    pub fn new(recipe: Recipe, config: Config, max_breakers: usize) -> Result<Self, SettingError> {
-        let (clock, limits, keys) = (recipe.clock(), BTreeMap::new(), VecDeque::new());
-        let mut members = Self {
-            recipe,
-            clock,
-            config,
-            limits,
-            max_breakers,
-            keys,
-            reloads_started: 0,
-            latest_reload: 0,
-        };
+    pub fn new(recipe: Recipe, config: Config) -> Result<Self, SettingError> {
+        let (clock, limits) = (recipe.clock(), BTreeMap::new());
+        let mut members =
+            Self { recipe, clock, config, limits, reloads_started: 0, latest_reload: 0 };
         let added = members.open_limits(&members.config)?;
         members.apply_limits(added);
         Ok(members)
@@ -53,15 +42,15 @@ impl Members {
     /// Finds or makes the key's breaker. It takes `opened` if that is the scope it needs.
     pub fn get(
         &mut self,
-        table: &Pinned<'_>,
+        table: &Table,
         key: &str,
         opened: &mut Option<(ScopeKeys, OpenScope)>,
     ) -> Result<Lookup, RegistryError> {
-        if let Some(breaker) = table.get(key).and_then(Entry::hold) {
+        if let Some(breaker) = table.find(key.as_bytes()) {
             return Ok(Lookup::Done(breaker));
         }
-        if self.keys.len() >= self.max_breakers && !self.evict_one(table) {
-            return Err(RegistryError::Full { max_breakers: self.max_breakers });
+        if table.len() >= table.max_len && !self.evict_one(table) {
+            return Err(RegistryError::Full { max_breakers: table.max_len });
         }
         let config = self.config.breaker(key);
         let scope = match opened.take_if(|(keys, _)| *keys == config.scope) {
@@ -77,8 +66,7 @@ impl Members {
             limits: self.limits_of(config),
         };
         let breaker = Breaker::at(key, scope, parts);
-        table.insert(Entry::new(breaker.clone()));
-        self.keys.push_back(key.into());
+        table.insert(breaker.clone());
         Ok(Lookup::Done(breaker))
     }
 
@@ -92,26 +80,17 @@ impl Members {
         all.filter_map(|config| self.limits_of(config)).collect()
     }
 
-    pub fn breakers(&self, table: &Table) -> Vec<Breaker> {
-        table.pin_locked(self).iter().map(|entry| entry.breaker.clone()).collect()
-    }
-
-    fn evict_one(&mut self, table: &Pinned<'_>) -> bool {
+    fn evict_one(&self, table: &Table) -> bool {
         // Each round of the keys learns the least loss that the next would have to accept.
         let mut acceptable = Loss::Idle;
         while acceptable < Loss::TooGreat {
             let mut least = Loss::TooGreat;
-            for _ in 0..self.keys.len() {
-                let key = &*self.keys[0];
-                match table.get(key).map_or(Ok(()), |entry| entry.evict(acceptable, &self.clock)) {
-                    Ok(()) => {
-                        table.remove(key);
-                        self.keys.pop_front();
-                        return true;
-                    }
-                    Err(loss) => least = least.min(loss),
-                }
-                self.keys.rotate_left(1);
+            let evicts = |breaker: &Breaker| {
+                let answer = eviction::evict(breaker, acceptable, &self.clock);
+                answer.inspect_err(|loss| least = least.min(*loss)).is_ok()
+            };
+            if table.remove_first(evicts) {
+                return true;
             }
             acceptable = least.max(acceptable.next());
         }
@@ -140,7 +119,8 @@ impl Members {
             let message = "the file is empty: to drop every setting, leave `version = 1` in it";
             return Err(ConfigError::new(file, message));
         }
-        for name in &self.keys {
+        let breakers = table.breakers();
+        for name in breakers.iter().map(Breaker::name) {
             let (old, new) = (self.config.breaker(name), config.breaker(name));
             let changed =
                 [("scope", old.scope != new.scope), ("limits", old.limits() != new.limits())];
@@ -153,7 +133,7 @@ impl Members {
         let added = (self.open_limits(&config))
             .map_err(|cause| ConfigError::new(file, &cause).about(cause.key()))?;
         let mut lines = changes::of_breakers(&self.config, &config);
-        for breaker in self.breakers(table) {
+        for breaker in &breakers {
             let (name, live) = (breaker.name(), breaker.policy());
             let (old, new) = (self.config.breaker(name), config.breaker(name));
             if live != *old.policy() {

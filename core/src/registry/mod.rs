@@ -1,10 +1,12 @@
 //! One breaker per key, in bounded memory.
 
 mod any;
+mod buckets;
 mod builder;
 mod changes;
 pub(crate) mod config;
-mod entry;
+mod eviction;
+mod hazard;
 mod members;
 mod table;
 
@@ -15,7 +17,7 @@ use std::sync::Arc;
 pub use any::AcquireAny;
 pub use builder::RegistryBuilder;
 use members::{Lookup, Members};
-use table::{Pinned, Table};
+use table::Table;
 
 use crate::breaker::{Breaker, BuildError, Listeners};
 use crate::limits::Limits;
@@ -47,9 +49,6 @@ pub enum RegistryError {
     /// The scope could not be set up.
     #[error(transparent)]
     Scope(#[from] ScopeError),
-    /// A thread that is ending needs another to add a key, and none could be started.
-    #[error("no thread could be started to add the key: {0}")]
-    NoThread(std::io::Error),
 }
 
 impl From<BuildError> for RegistryError {
@@ -117,15 +116,13 @@ impl Registry {
     /// The breaker for `key`, if it exists. Lock-free.
     #[inline]
     pub fn find(&self, key: &str) -> Option<Breaker> {
-        match self.0.table.pin() {
-            Some(table) => table.get(key)?.hold(),
-            None => self.find_locked(key),
-        }
+        self.find_bytes(key.as_bytes())
     }
 
-    #[cold]
-    fn find_locked(&self, key: &str) -> Option<Breaker> {
-        self.0.table.pin_locked(&self.0.members.lock()).get(key)?.hold()
+    /// [`find`](Self::find), for a key that has not been checked. One that is found is UTF-8.
+    #[doc(hidden)]
+    pub fn find_bytes(&self, key: &[u8]) -> Option<Breaker> {
+        self.0.table.find(key)
     }
 
     #[cold]
@@ -133,25 +130,15 @@ impl Registry {
         crate::settings::check_name(key)?;
         let mut opened = None;
         loop {
-            // Pinned for longer than the lock is held, so that no breaker is dropped under it.
-            let Some(table) = self.0.table.pin() else { return self.add_on_another_thread(key) };
-            let lookup = self.0.members.lock().get(&table, key, &mut opened)?;
-            drop(table);
-            match lookup {
+            let lookup = self.0.members.lock().get(&self.0.table, key, &mut opened);
+            self.0.table.free_removed();
+            match lookup? {
                 Lookup::Done(breaker) => return Ok(breaker),
                 Lookup::Open(keys, clock) => {
                     opened = Some(OpenScope::open(key, &keys, &clock).map(|scope| (keys, scope))?);
                 }
             }
         }
-    }
-
-    fn add_on_another_thread(&self, key: &str) -> Result<Breaker, RegistryError> {
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().spawn_scoped(scope, || self.add(key));
-            let ended = thread.map_err(RegistryError::NoThread)?.join();
-            ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
     }
 
     /// How many breakers it has.
@@ -181,11 +168,7 @@ impl Registry {
     }
 
     pub(crate) fn for_each(&self, visit: impl FnMut(&Breaker)) {
-        if let Some(table) = self.0.table.pin() {
-            return table.iter().map(|entry| &entry.breaker).for_each(visit);
-        }
-        let all = self.0.members.lock().breakers(&self.0.table);
-        all.iter().for_each(visit);
+        self.0.table.for_each(visit);
     }
 
     /// The limits of the config file's `[limits."name"]` table.
@@ -215,7 +198,7 @@ impl Registry {
         added.add(listener);
         let mut members = self.0.members.lock();
         members.recipe.listeners = members.recipe.listeners.with(&added);
-        for breaker in members.breakers(&self.0.table) {
+        for breaker in self.0.table.breakers() {
             breaker.raw().add_listeners(&added);
         }
     }

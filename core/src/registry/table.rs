@@ -1,73 +1,163 @@
-//! The concurrent map, made safe to use around `fork` and while a thread ends.
+//! The breakers by name. A lookup takes no lock, and its one atomic write is the breaker's clone.
 //!
-//! papaya numbers each thread under a global mutex, on its first use and when it ends, and
-//! panics if the thread comes back after that. So both moments hold forks off, and a thread
-//! that is ending borrows a number, which lets it read but not write.
+//! 1. Each address in any of the `sizes` is that of a breaker in `queue`.
+//! 2. A breaker goes from `queue` to `removed`, and is dropped once no reader has its address.
+//!
+//! Growth adds a larger set of buckets, and keeps the smaller ones for readers who are still in
+//! them. Together those are at most twice as large as the newest.
 
-use std::cell::Cell;
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, Hasher};
+use std::sync::OnceLock;
 
-use super::entry::Entry;
-use super::members::Members;
+// A model must take the same steps in each run.
+#[cfg(loom)]
+use foldhash::fast::FixedState as Seed;
+#[cfg(not(loom))]
+use foldhash::fast::RandomState as Seed;
+
+use super::buckets::Buckets;
+use super::eviction;
+use super::hazard::{Hazards, Reader, address_of};
+use crate::breaker::Breaker;
+use crate::platform::Lock;
 use crate::platform::fork::HoldOff;
+use crate::platform::sync::{AtomicUsize, Ordering};
 
-type Map = papaya::HashSet<Entry, foldhash::fast::RandomState>;
-pub(super) type Pinned<'a, G = papaya::LocalGuard<'a>> =
-    papaya::HashSetRef<'a, Entry, foldhash::fast::RandomState, G>;
+/// Doubled for each size, it reaches any `u32`.
+const FIRST_ROOM: usize = 4;
+const SIZES: usize = 31;
+/// Removed breakers are freed this many at a time, since that takes a system call.
+const BATCH: usize = if cfg!(loom) { 1 } else { 32 };
 
-pub(super) struct Table(Map);
-
-impl Default for Table {
-    /// There is one writer at a time, and lookups go on during a resize.
-    fn default() -> Self {
-        // The first map and hasher of a process are set up under locks.
-        let _no_fork = HoldOff::new();
-        let builder = papaya::HashSet::builder().hasher(Default::default());
-        Self(builder.resize_mode(papaya::ResizeMode::Blocking).build())
-    }
+pub(super) struct Table {
+    hasher: Seed,
+    newest: AtomicUsize,
+    sizes: [OnceLock<Buckets>; SIZES],
+    hazards: Hazards,
+    pub max_len: usize,
+    len: AtomicUsize,
+    owned: Lock<Owned>,
 }
 
-struct ThreadEnd;
-
-impl Drop for ThreadEnd {
-    fn drop(&mut self) {
-        NUMBERED.set(false);
-        let _ = UNTIL_NUMBER_IS_FREED.try_with(|slot| slot.set(Some(HoldOff::new())));
-    }
-}
-
-thread_local! {
-    static NUMBERED: Cell<bool> = const { Cell::new(false) };
-    // Destructors run in reverse order of first use, so these two enclose papaya's.
-    static UNTIL_NUMBER_IS_FREED: Cell<Option<HoldOff>> = const { Cell::new(None) };
-    static THREAD_END: ThreadEnd = const { ThreadEnd };
+#[derive(Default)]
+struct Owned {
+    /// The next candidate for eviction first.
+    queue: VecDeque<Breaker>,
+    removed: Vec<Breaker>,
 }
 
 impl Table {
-    /// False if the thread is ending.
-    #[cold]
-    fn number_thread(&self) -> bool {
-        thread_local!(static TRIED: Cell<bool> = const { Cell::new(false) });
-        if !TRIED.replace(true) {
-            let _no_fork = HoldOff::new();
-            UNTIL_NUMBER_IS_FREED.with(|_| {});
-            drop(self.0.guard());
-            THREAD_END.with(|_| NUMBERED.set(true));
-        }
-        NUMBERED.get()
+    pub fn new(max_len: usize) -> Self {
+        let hazards = Hazards::new();
+        // The first hasher of a process is set up under a lock.
+        let _no_fork = HoldOff::new();
+        let (hasher, newest, sizes, len, owned) = Default::default();
+        let table = Self { hasher, newest, sizes, hazards, max_len, len, owned };
+        table.sizes[0].get_or_init(|| Buckets::with_room(FIRST_ROOM));
+        table
     }
 
-    /// `None` if the thread is ending. Dropping it may drop removed entries.
     #[inline(always)]
-    pub fn pin(&self) -> Option<Pinned<'_>> {
-        (NUMBERED.get() || self.number_thread()).then(|| self.0.pin())
+    fn hash(&self, key: &[u8]) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(key);
+        hasher.finish()
     }
 
-    /// For reading, on any thread. The members' lock holds forks off, and lets nothing be removed.
-    pub fn pin_locked<'a>(&'a self, _: &'a Members) -> Pinned<'a, papaya::OwnedGuard<'a>> {
-        self.0.pin_owned()
+    #[inline(always)]
+    fn buckets(&self) -> &Buckets {
+        self.sizes[self.newest.load(Ordering::Acquire)].get().expect("set before it is the newest")
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.len.load(Ordering::Relaxed)
+    }
+
+    /// Wait-free, after a thread's first.
+    #[inline(always)]
+    pub fn find(&self, key: &[u8]) -> Option<Breaker> {
+        match self.hazards.reader() {
+            Some(reader) => self.find_with(reader, key),
+            None => self.find_with_new_reader(key),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_with_new_reader(&self, key: &[u8]) -> Option<Breaker> {
+        self.hazards.with_reader(|reader| self.find_with(reader, key))
+    }
+
+    #[inline(always)]
+    fn find_with(&self, mut reader: Reader<'_>, key: &[u8]) -> Option<Breaker> {
+        let hash = self.hash(key);
+        for slot in self.buckets().candidates(hash) {
+            // SAFETY: invariants 1 and 2.
+            if let Some(breaker) = unsafe { reader.read(slot) }
+                && breaker.name().as_bytes() == key
+            {
+                return eviction::hold(breaker);
+            }
+        }
+        None
+    }
+
+    /// Shows `visit` each breaker that stays throughout, once. It keeps none from being evicted.
+    pub fn for_each(&self, mut visit: impl FnMut(&Breaker)) {
+        self.hazards.with_reader(|mut reader| {
+            for slot in self.buckets().slots() {
+                // SAFETY: invariants 1 and 2.
+                unsafe { reader.read(slot) }.into_iter().for_each(&mut visit);
+            }
+        });
+    }
+
+    pub fn breakers(&self) -> Vec<Breaker> {
+        self.owned.lock().queue.iter().cloned().collect()
+    }
+
+    /// Adds a breaker under a new name. There must be fewer than `max_len`.
+    pub fn insert(&self, breaker: Breaker) {
+        let queue = &mut self.owned.lock().queue;
+        queue.push_back(breaker);
+        let add = |buckets: &Buckets, breaker: &Breaker| {
+            buckets.insert(self.hash(breaker.name().as_bytes()), address_of(breaker));
+        };
+        let (buckets, len) = (self.buckets(), queue.len());
+        if len <= buckets.room() {
+            add(buckets, &queue[len - 1]);
+        } else {
+            let larger = Buckets::with_room((2 * buckets.room()).min(self.max_len));
+            queue.iter().for_each(|breaker| add(&larger, breaker));
+            let next = self.newest.load(Ordering::Relaxed) + 1;
+            self.sizes[next].get_or_init(|| larger);
+            self.newest.store(next, Ordering::Release);
+        }
+        self.len.store(len, Ordering::Relaxed);
+    }
+
+    /// Removes the first breaker that `evicts` takes. Those before it go to the back of the queue.
+    pub fn remove_first(&self, evicts: impl FnMut(&Breaker) -> bool) -> bool {
+        let Owned { queue, removed } = &mut *self.owned.lock();
+        let Some(position) = queue.iter().position(evicts) else { return false };
+        queue.rotate_left(position);
+        let (hash, address) = (self.hash(queue[0].name().as_bytes()), address_of(&queue[0]));
+        // It is in the size that it came to, and in each later one.
+        let sizes = self.sizes[..=self.newest.load(Ordering::Relaxed)].iter().rev();
+        sizes.filter_map(OnceLock::get).all(|buckets| buckets.remove(hash, address));
+        removed.extend(queue.pop_front());
+        self.len.store(queue.len(), Ordering::Relaxed);
+        true
+    }
+
+    /// Frees removed breakers, if there is a batch of them. That may run a user's destructor.
+    pub fn free_removed(&self) {
+        let mut owned = self.owned.lock();
+        if owned.removed.len() >= BATCH {
+            let unread = self.hazards.take_unread(&mut owned.removed);
+            drop(owned);
+            unread.into_iter().for_each(eviction::free);
+        }
     }
 }
