@@ -110,6 +110,38 @@ fn the_largest_count_window_forgets_exactly() {
 }
 
 #[test]
+fn dense_failures_count_the_successes_of_threads_that_idle_and_wake() {
+    const THREADS: usize = 24;
+    // Enough failures for the idle threads to be left out of each one's sum, several times over.
+    const PAIRS: usize = 30_000;
+    let rig = Rig::new(Policy::builder().failure_count(60).window_calls(100));
+    let (turn, breaker): (_, &tripword::Breaker) = (std::sync::Barrier::new(THREADS + 1), &rig);
+    let mut seen = Vec::new();
+    std::thread::scope(|scope| {
+        for _ in 0..THREADS {
+            scope.spawn(|| {
+                for _ in 0..3 {
+                    turn.wait();
+                    (0..2).for_each(|_| drop(breaker.call(|| Ok::<_, ()>(()))));
+                    turn.wait();
+                }
+            });
+        }
+        let call = |result: Result<(), ()>| drop(breaker.call(|| result));
+        for _ in 0..3 {
+            (0..PAIRS).for_each(|_| [Err(()), Ok(())].into_iter().for_each(call));
+            turn.wait();
+            turn.wait();
+            (0..30).for_each(|_| call(Err(())));
+            seen.push(contents(&rig));
+            (0..100).for_each(|_| call(Ok(())));
+        }
+    });
+    // 22 calls of the pairs, 48 successes and 30 failures.
+    assert_eq!(seen, [(100, 41); 3]);
+}
+
+#[test]
 fn an_update_keeps_the_window_unless_its_shape_changes() {
     let rig = Rig::new(half_of_ten());
     rig.succeed(8);

@@ -3,9 +3,11 @@
 
 use std::time::Duration;
 
+use loom::sync::mpsc::channel;
+use loom::thread;
 use tripword::Outcome::{Failure, Success};
 use tripword::State::{Closed, Open};
-use tripword::{PolicyBuilder, State};
+use tripword::{Breaker, ManualClock, Outcome, PolicyBuilder, State};
 use tripword_loom_tests::Op::{Admit, Advance, End, Reset, Update};
 use tripword_loom_tests::{Ending, Race, calls, policy};
 
@@ -127,11 +129,72 @@ fn an_outcome_races_a_change_of_window() {
 #[test]
 fn racing_failures_turn_the_ring_of_a_count_window() {
     let race = Race::new(policy().window_calls(3).failure_count(3)).preemptions(3);
-    let race = race.before(calls('_', &[Failure, Success].repeat(3)));
+    let race = race.before(calls('_', &[Failure, Success].repeat(7)));
     let race = race.before(calls('_', &[Success]));
     let race = race.thread(calls('a', &[Failure])).thread(calls('b', &[Failure]));
     race.serializable().are(Ending::window, &[(3, 2)]);
     race.after(calls('c', &[Failure])).serializable().are(opened, &[(Open, 1)]);
+}
+
+/// In a model, a thread's third failure puts the others to sleep. Here it races another thread's
+/// successes, and a fourth failure must then find exactly 17 calls.
+fn sleep_races(earlier: usize, racing: usize) {
+    let run = |breaker: &Breaker, outcomes: &[Outcome]| {
+        outcomes.iter().for_each(|outcome| breaker.try_acquire().unwrap().record(*outcome));
+    };
+    let spawn = |work: Box<dyn FnOnce() + Send>| {
+        thread::Builder::new().name("thorough".into()).stack_size(1 << 16).spawn(work).unwrap()
+    };
+    for (rate, state) in [(4.0 / 17.0, Open), (4.0 / 16.0, Closed)] {
+        let mut model = loom::model::Builder::new();
+        (model.max_permutations, model.max_duration) = (None, None);
+        (model.preemption_bound, model.max_branches) = (Some(2), 5_000);
+        model.expect_explicit_explore = true;
+        let failing = move || {
+            let keys = policy().window_calls(40).failure_rate(rate).min_calls(1).build().unwrap();
+            let breaker = Breaker::builder("b").policy(keys).clock(ManualClock::new());
+            let breaker = breaker.build().unwrap();
+            let successes = 13 - earlier - racing;
+            run(
+                &breaker,
+                &[vec![Success; successes - 1], vec![Failure, Failure, Success]].concat(),
+            );
+            let (other, (warmed, warm), (start, started)) = (breaker.clone(), channel(), channel());
+            let other = spawn(Box::new(move || {
+                run(&other, &vec![Success; earlier]);
+                warmed.send(()).unwrap();
+                started.recv().unwrap();
+                run(&other, &vec![Success; racing]);
+            }));
+            warm.recv().unwrap();
+            start.send(()).unwrap();
+            loom::explore();
+            run(&breaker, &[Failure]);
+            other.join().unwrap();
+            loom::stop_exploring();
+            run(&breaker, &[Failure]);
+            assert_eq!(breaker.state(), state);
+        };
+        model.check(move || spawn(Box::new(failing)).join().unwrap());
+    }
+}
+
+#[test]
+fn a_success_that_races_its_threads_sleep_is_counted() {
+    sleep_races(1, 1);
+}
+
+#[test]
+fn a_thread_that_is_put_to_sleep_as_it_settles_reports_its_next_success() {
+    sleep_races(0, 2);
+}
+
+#[test]
+fn two_threads_put_each_other_to_sleep_and_lose_nothing() {
+    let race = Race::new(policy().window_calls(4).failure_count(4)).preemptions(1);
+    let race = race.warm_up(calls('_', &[Failure, Success].repeat(2)));
+    let race = race.thread(calls('a', &[Failure])).thread(calls('b', &[Failure, Success]));
+    race.after(calls('c', &[Failure])).serializable().are(Ending::window, &[(4, 3)]);
 }
 
 #[test]

@@ -12,6 +12,9 @@ use crate::storage::tally::Tally;
 use crate::storage::word::Word;
 use crate::vocabulary::{LabelSource, Outcome, Sample, millis_up};
 
+/// The modes that the steps are not compiled specially for.
+const RARE: u64 = Mode::WATCHED | Mode::SHARED;
+
 /// An outcome as it counts.
 struct Judged<'a> {
     verdict: Verdict,
@@ -35,7 +38,7 @@ impl Core {
         let Ticket { word, started, flags, process } = ticket;
         match sample.outcome {
             Outcome::Success if flags == 0 => {
-                self.finish_bare::<true>(word, process, &LabelSource::None)
+                self.finish_bare::<true, false>(word, process, &LabelSource::None)
             }
             Outcome::Success if flags & !Ticket::PROCESS == Ticket::SLOTS => {
                 self.succeed_with_slot(word, flags, process)
@@ -44,7 +47,7 @@ impl Core {
                 self.finish_common::<true>(word, started, flags, process, &LabelSource::None)
             }
             Outcome::Failure if flags == 0 => {
-                self.finish_bare::<false>(word, process, &{ sample.label })
+                self.finish_bare::<false, false>(word, process, &{ sample.label })
             }
             Outcome::Failure => {
                 self.finish_common::<false>(word, started, flags, process, &{ sample.label })
@@ -63,17 +66,26 @@ impl Core {
         }
     }
 
-    /// The steps compiled for a call that holds nothing, under no rule but the streak.
+    /// The steps compiled for a call that holds nothing, under the streak and perhaps a window.
     #[inline(never)]
-    fn finish_bare<const SUCCESS: bool>(&self, word: Word, process: u32, label: &LabelSource<'_>) {
-        const OTHERS: u64 = Mode::WATCHED | Mode::SHARED | Mode::WINDOW | Mode::COUNTS_SUCCESSES;
+    fn finish_bare<const SUCCESS: bool, const WINDOW: bool>(
+        &self,
+        word: Word,
+        process: u32,
+        label: &LabelSource<'_>,
+    ) {
+        let others = if WINDOW { RARE } else { RARE | Mode::WINDOW | Mode::COUNTS_SUCCESSES };
         let mode = self.mode();
-        if mode.has(OTHERS) {
-            return self.finish_common::<SUCCESS>(word, 0, 0, process, label);
+        if mode.has(others) {
+            return if mode.has(RARE) {
+                self.finish_common::<SUCCESS>(word, 0, 0, process, label)
+            } else {
+                self.finish_bare::<SUCCESS, true>(word, process, label)
+            };
         }
         let outcome = if SUCCESS { Outcome::Success } else { Outcome::Failure };
         // Masked, so that the compiler knows it too.
-        self.finish_steps(Ticket::closed(word, process), outcome, label, Mode(mode.0 & !OTHERS));
+        self.finish_steps(Ticket::closed(word, process), outcome, label, Mode(mode.0 & !others));
     }
 
     /// The steps compiled for a success and for a failure while closed, with no other case.
@@ -86,7 +98,6 @@ impl Core {
         process: u32,
         label: &LabelSource<'_>,
     ) {
-        const RARE: u64 = Mode::WATCHED | Mode::SHARED;
         let outcome = || if SUCCESS { Outcome::Success } else { Outcome::Failure };
         let ticket = Ticket { word, started, flags, process };
         let mode = self.mode();

@@ -100,6 +100,16 @@ impl Mode {
         Self(u64::from(limited) * Self::LIMITED + shared)
     }
 
+    /// Read from here, it costs a caller no other cache line.
+    #[inline]
+    pub fn scope(self) -> Scope {
+        match self.0 & Self::SHARED {
+            Self::HOSTED => Scope::Host,
+            Self::REMOTE => Scope::Fleet,
+            _ => Scope::Process,
+        }
+    }
+
     #[inline(always)]
     pub fn has(self, flags: u64) -> bool {
         self.0 & flags != 0

@@ -119,7 +119,7 @@ impl Breaker {
 
     /// Who shares the circuit.
     pub fn scope(&self) -> Scope {
-        self.0.scope.scope()
+        self.0.mode().scope()
     }
 
     /// The limits that calls draw on, if any.

@@ -12,12 +12,12 @@ use super::live::{Live, Mode};
 use super::watch::Watch;
 use crate::breaker::{Listeners, Observer};
 use crate::limits::Limits;
-use crate::platform::Clock;
 use crate::platform::sync::{self, AtomicU8, AtomicU64, Ordering, Swap};
+use crate::platform::{Clock, barrier};
 use crate::rules::learn::streak::LongestRun;
 use crate::rules::machine::Command;
 use crate::scope::{Member, OpenScope, ScopeError};
-use crate::settings::Policy;
+use crate::settings::{Policy, WindowSize};
 use crate::storage::deadlines::Deadlines;
 use crate::storage::stall::StallTimer;
 use crate::storage::tally::{HostReadings, Source, Tallies, Tally, Totals, wrapping_sum};
@@ -274,9 +274,8 @@ impl Member for Core {
         let policy = &self.live.load().policy;
         let thin = |_: &f64| self.window_contents().0 < policy.min_calls().into();
         let by_rate = policy.failure_rate().filter(thin).map(|_| policy.min_calls());
-        let by_count = policy
-            .failure_count()
-            .filter(|_| matches!(policy.window(), crate::settings::WindowSize::Calls(_)));
+        let by_count =
+            policy.failure_count().filter(|_| matches!(policy.window(), WindowSize::Calls(_)));
         [self.streak_threshold(), by_count, by_rate].into_iter().flatten().min()
     }
 }
@@ -284,5 +283,8 @@ impl Member for Core {
 fn prepare_for(policy: &Policy, clock: &Clock) {
     if policy.slow_call().or(policy.call_timeout()).is_some() {
         clock.prepare_stopwatch();
+    }
+    if matches!(policy.window(), WindowSize::Calls(_)) {
+        barrier::prepare();
     }
 }

@@ -176,6 +176,15 @@ fn threads_that_come_and_go_share_a_line() {
 }
 
 #[test]
+fn a_threads_next_success_frees_the_window_that_it_last_failed_in() {
+    let _turn = alone();
+    let breaker = breaker(Policy::builder().failure_count(50_000).window_calls(100_000));
+    let failed = measure(|| (0..40_000).for_each(|_| breaker.try_acquire().unwrap().failure()));
+    let freed = measure(|| (breaker.reset(), breaker.try_acquire().unwrap().success()));
+    assert!(failed.bytes > 300_000 && failed.bytes + freed.bytes < 10_000);
+}
+
+#[test]
 fn outages_and_updates_leave_nothing_behind() {
     let _turn = alone();
     let clock = ManualClock::new();
@@ -189,6 +198,7 @@ fn outages_and_updates_leave_nothing_behind() {
         breaker.try_acquire().unwrap().success();
         breaker.update(Policy::builder().cool_down(HOUR)).unwrap();
     };
-    outage();
+    // The thread keeps the window and the policy of its last failure.
+    (0..2).for_each(|_| outage());
     assert_eq!(measure(|| (0..5_000).for_each(|_| outage())).bytes, 0);
 }

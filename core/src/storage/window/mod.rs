@@ -11,11 +11,15 @@
 
 mod by_calls;
 mod by_time;
+mod census;
+mod recent;
 mod successes;
 mod ticks;
 
 use by_calls::{ByCalls, Moment};
 use by_time::ByTime;
+use census::Wakings;
+pub(crate) use recent::Recent;
 pub(crate) use successes::Successes;
 use ticks::Tick;
 
@@ -54,6 +58,7 @@ pub(crate) struct Window {
     pub epoch: Epoch,
     pub shape: Shape,
     failures: Failures,
+    wakings: Wakings,
 }
 
 /// The breaker's side of a window.
@@ -70,7 +75,7 @@ impl Window {
             WindowSize::Time(length) => Failures::ByTime(ByTime::new(millis(length))),
             WindowSize::Calls(size) => Failures::ByCalls(ByCalls::new(size)),
         };
-        Self { id: version | 1 << 31, epoch, shape, failures }
+        Self { id: version | 1 << 31, epoch, shape, failures, wakings: Wakings::default() }
     }
 
     /// Adds a success, and settles this thread under `stamp` if it can.
@@ -80,41 +85,98 @@ impl Window {
             evidence = found;
             found == Evidence::None
         };
-        around.tallies.with(|mine| match &self.failures {
-            Failures::ByTime(time) => {
-                let tick = Tick::now(around.clock, time.length);
-                mine.window.add_in_tick(self.id, stamp, (tick, tick.end(time.length)), || {
-                    is_harmless(self.assess_time(time, tick, false, around))
-                });
+        around.tallies.with(|mine| {
+            // SAFETY: `with` gives these tallies to this thread alone.
+            unsafe { mine.window.forget_old_window(stamp) };
+            match &self.failures {
+                Failures::ByTime(time) => {
+                    let tick = Tick::now(around.clock, time.length);
+                    mine.window.add_in_tick(self.id, stamp, (tick, tick.end(time.length)), || {
+                        is_harmless(self.assess_time(time, tick, false, around))
+                    });
+                }
+                Failures::ByCalls(ring) => {
+                    mine.window.add_call(self.id, stamp, &self.wakings, || {
+                        is_harmless(self.assess_ring(ring, false, around))
+                    })
+                }
             }
-            Failures::ByCalls(ring) => mine
-                .window
-                .add_call(self.id, stamp, || is_harmless(self.assess_ring(ring, false, around))),
         });
         evidence
     }
 
-    pub fn add_failure(&self, around: Surroundings<'_>) -> Evidence {
-        match &self.failures {
-            Failures::ByTime(time) => {
-                let tick = time.add_failure(around.clock);
-                fence(Ordering::SeqCst);
-                let tick = tick.or_later(around.clock, time.length);
-                let failures = time.failures(tick);
-                let calls = failures + time.known_successes(tick);
-                match thresholds::assess(around.policy, calls, true, |count| failures >= count) {
-                    Evidence::None => Evidence::None,
-                    _ => self.assess_time(time, tick, true, around),
-                }
-            }
-            Failures::ByCalls(ring) => {
-                let moment = ring.add_failure(|| successes::among_calls(around.tallies, self.id));
-                match assess_moment(ring, moment, true, around.policy) {
-                    Evidence::Thin => self.assess_ring(ring, true, around),
-                    evidence => evidence,
-                }
-            }
+    /// Reports a success that was counted as its thread was put to sleep.
+    pub fn wake(&self) {
+        self.wakings.report();
+    }
+
+    /// Adds a failure to the window that this thread knows under `stamp`, or else that `find` gives.
+    #[inline(always)]
+    pub fn add_failure(
+        stamp: u64,
+        tallies: &Tallies,
+        clock: &Clock,
+        find: impl FnOnce() -> Option<recent::Boxed>,
+    ) -> Evidence {
+        tallies.with(
+            #[inline(always)]
+            move |mine| {
+                let shelf = mine.window.recent();
+                // SAFETY: `with` gives these tallies to this thread alone.
+                let known = unsafe { shelf.take_current(stamp) };
+                let Some(mut recent) = known.or_else(find) else { return Evidence::None };
+                let Recent { window, policy, least_to_trip, census, .. } = &mut **recent;
+                let window = &**window;
+                let around = || Surroundings { policy, tallies, clock };
+                let evidence = match &window.failures {
+                    Failures::ByTime(time) => window.add_timed_failure(time, around()),
+                    Failures::ByCalls(ring) => {
+                        if census.has_read_enough() {
+                            census::put_others_to_sleep(&mine.window, tallies, &window.wakings);
+                        }
+                        let count = || census.successes(tallies, window.id, &window.wakings);
+                        let moment = ring.add_failure(count);
+                        if moment.calls >= ring.size && !ring.at_least(*least_to_trip, moment) {
+                            Evidence::None
+                        } else {
+                            window.assess_failure(ring, moment, around())
+                        }
+                    }
+                };
+                shelf.put(recent);
+                evidence
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn add_timed_failure(&self, time: &ByTime, around: Surroundings<'_>) -> Evidence {
+        let tick = time.add_failure(around.clock);
+        fence(Ordering::SeqCst);
+        let tick = tick.or_later(around.clock, time.length);
+        let failures = time.failures(tick);
+        let calls = failures + time.known_successes(tick);
+        match thresholds::assess(around.policy, calls, true, |count| failures >= count) {
+            Evidence::None => Evidence::None,
+            _ => self.assess_time(time, tick, true, around),
         }
+    }
+
+    #[inline(never)]
+    fn assess_failure(&self, ring: &ByCalls, moment: Moment, around: Surroundings<'_>) -> Evidence {
+        match assess_moment(ring, moment, true, around.policy) {
+            Evidence::Thin => self.assess_ring(ring, true, around),
+            evidence => evidence,
+        }
+    }
+
+    /// The fewest failures at which a full window of calls has anything to say.
+    fn least_to_trip(&self, policy: &Policy) -> u64 {
+        let Failures::ByCalls(ByCalls { size, .. }) = self.failures else { return 0 };
+        let is_quiet = |failures| {
+            thresholds::assess(policy, size, true, |count| failures >= count) == Evidence::None
+        };
+        by_calls::first_without(size, is_quiet)
     }
 
     /// Judges a time window by every thread's outcomes, after this thread's own.

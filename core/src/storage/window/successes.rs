@@ -1,12 +1,14 @@
-//! One thread's successes in a window. Only that thread writes them.
+//! One thread's successes in a window. Only that thread writes the counts.
 
-use std::hint::select_unpredictable;
+use std::hint::{cold_path, select_unpredictable};
 
 use crossbeam_utils::CachePadded;
 
+use super::census::Wakings;
+use super::recent::Shelf;
 use super::ticks::{BUCKETS, Tick};
-use crate::platform::Clock;
 use crate::platform::sync::{AtomicU64, AtomicUsize, OnceBox, Ordering};
+use crate::platform::{Clock, barrier};
 use crate::storage::tally::Tallies;
 use crate::vocabulary::Millis;
 
@@ -44,14 +46,26 @@ fn label(window: u32, tick: Tick) -> u64 {
     u64::from(window) << 32 | u64::from(tick.0 as u32)
 }
 
-/// A window of calls needs one count, which lies beside the tallies, since each failure reads it.
+// In place of a stamp, which is never a multiple of eight. A thread that is being put to sleep has
+// the address of the one that does so.
+const UNSETTLED: u64 = 0;
+const ASLEEP: u64 = 8;
+
+/// A window of calls needs one count, which lies beside the tallies, since failures read it.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Successes {
-    by_time: OnceBox<CachePadded<ByTick>>,
+    more: OnceBox<CachePadded<More>>,
     /// While this stamp holds, no success can trip the breaker.
     settled: AtomicU64,
     by_calls: Bucket,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct More {
+    recent: Shelf,
+    by_time: ByTick,
 }
 
 #[derive(Default)]
@@ -65,26 +79,88 @@ struct ByTick {
 }
 
 impl Successes {
-    /// Counts one more, if that is all that needs doing.
+    /// Counts one more, if that is all that needs doing. If the thread was put to sleep just then,
+    /// it calls `wake`, which must report that to the window.
     #[inline(always)]
-    pub fn add_if_settled(&self, stamp: u64, clock: &Clock) -> bool {
+    pub fn add_if_settled(&self, stamp: u64, clock: &Clock, wake: impl FnOnce()) -> bool {
         if self.settled.load(Ordering::Relaxed) == stamp {
             self.by_calls.add_one();
+            barrier::fence_on_demand();
+            if self.settled.load(Ordering::Relaxed) != stamp {
+                cold_path();
+                wake();
+            }
             return true;
         }
-        self.by_time.get().is_some_and(|ticks| ticks.add_if_settled(stamp, clock))
+        self.more.get().is_some_and(|more| more.by_time.add_if_settled(stamp, clock))
     }
 
     /// Counts one in a window of calls, and settles under `stamp` if `is_harmless` then.
-    pub(super) fn add_call(&self, window: u32, stamp: u64, is_harmless: impl FnOnce() -> bool) {
-        self.settled.store(0, Ordering::Relaxed);
+    pub(super) fn add_call(
+        &self,
+        window: u32,
+        stamp: u64,
+        wakings: &Wakings,
+        is_harmless: impl FnOnce() -> bool,
+    ) {
+        self.settled.store(UNSETTLED, Ordering::Relaxed);
         self.by_calls.add(window.into());
+        wakings.report();
         if is_harmless() {
-            self.settled.store(stamp, Ordering::Relaxed);
+            // A thread that was put to sleep meanwhile stays so.
+            self.move_on(UNSETTLED, stamp);
         }
     }
 
-    /// The same for a time window, in `tick`, which lasts until `end`.
+    /// Release: a sleeper's count is seen by whoever sees it asleep.
+    fn move_on(&self, from: u64, to: u64) {
+        let _ = self.settled.compare_exchange(from, to, Ordering::AcqRel, Ordering::Relaxed);
+    }
+
+    fn address(&self) -> u64 {
+        std::ptr::from_ref(self).addr() as u64
+    }
+
+    pub(super) fn unsettle_for(&self, sender: &Self) {
+        if !self.is_asleep() {
+            self.settled.swap(sender.address(), Ordering::AcqRel);
+        }
+    }
+
+    /// Once `sender` has fenced for it, unless it has had a success since.
+    pub(super) fn fall_asleep_for(&self, sender: &Self) {
+        if self.settled.load(Ordering::Relaxed) == sender.address() {
+            self.move_on(sender.address(), ASLEEP);
+        }
+    }
+
+    pub(super) fn is_asleep(&self) -> bool {
+        self.settled.load(Ordering::Acquire) == ASLEEP
+    }
+
+    #[inline(always)]
+    pub(super) fn among_calls(&self, window: u32) -> u64 {
+        self.by_calls.get(window.into())
+    }
+
+    #[inline(always)]
+    pub(super) fn recent(&self) -> &Shelf {
+        &self.more.get_or_init(Box::default).recent
+    }
+
+    /// Lets go of the window of the last failure, unless it is of `stamp`.
+    ///
+    /// Safety: these are this thread's.
+    pub(super) unsafe fn forget_old_window(&self, stamp: u64) {
+        if let Some(more) = self.more.get()
+            // SAFETY: the caller's promise.
+            && let Some(current) = unsafe { more.recent.take_current(stamp) }
+        {
+            more.recent.put(current);
+        }
+    }
+
+    /// [`add_call`](Self::add_call) for a time window, in `tick`, which lasts until `end`.
     pub(super) fn add_in_tick(
         &self,
         window: u32,
@@ -92,8 +168,8 @@ impl Successes {
         (tick, end): (Tick, Millis),
         is_harmless: impl FnOnce() -> bool,
     ) {
-        let ticks = self.by_time.get_or_init(Box::default);
-        ticks.settled.store(0, Ordering::Relaxed);
+        let ticks = &self.more.get_or_init(Box::default).by_time;
+        ticks.settled.store(UNSETTLED, Ordering::Relaxed);
         ticks.current.store(tick.bucket(), Ordering::Relaxed);
         ticks.buckets[tick.bucket()].add(label(window, tick));
         if is_harmless() {
@@ -114,16 +190,16 @@ impl ByTick {
 }
 
 /// Every thread's successes in a window of calls.
-#[inline]
+#[inline(never)]
 pub(super) fn among_calls(tallies: &Tallies, window: u32) -> u64 {
-    tallies.fold(0, &|sum, mine| sum + mine.window.by_calls.get(window.into()))
+    tallies.fold(0, &|sum, mine| sum + mine.window.among_calls(window))
 }
 
 /// Every thread's successes that a time window holds during a tick.
 pub(super) fn during(tallies: &Tallies, window: u32, tick: Tick) -> u64 {
     tallies.fold(0, &|sum, mine| {
-        let Some(ticks) = mine.window.by_time.get() else { return sum };
-        let count = |tick: Tick| ticks.buckets[tick.bucket()].get(label(window, tick));
+        let Some(more) = mine.window.more.get() else { return sum };
+        let count = |tick: Tick| more.by_time.buckets[tick.bucket()].get(label(window, tick));
         sum + tick.window().map(count).sum::<u64>()
     })
 }
