@@ -102,19 +102,22 @@ class Checkout:
         run("cargo", "build", "--quiet", "--release", "--target-dir", "target", cwd=package)
         return [package / "target/release/calls"]
 
-    def binding(self, package: str) -> Path:
+    def binding(self, package: str, profile: str = "release") -> Path:
         run(
-            *("cargo", "build", "--quiet", "--locked", "--release", "--target-dir", self.out),
+            *("cargo", "build", "--quiet", "--locked", "--target-dir", self.out),
+            *("--profile", profile),
             *("--package", package, "--package", "tripword", "--no-default-features"),
             *("--features", f"tripword/fleet,rustix/{AUXV}"),
             cwd=self.source,
             PYO3_PYTHON=sys.executable,
             PYO3_BUILD_EXTENSION_MODULE="1",
         )
-        return self.out / "release"
+        return self.out / profile
 
     def c(self) -> list[str | Path]:
-        library = self.binding("tripword-ffi") / "libtripword.so"
+        has_own_profile = "[profile.c-release]" in (self.source / "Cargo.toml").read_text()
+        profile = "c-release" if has_own_profile else "release"
+        library = self.binding("tripword-ffi", profile) / "libtripword.so"
         program = self.out / "calls"
         run("cc", "-O2", "-I", self.source / "include", HERE / "calls.c", library, "-o", program)
         # The library's soname is not the name of its file.
