@@ -237,6 +237,37 @@ fn a_probe_that_has_not_outlasted_the_failures_has_not_passed() {
 }
 
 #[test]
+fn probes_that_outlive_their_lease_do_not_pile_up_in_a_long_outage() {
+    let rig = Rig::cooled(Policy::builder());
+    let (mut hanging, mut counts) = (VecDeque::new(), Vec::new());
+    for second in 0..4000 {
+        rig.wait(secs(1));
+        if let Some((_, probe)) = hanging.pop_front_if(|it: &mut (_, OwnedPermit)| it.0 == second) {
+            probe.failure();
+        }
+        hanging.extend(rig.try_acquire_owned(PLAIN).map(|probe| (second + 200, probe)));
+        counts.push(hanging.len());
+    }
+    assert_eq!(counts[3000..].iter().max(), Some(&1));
+}
+
+#[test]
+fn timeouts_in_a_row_open_the_circuit_only_if_no_later_call_was_answered() {
+    for is_answered in [false, true] {
+        let rig = recovered(default());
+        serve(&rig, 100, ms(20), 1);
+        rig.wait(ms(100));
+        let lost = admit_up_to(&rig, 10);
+        rig.wait(ms(100));
+        rig.succeed(is_answered.into());
+        rig.wait(ms(900));
+        lost.into_iter().for_each(OwnedPermit::failure);
+        assert_eq!(rig.state() == State::Closed, is_answered);
+        assert_eq!(rig.snapshot().failures, 5 + 10);
+    }
+}
+
+#[test]
 fn a_probe_passes_with_its_streams_first_item_and_counts_once() {
     let rig = Rig::cooled(Policy::builder().close_after(2));
     let mut stream = rig.try_acquire().unwrap();
@@ -268,7 +299,7 @@ fn overload_is_shed_and_logged_once_and_the_limit_lifts_after_a_minute_of_calm()
 
 #[test]
 fn a_dependency_that_is_merely_slow_is_not_limited() {
-    for work in [400, 700, 900] {
+    for work in [400, 500, 600, 700, 900] {
         let rig = default();
         serve(&rig, 1, secs(2), 5);
         serve(&rig, 2000, ms(work), 60);
@@ -338,8 +369,17 @@ fn throttles_that_slowing_down_does_not_lessen_are_tolerated() {
             successes + throttles
         });
         let mean = admitted.sum::<u64>() / 5;
-        assert!(mean > 11_000, "{mean} of 12,000, with {share} throttled");
+        assert!(mean > 11_800, "{mean} of 12,000, with {share} throttled");
     }
+}
+
+#[test]
+fn stray_throttles_that_end_a_burst_together_do_not_start_the_pace_again() {
+    let (rig, mut random) = (default(), fastrand::Rng::with_seed(1));
+    ration(&rig, 20, |_| random.f64() > 0.2);
+    let mut burst = admit_up_to(&rig, 100);
+    burst.drain(..20).for_each(|permit| permit.throttled(None));
+    assert_eq!((burst.len(), rig.snapshot().learned_rate), (80, None));
 }
 
 #[test]

@@ -14,6 +14,15 @@ fn admit(breaker: &Breaker) -> Option<OwnedPermit> {
     breaker.try_acquire_owned(Attempt::new()).ok()
 }
 
+/// Only a thread that has called before takes the shortest way.
+fn admit_again(clock: &ManualClock) -> impl FnOnce(&Breaker) -> Option<OwnedPermit> + use<> {
+    let other = Breaker::builder("other").clock(clock.clone()).build().unwrap();
+    move |breaker| {
+        admit(&other).unwrap().success();
+        admit(breaker)
+    }
+}
+
 fn admit_up_to(breaker: &Breaker, most: usize) -> Vec<OwnedPermit> {
     (0..most).map_while(|_| admit(breaker)).collect()
 }
@@ -69,7 +78,7 @@ fn two_callers_never_both_take_the_last_slot_under_the_learned_limit() {
         fail(breaker, 5);
         probe(breaker, clock).success();
         let _others = admit_up_to(breaker, RAMP_START - 1);
-        let (first, second) = race(breaker, admit, admit);
+        let (first, second) = race(breaker, admit, admit_again(clock));
         assert!(first.is_some() != second.is_some());
         assert_eq!(breaker.snapshot().rejected_for(Reason::Shed), 1);
         first.is_some().into()
@@ -81,7 +90,7 @@ fn a_call_that_races_the_closing_is_under_the_ramp() {
     explore(2, |breaker, clock| {
         fail(breaker, 5);
         let probe = probe(breaker, clock);
-        let ((), early) = race(breaker, move |_| probe.success(), admit);
+        let ((), early) = race(breaker, move |_| probe.success(), admit_again(clock));
         let rest = admit_up_to(breaker, 10);
         assert_eq!(rest.len() + usize::from(early.is_some()), RAMP_START);
         early.is_some().into()

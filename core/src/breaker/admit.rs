@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::fast::SAY_IN_ADMISSION;
 use super::live::Mode;
+use super::shed::watched_call;
 use super::waiting::Obstacle;
 use super::{Core, TaskId, Ticket, Waiting};
 use crate::limits::Claim;
@@ -105,6 +106,12 @@ impl Core {
                 }
                 limits.release(claim);
             }
+        } else if word.is_closed()
+            && self.mode().0 & SAY_IN_ADMISSION == Mode::WATCHED
+            && let Some(started) = self.admit_under_limit()
+        {
+            let flags = Ticket::TIMED | Ticket::IN_NANOS | Ticket::watching(watched_call());
+            return Decision::Admitted(Ticket { started, ..Ticket::closed(word, 0).with(flags) });
         }
         self.begin_steps(attempt, patience, task)
     }

@@ -14,6 +14,8 @@ use crate::vocabulary::{LabelSource, Outcome, Sample, millis_up};
 
 /// The modes that the steps are not compiled specially for.
 const RARE: u64 = Mode::WATCHED | Mode::SHARED;
+/// The flags of an ordinary call that the learners watch.
+const WATCHED: u32 = Ticket::WATCHED | Ticket::TIMED | Ticket::IN_NANOS;
 
 /// An outcome as it counts.
 struct Judged<'a> {
@@ -43,6 +45,9 @@ impl Core {
             Outcome::Success if flags & !Ticket::PROCESS == Ticket::SLOTS => {
                 self.succeed_with_slot(word, flags, process)
             }
+            Outcome::Success if flags & !(Ticket::PROCESS | Ticket::SLOTS) == WATCHED => {
+                self.succeed_watched(word, started, flags, process)
+            }
             Outcome::Success => {
                 self.finish_common::<true>(word, started, flags, process, &LabelSource::None)
             }
@@ -63,6 +68,19 @@ impl Core {
             self.release(flags & Ticket::PROCESS | Ticket::SLOTS);
         } else {
             self.finish_common::<true>(word, 0, flags, process, &LabelSource::None);
+        }
+    }
+
+    /// The same for a watched one, unless a rule or an observer needs its time too.
+    #[inline(never)]
+    fn succeed_watched(&self, word: Word, started: u64, flags: u32, process: u32) {
+        if self.mode().0 & (Mode::WATCHED | Mode::TIMED) == Mode::WATCHED
+            && self.succeed_fast(Ticket::closed(word, process))
+        {
+            self.learn_success(Ticket { word, started, flags: WATCHED, process });
+            self.release(flags & (Ticket::PROCESS | Ticket::SLOTS) | WATCHED);
+        } else {
+            self.finish_common::<true>(word, started, flags, process, &LabelSource::None);
         }
     }
 
@@ -143,16 +161,19 @@ impl Core {
             let Judged { verdict, tally, label } = self.judge(ticket, outcome, label);
             self.tally_in(mode, tally);
             tallied = Some(tally);
+            let mut streak_limit = mode.streak_limit();
             let (mut verdict, mut evidence) = (verdict, Evidence::None);
             if mode.has(Mode::ADAPTIVE) {
                 if matches!(outcome, Outcome::Throttled(_)) {
                     (verdict, evidence) = self.learn_from_throttle(ticket, verdict);
                 } else if mode.has(Mode::WATCHED) {
-                    self.learn_from(
-                        ticket,
-                        verdict == Verdict::Success,
-                        matches!(outcome, Outcome::Ignored),
-                    );
+                    let (succeeded, ignored) =
+                        (verdict == Verdict::Success, outcome == Outcome::Ignored);
+                    // The lost calls of one burst all time out together, and must not open it.
+                    if self.learn_from(ticket, succeeded, ignored) && mode.has(Mode::LEARNS_STREAK)
+                    {
+                        streak_limit = None;
+                    }
                 }
                 if verdict == Verdict::Success {
                     self.learn_from_run(ticket);
@@ -163,7 +184,7 @@ impl Core {
             }
             let report = (ticket.role(), verdict, evidence);
             let remote = mode.has(Mode::REMOTE).then(|| ticket.mark());
-            owed = self.scope.record(self, remote, report, mode.streak_limit()).zip(Some(label));
+            owed = self.scope.record(self, remote, report, streak_limit).zip(Some(label));
         }
         // After the step, so that the next in the queue meets the new state. Before the event, so
         // that a slow listener holds no slot.

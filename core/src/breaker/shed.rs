@@ -12,6 +12,7 @@ use super::{Core, Patience, Ticket};
 use crate::limits::{Claim, Limits, Waiter};
 use crate::platform::wait::{Progress, Wait};
 use crate::rules::learn::{Lessons, Seconds, Seen, Turns};
+use crate::rules::machine::{Deadline, Phase, Round};
 use crate::scope::Member;
 use crate::storage::tally::{Tally, Totals};
 use crate::storage::word::Word;
@@ -23,7 +24,7 @@ const SOON: Seconds = 1.0;
 const LOOK: Duration = Duration::from_millis(100);
 
 fn duration(seconds: Seconds) -> Duration {
-    Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(MAX_DURATION)
+    Duration::from_nanos((seconds * 1e9 + 0.5) as u64)
 }
 
 /// The first in line waits for its turn, and one whose turn seemed near is given some grace.
@@ -31,6 +32,7 @@ fn own_patience(is_first: bool, due_in: Seconds) -> Option<Duration> {
     if is_first { Some(MAX_DURATION) } else { (due_in <= SOON).then(|| duration(5.0 * SOON)) }
 }
 
+#[inline]
 pub(super) fn watched_call() -> Claim {
     Claim::new(Resource::Request, Attempt::new())
 }
@@ -46,6 +48,21 @@ pub(super) struct TurnWait {
 }
 
 impl Core {
+    /// Admits a call that needs only a free slot under the limit, as most watched calls do, and
+    /// gives its start. On `None` nothing was done.
+    #[inline(never)]
+    pub(super) fn admit_under_limit(&self) -> Option<u64> {
+        let watch = self.watch.get()?;
+        if watch.is_open.load(Relaxed) || watch.has_turns.load(Relaxed) || watch.gate.is_full() {
+            return None;
+        }
+        let (now, mine) = (self.clock.nanos(), self.tallies.mine()?);
+        (!watch.is_stale(now) && watch.gate.take_at_once(watched_call())).then(|| {
+            mine.add(Tally::Admitted);
+            now
+        })
+    }
+
     /// Takes the call's turn and its slot, or says why not. `now` is in nanoseconds.
     #[inline]
     pub(super) fn take_turn(&self, caller: &mut Caller, now: u64) -> Result<(), Halt> {
@@ -133,11 +150,11 @@ impl Core {
             return Ok(());
         }
         watch.note_met(Resource::Request, now);
-        let (lessons, (in_flight, waiting)) = (watch.lessons.load().0, watch.gate.load());
-        let by_itself =
-            own_patience(waiting == 0, lessons.ramp_time((in_flight + waiting + 1) as f64));
+        let (lessons, (in_flight, waiting)) = (&watch.lessons.load().0, watch.gate.load());
+        let due_in = || lessons.ramp_time((in_flight + waiting + 1) as f64);
+        let by_itself = lessons.is_ramping().then(|| own_patience(waiting == 0, due_in()));
         let shed = || Halt::Refused(self.shed(Resource::Request, self.slot_hint()));
-        let patience = self.patience(caller, now, by_itself.filter(|_| lessons.is_ramping()));
+        let patience = self.patience(caller, now, by_itself.flatten());
         let patience = patience.ok_or_else(shed)?;
         match watch.gate.begin(Resource::Request, Attempt::new().timeout(patience)) {
             Ok(None) => Ok(()),
@@ -150,7 +167,15 @@ impl Core {
 
     /// The refusal of a call that would be a probe, if the limit has it rest.
     pub(super) fn rest_between_probes(&self) -> Option<Refusal> {
-        let left = self.watch.get()?.lessons.load().0.rest_until()? - seconds(self.clock.nanos());
+        let (lessons, now) = (&self.watch.get()?.lessons.load().0, seconds(self.clock.nanos()));
+        let mut left = lessons.rest_until()? - now;
+        if let Phase::HalfOpen(round @ Round { in_flight: 1.., .. }) = self.circuit().phase
+            && let lease = self.live.load().policy.probe_lease()
+            && let Some(beyond) = duration(lessons.probe_gap(now)).checked_sub(lease)
+        {
+            let end = Deadline::after(round.leases_end.0, millis_up(beyond));
+            left = left.max(end.left(self.clock.now()) as f64 / 1e3);
+        }
         let sheds = left > 0.0 && !self.mode().has(Mode::DRY_RUN) && self.foresee().is_ok();
         sheds.then(|| self.shed(Resource::Request, left))
     }
@@ -183,8 +208,8 @@ impl Core {
 
     /// A random part of a round trip, so that callers do not return together.
     fn slot_hint(&self) -> Seconds {
-        let lessons = self.watch().lessons.load().0;
-        lessons.latency().0.unwrap_or(SOON) * self.clock.random()
+        let latency = Some(self.watch().latency.load(Relaxed)).filter(|nanos| *nanos > 0);
+        latency.map_or(SOON, seconds) * self.clock.random()
     }
 
     fn shed(&self, resource: Resource, hint: Seconds) -> Refusal {

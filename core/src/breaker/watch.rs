@@ -18,7 +18,7 @@ use crate::rules::learn::streak::{LongestRun, SHORTEST_RUN};
 use crate::rules::learn::{Event, Lessons, Seconds, Seen};
 use crate::rules::machine::{Evidence, Phase, Verdict};
 use crate::scope::Member;
-use crate::storage::tally::{Tally, Totals};
+use crate::storage::tally::{Tally, Totals, wrapping_sum};
 use crate::storage::word::Word;
 use crate::vocabulary::Cause;
 
@@ -46,7 +46,7 @@ pub(super) struct Watch {
     pub gate: Limits,
     due: AtomicU64,
     reset: AtomicU64,
-    latency: AtomicU64,
+    pub latency: AtomicU64,
     longest_success: AtomicU64,
     pub is_open: AtomicBool,
     pub has_turns: AtomicBool,
@@ -60,8 +60,21 @@ pub(super) struct Watch {
     successes: PerThread<AtomicU64>,
 }
 
+impl Watch {
+    #[inline]
+    pub fn is_stale(&self, now: u64) -> bool {
+        now >= self.due.load(Relaxed).saturating_add(IDLE)
+    }
+}
+
 impl Core {
+    #[inline]
     pub(super) fn watch(&self) -> &Watch {
+        self.watch.get().unwrap_or_else(|| self.make_watch())
+    }
+
+    #[cold]
+    fn make_watch(&self) -> &Watch {
         self.watch.get_or_init(|| {
             let [due, reset, latency, longest_success, turns_taken, limited_at, paced_at] =
                 Default::default();
@@ -101,6 +114,7 @@ impl Core {
         let seen = Seen {
             now: seconds(self.clock.nanos()),
             admitted: totals.get(Tally::Admitted),
+            rejected: wrapping_sum(totals.rejections()),
             successes: totals.get(Tally::Successes),
             unfinished: totals.unfinished(),
             in_flight: watch.gate.load().0 as f64,
@@ -166,7 +180,7 @@ impl Core {
         if watch.is_open.load(Relaxed) {
             self.follow_circuit();
         }
-        if now >= watch.due.load(Relaxed).saturating_add(IDLE)
+        if watch.is_stale(now)
             || self.scope.last_reset().is_some_and(|mark| mark != watch.reset.load(Relaxed))
         {
             self.learn(Event::Look);
@@ -182,19 +196,22 @@ impl Core {
         }
     }
 
-    /// Tells the learners how a watched call ended. To them a cancelled one is like a failure, since
-    /// its caller may have given up.
+    /// Tells the learners how a watched call ended, and says whether it [was lost](Lessons::was_lost).
+    /// To them a cancelled one is like a failure, since its caller may have given up.
     #[inline]
-    pub(super) fn learn_from(&self, ticket: Ticket, succeeded: bool, ignored: bool) {
+    pub(super) fn learn_from(&self, ticket: Ticket, succeeded: bool, ignored: bool) -> bool {
         let is_exempt = ticket.has(Ticket::IN_NANOS) && !ticket.is_timed();
         if ignored || is_exempt || (succeeded && ticket.has(Ticket::STREAMED)) {
         } else if !succeeded {
-            self.learn(Event::Failure(self.took(ticket)));
+            let took = self.took(ticket);
+            let (lessons, seen) = self.learn(Event::Failure(took));
+            return took.is_some_and(|took| lessons.was_lost(took, &seen));
         } else if ticket.is_timed() {
             self.learn_success(ticket);
         } else {
             self.learn(Event::Success(None));
         }
+        false
     }
 
     /// Gives the throttle's verdict and evidence. It is no part of a learned streak, but opens the
@@ -228,8 +245,8 @@ impl Core {
     }
 
     /// A watched call has answered, or its stream has given an item.
-    #[inline]
-    fn learn_success(&self, ticket: Ticket) {
+    #[inline(always)]
+    pub(super) fn learn_success(&self, ticket: Ticket) {
         let (watch, now) = (self.watch(), self.clock.nanos());
         let is_running = ticket.flags & (Ticket::IN_NANOS | Ticket::PAUSED) == Ticket::IN_NANOS;
         let took =

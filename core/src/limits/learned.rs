@@ -35,6 +35,12 @@ impl Limits {
         (slots(Resource::Request), slots(Resource::Pending))
     }
 
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        let gate = self.counts(Priority::Default).gate(Resource::Request);
+        !gate.load().admits(gate.ceiling())
+    }
+
     /// Takes a slot ahead of the queue, if fewer than `most` of the ceiling are in use.
     pub(crate) fn take_ahead(&self, claim: Claim, most: impl Fn(u64) -> u64) -> bool {
         let counts = self.counts(claim.priority);

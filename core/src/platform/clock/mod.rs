@@ -28,7 +28,7 @@ impl Clock {
     /// [`now`](Self::now) in nanoseconds.
     #[inline]
     pub fn nanos(&self) -> u64 {
-        self.0.as_ref().map_or_else(|| nanos(system::monotonic()), ManualClock::nanos)
+        self.0.as_ref().map_or_else(system::monotonic, ManualClock::nanos)
     }
 
     /// A cheap time that is not before the precise one.

@@ -1,7 +1,7 @@
 //! The operating system's clocks.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use crossbeam_utils::CachePadded;
 use once_cell::race::OnceBox;
@@ -24,17 +24,18 @@ static LATEST: CachePadded<Latest> = CachePadded::new(Latest {
     wall_nanos: AtomicU64::new(0),
 });
 
-/// The same for every process of a host, which a shared deadline relies on.
+/// In nanoseconds. The same for every process of a host, which a shared deadline relies on.
 #[cfg(unix)]
-pub(super) fn monotonic() -> Duration {
+#[inline]
+pub(super) fn monotonic() -> u64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 #[cfg(not(unix))]
-pub(super) fn monotonic() -> Duration {
+pub(super) fn monotonic() -> u64 {
     static ORIGIN: OnceBox<std::time::Instant> = OnceBox::new();
-    ORIGIN.get_or_init(|| Box::new(std::time::Instant::now())).elapsed()
+    nanos(ORIGIN.get_or_init(|| Box::new(std::time::Instant::now())).elapsed())
 }
 
 #[cfg(target_os = "linux")]
@@ -46,11 +47,11 @@ pub(super) fn coarse() -> Millis {
 
 #[cfg(not(target_os = "linux"))]
 pub(super) fn coarse() -> Millis {
-    millis(monotonic())
+    monotonic() / 1_000_000
 }
 
 pub(super) fn now() -> Millis {
-    let now = millis(monotonic());
+    let now = monotonic() / 1_000_000;
     // Keeps `recent` from reading earlier than the start of a cool-down, and so from hinting
     // at more than its length.
     if LATEST.now.load(Ordering::Relaxed) < now {

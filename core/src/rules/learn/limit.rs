@@ -3,6 +3,9 @@
 //! Each round trip scales the limit by how far latency is from a target, which lies well under the
 //! time at which callers give up. Until the first cut this is the ramp. If much less load brings no
 //! less latency, the dependency is slow and not crowded, and the target rises.
+//!
+//! Clients of one dependency see the same latency. The more of its calls a client sheds, the higher
+//! it aims and the faster it grows, so they come to shed alike without a word between them.
 
 use super::latency::Latency;
 use super::round::Round;
@@ -12,12 +15,16 @@ const RAMP_START: f64 = 4.0;
 pub(super) const RAMP_GROWTH: f64 = 3.0;
 /// Unless callers are seen to time out, the ramp lifts after so many steps.
 const RAMP_STEPS: u32 = 10;
-/// The highest target, as a share of the timeout.
-const SAFE: f64 = 0.43;
+/// Latency is high above this share of the timeout.
+const SAFE: f64 = 0.4;
+/// After so many high rounds in a row, cuts must show whether load is the cause.
+const HIGH_ROUNDS: u32 = 48;
 /// Latency up to this many times its floor shows no queue.
 const HOLDS: f64 = 1.3;
 /// After so many good rounds in a row, the trouble is probably over.
 const SETTLED: f64 = 8.0;
+/// In timeouts. With no bound, bad luck would keep a client out long after the trouble.
+const LONGEST_REST: f64 = 8.0;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Limit {
@@ -37,8 +44,11 @@ pub(super) struct Limit {
     good_rounds: f64,
     steady_rounds: u32,
     late_successes: f64,
-    /// When a call last ended, or silence last raised the limit; and when it last fell.
+    high_rounds: u32,
+    /// When a call last ended, or silence last raised the limit.
     heard_at: Seconds,
+    /// When a round was last under the target, and when the limit last fell.
+    good_at: Seconds,
     cut_at: Seconds,
 }
 
@@ -53,6 +63,10 @@ struct Cuts {
 }
 
 impl Limit {
+    pub fn asked(&mut self, calls: u64) {
+        self.round.asked += calls as f64;
+    }
+
     pub fn succeeded(&mut self, count: f64, took: Seconds, now: Seconds) {
         self.round.add_successes(count, took);
         self.heard_at = now;
@@ -75,10 +89,16 @@ impl Limit {
             true => (0.7 * self.calls.unwrap_or(RAMP_START).min(1.5)).max(self.least()),
             false => (self.size / 16.0).max(took / (took + (now - since) / 10.0)),
         };
-        let rest = took * (1.0 / calls - 1.0);
+        let rest = took * (1.0 / calls - 1.0).min(LONGEST_REST);
         if calls < 1.0 && (rest > 2.0 || self.is_crowded()) {
             (self.calls, self.outage) = (Some(calls), Some((since, now + rest)));
         }
+    }
+
+    /// The least time from a probe that hangs to the next: until it times out, or a tenth of the
+    /// outage. Probes that overlapped for good would keep a crowded dependency's queue full.
+    pub fn probe_gap(&self, now: Seconds) -> Seconds {
+        self.outage.map_or(0.0, |(since, _)| self.latency.failure.min((now - since) / 10.0))
     }
 
     pub fn opened(&mut self, seen: &Seen) {
@@ -115,11 +135,10 @@ impl Limit {
         if successes > 0.0 && is_full && seen.now >= self.due() {
             let latency = self.latency.succeeded(successes, self.round.latency());
             self.slow = self.slow.min(1.1 * latency);
-            match self
-                .latency
-                .timeout()
-                .map(|timeout| (timeout, self.target(load, timeout) / latency))
-            {
+            let timeout = self.latency.timeout();
+            self.count_high_rounds(latency, timeout.unwrap_or(f64::MAX), seen);
+            let room = |timeout| self.target(load, latency, timeout, seen) / latency;
+            match timeout.map(|timeout| (timeout, room(timeout))) {
                 Some((timeout, room @ ..1.0)) => self.cut(load, latency, room, timeout, seen),
                 Some((_, room)) => self.raise(load, latency, room, seen),
                 None => self.ramp_up(load, latency, seen),
@@ -130,6 +149,16 @@ impl Limit {
             return self.heed_silence(seen);
         }
         self.round = self.round.next(seen.now);
+    }
+
+    /// Latency that turns high while nothing is shed is put to the test at once.
+    fn count_high_rounds(&mut self, latency: Seconds, timeout: Seconds, seen: &Seen) {
+        let was_well = self.good_rounds >= SETTLED && seen.now - seen.limited_at > 5.0 * timeout;
+        self.high_rounds = match latency > SAFE * timeout {
+            true if was_well => HIGH_ROUNDS,
+            true => (self.high_rounds + 1).min(HIGH_ROUNDS),
+            false => 0,
+        };
     }
 
     /// Calls that give no news, being long or leaked or nested, must not keep others out for good.
@@ -155,10 +184,11 @@ impl Limit {
     /// `room` is how many times longer latency may become.
     fn raise(&mut self, load: f64, latency: Seconds, room: f64, seen: &Seen) {
         (self.cuts, self.late_successes, self.good_rounds) = (None, 0.0, self.good_rounds + 1.0);
+        self.good_at = seen.now;
         let holds = self.latency.floor.is_some_and(|floor| latency < HOLDS * floor);
         let leaps = self.ramp.is_some() && holds && load >= 1.0;
-        let growth =
-            if leaps { room } else { 1.0 + (0.15 + 0.03 * self.good_rounds) * (1.0 - 1.0 / room) };
+        let gain = (0.15 + 0.03 * self.good_rounds) * self.want(load, latency, seen).max(1.0);
+        let growth = if leaps { room } else { 1.0 + gain * (1.0 - 1.0 / room) };
         // Latency lags behind load. So the limit goes only as far as this latency vouches for, until
         // a queue would have had time to show.
         let measured = self.round.load(seen.now, latency);
@@ -179,9 +209,11 @@ impl Limit {
 
     fn cut(&mut self, load: f64, latency: Seconds, room: f64, timeout: Seconds, seen: &Seen) {
         self.late_successes += self.round.successes;
-        // A limit that nobody meets comes down only on clear signs.
+        // A limit that nobody meets comes down only on clear signs, and not for a passing queue.
         let is_slack = self.calls.is_none() || (!self.was_met(seen) && self.good_rounds >= SETTLED);
-        if is_slack && (latency < 0.4 * timeout || self.late_successes < 8.0) {
+        let may_pass = seen.now - seen.limited_at.max(self.cut_at) > 15.0 * timeout
+            && seen.now - self.good_at < 3.0 * timeout;
+        if may_pass || (is_slack && (latency < 0.6 * timeout || self.late_successes < 8.0)) {
             return;
         }
         let calls = match self.round.successes {
@@ -212,12 +244,23 @@ impl Limit {
         }
     }
 
-    /// Four times the floor, if that is safe. A small client aims higher than a large one, so that
-    /// they drift toward equal shares.
-    fn target(&self, load: f64, timeout: Seconds) -> Seconds {
-        let least = 0.1 + 0.3 / (1.0 + load / 2.0);
-        let share = (4.0 * self.latency.floor.unwrap_or(timeout) / timeout).max(least).min(SAFE);
-        (share * timeout * (1.0 + 0.12 / (load + 0.1).sqrt())).max(1.2 * self.slow)
+    /// Five times the floor, if that is safe, and more for a client that is small or in want.
+    fn target(&self, load: f64, latency: Seconds, timeout: Seconds, seen: &Seen) -> Seconds {
+        let floor = self.latency.floor.unwrap_or(timeout) / timeout;
+        let usual = (5.0 * floor).max(0.1 + 0.3 / (1.0 + load / 16.0)).min(0.45);
+        // A healthy dependency whose calls take much of the timeout must not be held down for good.
+        let least = (2.0 * floor).min(1.05 * SAFE);
+        let share = match self.high_rounds {
+            HIGH_ROUNDS => 0.8 * SAFE,
+            _ => (usual * self.want(load, latency, seen).sqrt()).max(least).min(0.7),
+        };
+        (share * timeout).max(1.2 * self.slow)
+    }
+
+    /// It is 1 for a client that sheds nearly half of its calls, and doubles as the rest halves.
+    fn want(&self, load: f64, latency: Seconds, seen: &Seen) -> f64 {
+        let demand = if self.was_met(seen) { self.round.demand(seen.now, latency) } else { load };
+        0.55 * (demand / load).clamp(1.0, 20.0)
     }
 
     /// Whether calls time out, and successes have been seen to queue.
@@ -246,11 +289,12 @@ impl Limit {
         seen.limited_at >= self.round.began
     }
 
-    /// Whether it has neither been met nor cut for a minute, or for ten waits in a longer queue.
+    /// Whether it has neither been met nor cut for a minute, or longer if calls queue or fail slowly.
     pub fn is_idle(&self, seen: &Seen) -> bool {
-        let Latency { mean, floor, .. } = self.latency;
+        let Latency { mean, floor, failure, .. } = self.latency;
         let queueing = mean.zip(floor).map_or(0.0, |(mean, floor)| mean - floor);
-        seen.now - seen.limited_at.max(self.cut_at) >= MINUTE.max(10.0 * queueing)
+        seen.now - seen.limited_at.max(self.cut_at)
+            >= MINUTE.max(10.0 * queueing).max(2.0 * failure)
     }
 
     /// How long a call must have run to be good news, though it has not ended.

@@ -41,6 +41,7 @@ pub(crate) struct Seen {
     pub now: Seconds,
     /// Of all the breaker's calls.
     pub admitted: u64,
+    pub rejected: u64,
     pub successes: u64,
     pub unfinished: u64,
     /// Watched calls in flight.
@@ -84,6 +85,10 @@ pub(crate) struct Lessons {
     limit: Limit,
     pace: Pace,
     pub turns: Option<Turns>,
+    /// The time of the last event, and the calls that had been asked for by then.
+    before: (Seconds, u64),
+    /// A call that began at this time, or later, has succeeded.
+    answered: Seconds,
 }
 
 impl Lessons {
@@ -96,10 +101,12 @@ impl Lessons {
             self = Self::default();
         }
         let is_trouble = matches!(event, Event::Opened | Event::Closed | Event::Throttle(_));
+        let asked = seen.admitted.wrapping_add(seen.rejected);
         let began = match self.watch {
             Some((began, _)) => began,
             None if matches!(event, Event::Opened | Event::Throttle(_)) => {
                 self.limit.restart(seen.now);
+                self.before = (seen.now, asked);
                 seen.now
             }
             None => return self,
@@ -107,12 +114,16 @@ impl Lessons {
         if is_trouble {
             self.watch = Some((began, seen.now));
         }
+        let (then, asked_then) = std::mem::replace(&mut self.before, (seen.now, asked));
+        self.limit.asked(asked.saturating_sub(asked_then));
         if let (count @ 1.0.., total) = seen.timed {
             self.limit.succeeded(count, total, seen.now);
+            self.answered = self.answered.max(then - total / count);
         }
         let at_least = |took: Option<Seconds>| took.unwrap_or(seen.now - began);
         match event {
             Event::Success(took) => {
+                self.answered = self.answered.max(seen.now - at_least(took));
                 let longest = &mut self.limit.latency.longest_success;
                 *longest = at_least(took).max(*longest);
             }
@@ -191,6 +202,17 @@ impl Lessons {
     /// Whether the dependency throttles every call, and has for a while.
     pub fn is_starved(&self, seen: &Seen) -> bool {
         self.pace.is_starved(seen)
+    }
+
+    /// Whether a call that failed after `took` was lost, and so is no sign of an outage: it outlasted
+    /// every success, and one that began after it has been answered.
+    pub fn was_lost(&self, took: Seconds, seen: &Seen) -> bool {
+        took > self.longest_success() && seen.now - took < self.answered
+    }
+
+    /// While the circuit is open: the least time from a probe that hangs to the next.
+    pub fn probe_gap(&self, now: Seconds) -> Seconds {
+        self.limit.probe_gap(now)
     }
 
     /// While the circuit is open: the time before which there should be no probe.

@@ -8,7 +8,7 @@ use super::{Seconds, Seen};
 use crate::settings::Policy;
 
 const ROUND: Seconds = 0.3;
-/// So many throttles, if they are most of a round, end it early.
+/// So many throttles, if they are clearly most of a round, end it early. It takes more among strays.
 const FLOOD: f64 = 6.0;
 /// So many throttles in a row start the pace without waiting for a round.
 const ONSET: u32 = 12;
@@ -40,17 +40,23 @@ pub(super) struct Pace {
 struct Round {
     began: Seconds,
     admitted_before: u64,
+    successes_before: u64,
     throttled: f64,
     /// The longest that a throttle took to come.
     delay: Seconds,
 }
 
-/// The highest rate that was accepted, and the calls and throttles near it and well under it.
+/// What has come of slowing down.
 #[derive(Clone, Copy, Default)]
 struct Trial {
+    /// The share of throttles that started the pace, and the highest rate that was accepted.
+    first: f64,
     peak: f64,
-    near: (f64, f64),
+    /// The calls and the throttles: since the start, and well under the peak.
+    all: (f64, f64),
     under: (f64, f64),
+    /// The throttles that no quota explains, each weighed by how far under the peak it came.
+    unexplained: f64,
 }
 
 impl Pace {
@@ -60,16 +66,19 @@ impl Pace {
         if let Some(took) = took.filter(|took| seen.now - took >= round.began) {
             (round.throttled, round.delay) = (round.throttled + 1.0, round.delay.max(took));
         }
+        let accepted = seen.successes.saturating_sub(round.successes_before) as f64
+            / (seen.now - round.began).max(ROUND);
         self.run = match self.run {
             (count @ 1.., since, successes) if successes == seen.successes => {
                 (count.saturating_add(1), since, successes)
             }
             _ => (1, seen.now, seen.successes),
         };
-        // Callers who wait for a slot come as fast as they are refused. Give each one call a round.
+        // Callers who wait for a slot come as fast as they are refused. Give each one call a round,
+        // but no less than is accepted: among many calls, such a run can be chance.
         let callers = seen.unfinished as f64;
-        if self.rate.is_none() && self.run.0 == ONSET && callers >= FLOOD {
-            self.start(callers / ROUND, seen);
+        if self.rate.is_none() && self.tolerated == 0.0 && self.run.0 == ONSET && callers >= FLOOD {
+            self.start((callers / ROUND).max(accepted), seen);
         }
     }
 
@@ -103,7 +112,8 @@ impl Pace {
             (seen.now - round.began, (seen.admitted - round.admitted_before) as f64);
         let (sent, share) = (calls / span, (round.throttled / calls).min(1.0));
         let excess = (share - self.tolerated) / (1.0 - self.tolerated);
-        let is_flood = round.throttled >= FLOOD && excess > 0.5;
+        let flood = FLOOD / (1.0 - self.tolerated).powi(2);
+        let is_flood = round.throttled >= flood && excess > 0.5 + 0.8 / calls.sqrt();
         let is_long = span >= LONG_ROUND || calls >= MANY || self.calm_rounds >= FAR;
         if calls < 1.0
             || span <= 3.0 * round.delay
@@ -119,11 +129,14 @@ impl Pace {
         };
         match self.rate {
             None if excess > 0.02 + (1.5 + 3.0 * self.tolerated) / calls.sqrt() => {
-                self.start(cut(sent), seen)
+                self.start(cut(sent), seen);
+                let peak = if span >= ROUND { sent * (1.0 - share) } else { 0.0 };
+                self.trial = Trial { first: share, peak, ..Trial::default() };
             }
             // Too few throttles to tell. More calls may.
             None if excess > 0.02 => return,
             None => {}
+            Some(rate) if rate >= 8.0 * sent && seen.paced_at < round.began => self.rate = None,
             // A flood's short round mistakes a burst for a rate.
             Some(_)
                 if span >= ROUND
@@ -140,8 +153,7 @@ impl Pace {
             }
             Some(rate) => {
                 let growth = (1.0 + margin * 1.6_f64.powi(self.calm_rounds)).min(2.0);
-                self.rate = Some(rate * growth)
-                    .filter(|rate| *rate < 8.0 * sent || seen.paced_at >= round.began);
+                self.rate = Some(rate * growth);
                 self.calm_rounds = (self.calm_rounds + 1).min(16);
             }
         }
@@ -151,7 +163,13 @@ impl Pace {
 
 impl Round {
     fn at(seen: &Seen) -> Self {
-        Self { began: seen.now, admitted_before: seen.admitted, throttled: 0.0, delay: 0.0 }
+        Self {
+            began: seen.now,
+            admitted_before: seen.admitted,
+            successes_before: seen.successes,
+            throttled: 0.0,
+            delay: 0.0,
+        }
     }
 }
 
@@ -160,16 +178,19 @@ impl Trial {
     fn stray_share(&mut self, sent: f64, calls: f64, throttled: f64) -> Option<f64> {
         let accepted = sent * (1.0 - throttled / calls);
         self.peak += (accepted - self.peak).max(0.0) * if self.peak > 0.0 { 0.2 } else { 1.0 };
-        if sent >= 0.7 * self.peak {
-            self.near = (0.9 * self.near.0 + calls, 0.9 * self.near.1 + throttled);
-            self.under = (0.5 * self.under.0, 0.5 * self.under.1);
-            return None;
+        self.unexplained += throttled * (1.0 - sent / self.peak).max(0.0);
+        self.all = (self.all.0 + calls, self.all.1 + throttled);
+        self.under = match sent >= 0.7 * self.peak {
+            true => (0.5 * self.under.0, 0.5 * self.under.1),
+            false => (self.under.0 + calls, self.under.1 + throttled),
+        };
+        let (all, under) = (self.all.1 / self.all.0, self.under.1 / self.under.0);
+        // Under a quota, even a shared one, the first cuts leave far fewer throttles than before.
+        let is_same = all < 0.7 && (0.5 * self.first..1.6 * self.first).contains(&all);
+        if is_same && self.unexplained >= 2.5 {
+            return Some(all);
         }
-        self.under = (self.under.0 + calls, self.under.1 + throttled);
-        let (near, under) = (self.near.1 / self.near.0, self.under.1 / self.under.0);
-        let is_same = under < 0.7 && (0.6 * near..1.6 * near).contains(&under);
-        // A mistake here is cheap: the throttles that follow start the pace afresh.
-        let drags_on = sent < (0.8 - under).min(0.5) * self.peak;
-        (self.under.1 >= 6.0 && (is_same || drags_on)).then_some(under)
+        // Strays may begin later. But so may other clients take the quota, so this needs more proof.
+        (self.under.1 >= 12.0 && sent < (0.8 - under).min(0.5) * self.peak).then_some(under)
     }
 }

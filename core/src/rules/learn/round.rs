@@ -8,6 +8,8 @@ pub(super) struct Round {
     pub successes: f64,
     pub failures: f64,
     pub timeouts: f64,
+    /// The calls that were asked for, admitted or not, in this round and fading from earlier ones.
+    pub asked: f64,
     /// The time that the successes took, and that all calls did.
     answering: Seconds,
     busy: Seconds,
@@ -22,7 +24,7 @@ impl Round {
 
     pub fn next(self, now: Seconds) -> Self {
         let (busy, length) = self.recent(now);
-        Self { earlier: (0.8 * busy, 0.8 * length), ..Self::at(now) }
+        Self { asked: 0.8 * self.asked, earlier: (0.8 * busy, 0.8 * length), ..Self::at(now) }
     }
 
     pub fn add_successes(&mut self, count: f64, took: Seconds) {
@@ -51,6 +53,11 @@ impl Round {
     pub fn average_load(&self, now: Seconds) -> f64 {
         let (busy, length) = self.recent(now);
         busy / length.max(1e-6)
+    }
+
+    /// The calls that would be in flight if none were turned away.
+    pub fn demand(&self, now: Seconds, latency: Seconds) -> f64 {
+        latency * self.asked / self.recent(now).1.max(1e-6)
     }
 
     fn recent(&self, now: Seconds) -> (Seconds, Seconds) {
