@@ -28,14 +28,16 @@ fn it_is_harmless_among_stray_errors_and_keeps_goodput_in_overload() {
     let kept = of(&["chance"], |draw| Some(draw("goodput")? / draw("unprotected_goodput")?));
     assert!(share(&kept, 0.95) >= 0.99, "{kept:?}");
     let goodput = of(&["overload"], |draw| draw("goodput"));
-    assert!(mean(&goodput) >= 0.88, "{}", mean(&goodput));
+    assert!(mean(&goodput) >= 0.885, "{}", mean(&goodput));
     let gain = of(&["overload"], |draw| Some(draw("goodput")? - draw("unprotected_goodput")?));
     assert_eq!(share(&gain, -0.05), 1.0, "{gain:?}");
 
-    // The command asks more of these two, and the manual shows by how much they fall short. Here
-    // they are kept from getting worse.
+    let mixed = of(&["mixed"], |draw| draw("goodput"));
+    assert!(mean(&mixed) >= 0.925, "{}", mean(&mixed));
+
+    // With room for the few draws that another platform's rounding sends another way.
     let admitted = of(&["chance", "overload", "mixed"], |draw| draw("admitted_at_last"));
-    assert!(share(&admitted, 1.0) >= 0.98 && share(&admitted, 0.75) == 1.0, "{admitted:?}");
+    assert!(share(&admitted, 1.0) >= 0.99 && share(&admitted, 0.95) == 1.0, "{admitted:?}");
     let poorest = of(&["overload", "mixed"], |draw| draw("fairness"));
-    assert!(mean(&poorest) >= 0.65, "{}", mean(&poorest));
+    assert!(mean(&poorest) >= 0.78 && share(&poorest, 0.5) >= 0.9, "{poorest:?}");
 }
