@@ -244,7 +244,8 @@ impl Layer {
             Some(name) if limits.contains_key(name) => Some(name.to_owned()),
             name => {
                 let meant = name.and_then(|name| nearest(name, limits.keys().map(String::as_str)));
-                let hint = meant.map(|name| format!(", such as {name:?}")).unwrap_or_default();
+                let hint = meant.map(|name| format!(", such as {:?}", shorten(name)));
+                let hint = hint.unwrap_or_default();
                 return Err(
                     value.bad(key, format_args!(r#"the name of a [limits."name"] table{hint}"#))
                 );
