@@ -18,6 +18,7 @@ import pybreaker
 import pyresilience
 from contenders import (
     BY_HAND,
+    NEVER,
     REJECTIONS,
     Decorator,
     Down,
@@ -90,6 +91,16 @@ def failing() -> None:
         added(path, statement, flaky, decorators(), outcomes=outcomes, Down=Down)
     outcomes = itertools.cycle([True] * 999 + [False])
     added("decorator, failing", statement, flaky, decorators(), outcomes=outcomes, Down=Down)
+
+
+async def flaky_async(fails: bool) -> None:
+    flaky(fails)
+
+
+def failing_async() -> None:
+    statement, peers = "try: await f(next(outcomes))\nexcept Down: pass", async_decorators(NEVER)
+    outcomes = itertools.cycle([True] * 999 + [False])
+    added("async decorator, failing", statement, flaky_async, peers, outcomes=outcomes, Down=Down)
 
 
 def tripped(guard: Decorator) -> Function:
@@ -262,4 +273,17 @@ def upkeep() -> None:
 
 
 if __name__ == "__main__":
-    run([healthy, coroutines, failing, rejected, classifiers, rules, blocks, limits, upkeep])
+    run(
+        [
+            healthy,
+            coroutines,
+            failing,
+            failing_async,
+            rejected,
+            classifiers,
+            rules,
+            blocks,
+            limits,
+            upkeep,
+        ]
+    )

@@ -76,12 +76,14 @@ def decorators(threshold: int = NEVER, **settings: Any) -> dict[str, Decorator]:
     }
 
 
-def async_decorators(**settings: Any) -> dict[str, Decorator]:
+def async_decorators(threshold: int | None = None, **settings: Any) -> dict[str, Decorator]:
+    """With no `threshold`, tripword has its default policy."""
+    ours, theirs = {"consecutive_failures": threshold} if threshold else {}, threshold or NEVER
     return {
-        "tripword": tripword.Breaker("bench", **settings),
-        "circuitbreaker": circuitbreaker.CircuitBreaker(),
-        "purgatory": purgatory.AsyncCircuitBreakerFactory()("bench"),
-        "pyresilience": resilient(circuit_breaker=CircuitBreakerConfig()),
+        "tripword": tripword.Breaker("bench", **ours, **settings),
+        "circuitbreaker": circuitbreaker.CircuitBreaker(theirs),
+        "purgatory": purgatory.AsyncCircuitBreakerFactory(theirs)("bench"),
+        "pyresilience": resilient(circuit_breaker=CircuitBreakerConfig(theirs)),
     }
 
 

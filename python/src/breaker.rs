@@ -148,17 +148,19 @@ impl Breaker {
         let is_plain = name.is_exact_instance_of::<PyString>();
         let name = if is_plain { name } else { PyString::new(py, core.name()) }.unbind();
         let client = client.map(|it| it.clone().unbind());
-        let (classifies, latest_label) = (hooks.get().classifies(), Exclusive::new(None));
-        Self {
-            core,
-            hooks: hooks.unbind(),
-            name,
-            classifies,
-            origin: origin(),
-            client,
-            latest_label,
-        }
-        .create(py)
+        Self::create_with(
+            py,
+            #[inline(always)]
+            || Self {
+                core,
+                classifies: hooks.get().classifies(),
+                hooks: hooks.unbind(),
+                name,
+                origin: origin(),
+                client,
+                latest_label: Exclusive::new(None),
+            },
+        )
     }
 
     #[inline(always)]
@@ -204,21 +206,20 @@ impl Breaker {
         let given = Options::read(&keywords, |_, _| Ok(false))?;
         let name = name.cast::<PyString>().map_err(|_| wrong_type("name", &name, "a string"))?;
         let is_local = given.settings.scope() == Scope::Process;
-        let mut builder = tripword::Breaker::builder(name.to_str()?).settings(given.settings);
-        if let Some(clock) = given.clock {
-            builder = builder.clock(clock);
-        }
-        if let Some(limits) = given.limits {
-            builder = builder.limits(limits);
-        }
-        let built = if is_local {
+        let text = name.to_str()?;
+        let build = || {
+            let mut builder = tripword::Breaker::builder(text).settings(given.settings);
+            if let Some(clock) = given.clock {
+                builder = builder.clock(clock);
+            }
+            if let Some(limits) = given.limits {
+                builder = builder.limits(limits);
+            }
             builder.build()
-        } else {
-            events::after(py, || py.detach(|| builder.build()))
         };
+        let built = if is_local { build() } else { events::after(py, || py.detach(build)) };
         interruption::check(py)?;
-        let (hooks, origin) =
-            (Bound::new(py, given.hooks)?, || Origin::Keywords(keywords.unbind()));
+        let (hooks, origin) = (given.hooks.create(py)?, || Origin::Keywords(keywords.unbind()));
         options::created(Self::wrap(built.or_raise(py)?, name.clone(), hooks, None, origin)?)
     }
 

@@ -1,5 +1,7 @@
 //! What every protected client does for a call: find its breaker, and speak its library's errors.
 
+use std::collections::HashMap;
+
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyFrozenSet, PyString, PyTuple, PyType};
@@ -8,11 +10,13 @@ use tripword::{Attempt, Outcome};
 
 use crate::breaker::Breaker;
 use crate::cpython::{
-    Arguments, Callable, Flow, Object, Raised, VectorcallSlot, call, intern, none,
+    Arguments, Callable, Exclusive, Flow, Object, Raised, VectorcallSlot, call, intern, none,
+    thread,
 };
 use crate::errors::is_rejection;
 use crate::events::contained;
 use crate::guard::{Guard, Kind};
+use crate::http::MOST_NAMES;
 use crate::package::METHOD;
 use crate::permit::Permit;
 use crate::registry::Registry;
@@ -47,6 +51,7 @@ impl Client {
         if !is_rejection(&error) {
             return error;
         }
+        thread::adopt(py);
         restate().map_or_else(Raised::from, |it| Raised::of(it).during(refusal))
     }
 
@@ -79,6 +84,8 @@ pub struct Admitter {
     /// A registry, or one breaker as [`Breaker::for_client`] gives it.
     breakers: Py<PyAny>,
     client: Py<Client>,
+    /// The origin of each recent URL, less its path.
+    origins: Exclusive<HashMap<Box<str>, Py<PyString>>>,
 }
 
 #[pymethods]
@@ -96,7 +103,11 @@ impl Admitter {
             Ok(breaker) => Breaker::for_client(breaker, &client)?.into_any(),
             Err(_) => breakers,
         };
-        Ok(Self { breakers: breakers.unbind(), client: client.unbind() })
+        Ok(Self {
+            breakers: breakers.unbind(),
+            client: client.unbind(),
+            origins: Exclusive::new(HashMap::new()),
+        })
     }
 
     /// The breaker for `name`. A full registry raises `Rejected`.
@@ -131,10 +142,20 @@ impl Admitter {
         url: &str,
         retry: bool,
     ) -> PyResult<Bound<'py, Permit>> {
-        // Less its path, so that the parser's cache has one entry for a host.
         let path = url.bytes().enumerate().filter(|it| it.1 == b'/').nth(2);
-        let site = PyString::new(parse.py(), path.map_or(url, |(at, _)| &url[..at]));
-        self.acquire(call(parse, [&site])?.cast_into()?, retry)
+        let (py, site) = (parse.py(), path.map_or(url, |(at, _)| &url[..at]));
+        let known = self.origins.briefly(py, |all| all.get(site).map(|it| it.bind(py).clone()));
+        if let Some(origin) = known {
+            return self.acquire(origin, retry);
+        }
+        let origin = call(parse, [&PyString::new(py, site)])?.cast_into_exact::<PyString>()?;
+        self.origins.briefly(py, |all| {
+            if all.len() >= MOST_NAMES {
+                all.clear();
+            }
+            all.insert(site.into(), origin.clone().unbind());
+        });
+        self.acquire(origin, retry)
     }
 
     /// A permit that has no `call_timeout` and needed no wait, or else an awaitable for one.

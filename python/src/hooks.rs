@@ -10,7 +10,7 @@ use pyo3::types::{PyString, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::convert::wrong_type;
-use crate::cpython::{Flow, Object, Raised, call, thread};
+use crate::cpython::{Flow, Lean, Object, Raised, attached, call, pool};
 use crate::listeners::Listeners;
 use crate::package::CHECK_HOOK;
 
@@ -94,10 +94,13 @@ impl Hooks {
     }
 }
 
-impl Drop for Hooks {
-    /// The user's finalizers come next.
-    fn drop(&mut self) {
-        Python::try_attach(thread::adopt);
+impl Lean for Hooks {
+    pool!();
+
+    fn dispose(self, py: Python<'_>) {
+        if self.has_any || self.listeners.are_some() {
+            attached(py, |_| drop(self));
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 
 use crate::cpython::{Flow, Raised, from_any_python_thread};
-use crate::waiting::current_task;
+use crate::tasks::current_task;
 
 /// How many all threads keep, so that the usual check is one load.
 static COUNT: AtomicUsize = AtomicUsize::new(0);

@@ -24,6 +24,7 @@ mod permit;
 mod pool;
 mod registry;
 mod reports;
+mod tasks;
 mod verdict;
 mod waiting;
 
@@ -69,6 +70,8 @@ mod _native {
     #[pymodule_export]
     use crate::reports::{Snapshot, Transition, Usage};
     #[pymodule_export]
+    use crate::tasks::{asyncio_task, running_loop};
+    #[pymodule_export]
     use crate::waiting::{Acquiring, Wait};
     #[pymodule_export]
     use crate::{flush_all, run_command};
@@ -82,6 +85,7 @@ mod _native {
         crate::events::bridge_logging();
         crate::cpython::thread::follow_forks();
         crate::cpython::install_shortcuts(py)?;
+        crate::hooks::Hooks::install(py);
         crate::breaker::install(py)?;
         crate::pool::install(py)?;
         Permit::install(py);

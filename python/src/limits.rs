@@ -14,7 +14,8 @@ use crate::errors::{OrRaise, on_a_loop, rejected};
 use crate::events;
 use crate::package::REDUCE;
 use crate::reports::Usage;
-use crate::waiting::{Acquiring, Begun, Request, Wait, block, relay_for, runs_a_loop};
+use crate::tasks::runs_a_loop;
+use crate::waiting::{Acquiring, Begun, Request, Wait, block, relay_for};
 
 /// Hard ceilings on requests, waiting callers, connections, pools and retries.
 #[pyclass(frozen, weakref, module = "tripword")]

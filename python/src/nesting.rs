@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 use tripword::raw::Core;
 
 use crate::cpython::{Object, Raised, TracebackEntry, traceback_entries};
-use crate::waiting::{has_greenlets, try_current_task};
+use crate::tasks::{has_greenlets, try_current_task};
 
 /// A place in the order of failures.
 #[derive(Clone, Copy, PartialEq, Eq)]

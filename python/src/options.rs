@@ -22,6 +22,7 @@ pub struct Options {
 
 impl Options {
     /// Reads `keywords`, but for those that `own` says it has taken.
+    #[inline(always)]
     pub fn read<'py>(
         keywords: &Bound<'py, PyDict>,
         mut own: impl FnMut(&str, &Object<'py>) -> PyResult<bool>,

@@ -92,6 +92,6 @@ imports! {
     START_RELAY = "tripword._events" "start_relay";
     BLOCK = "tripword._waiting" "block";
     AWAIT_TURN = "tripword._waiting" "await_turn";
-    CURRENT_TASK = "tripword._waiting" "current_task";
+    OTHER_TASK = "tripword._waiting" "other_task";
     WITHIN = "tripword._waiting" "within";
 }

@@ -12,8 +12,8 @@ use crate::blocks::{Held, held_methods};
 use crate::breaker::Breaker;
 use crate::cpython::{Exclusive, Flow, Lean, Object, pool};
 use crate::nesting::{Caller, Moment};
+use crate::tasks::current_task;
 use crate::verdict::Verdict;
-use crate::waiting::current_task;
 use crate::{events, interruption};
 
 /// An admitted call. The first report ends it; dropping it without one abandons it.
@@ -37,9 +37,15 @@ struct InFlight {
 impl Permit {
     #[inline(always)]
     pub fn new<'py>(breaker: &Bound<'py, Breaker>, ticket: Ticket) -> Flow<'py, Bound<'py, Self>> {
-        let call = Exclusive::new(Some(InFlight { ticket, began: None, riders: None }));
-        let permit = Self { breaker: breaker.clone().unbind(), is_probe: ticket.is_probe(), call };
-        let permit = permit.create(breaker.py())?;
+        let permit = Self::create_with(
+            breaker.py(),
+            #[inline(always)]
+            || Self {
+                breaker: breaker.clone().unbind(),
+                is_probe: ticket.is_probe(),
+                call: Exclusive::new(Some(InFlight { ticket, began: None, riders: None })),
+            },
+        )?;
         interruption::check(breaker.py()).map(|()| permit)
     }
 
@@ -51,12 +57,23 @@ impl Permit {
 
     #[inline(always)]
     fn take(&self, py: Python<'_>) -> Option<(Ticket, Option<Moment>)> {
-        self.call.briefly(py, Option::take).map(|call| (call.ticket, call.began))
+        let InFlight { ticket, began, riders } = self.call.briefly(py, Option::take)?;
+        // Apart, since the compiler would otherwise call a function to drop nothing.
+        if let Some(riders) = riders {
+            drop(riders);
+        }
+        Some((ticket, began))
     }
 
     #[inline(always)]
     fn ticket(&self, py: Python<'_>) -> Option<Ticket> {
         self.call.briefly(py, |call| call.as_ref().map(|call| call.ticket))
+    }
+
+    #[cold]
+    fn take_riders(&self, py: Python<'_>) {
+        let riders = ProbeScope::enter(self.breaker.get().raw().clone(), current_task(py));
+        self.call.briefly(py, |call| call.as_mut().map(|it| it.riders = Some(Box::new(riders))));
     }
 
     /// Ends the call, whatever the breaker's classifiers would say.
@@ -120,14 +137,10 @@ impl Permit {
 impl Held for Permit {
     #[inline(always)]
     fn begin(&self, py: Python<'_>) {
-        let enter =
-            || Box::new(ProbeScope::enter(self.breaker.get().raw().clone(), current_task(py)));
-        let riders = self.is_probe.then(enter);
-        self.call.briefly(py, |call| {
-            if let Some(call) = call {
-                (call.began, call.riders) = (Some(Moment::now()), riders);
-            }
-        });
+        self.call.briefly(py, |call| call.as_mut().map(|it| it.began = Some(Moment::now())));
+        if self.is_probe {
+            self.take_riders(py);
+        }
     }
 
     #[inline(always)]

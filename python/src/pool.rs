@@ -21,7 +21,8 @@ use crate::listeners::Listener;
 use crate::options::{self, Options};
 use crate::package::{POOL_CALL_AND_AWAIT, REDUCE};
 use crate::permit::Permit;
-use crate::waiting::{Acquiring, Begun, Request, Wait, current_task, relay_for, runs_a_loop};
+use crate::tasks::{current_task, runs_a_loop};
+use crate::waiting::{Acquiring, Begun, Request, Wait, relay_for};
 use crate::{events, interruption};
 
 /// Spreads calls over endpoints that serve the same thing, with a breaker for each.

@@ -21,7 +21,8 @@ use crate::options::{self, Options};
 use crate::package::REDUCE;
 use crate::permit::Permit;
 use crate::reports::Snapshot;
-use crate::waiting::{Acquiring, Begun, Request, Wait, current_task};
+use crate::tasks::current_task;
+use crate::waiting::{Acquiring, Begun, Request, Wait};
 use crate::{environment, events, interruption};
 
 /// One breaker per key, made on first use, in bounded memory.

@@ -4,14 +4,12 @@
 //! asyncio or trio. So a waiter answers Ctrl-C and cancellation as any other does.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Wake, Waker};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyFloat};
+use pyo3::types::PyFloat;
 use pyo3::{PyTraverseError, PyVisit};
 use tripword::Attempt;
 use tripword::raw::{self, Progress};
@@ -24,7 +22,7 @@ use crate::cpython::{
 };
 use crate::events;
 use crate::limits::{Ask, Limits, Slot};
-use crate::package::{AWAIT_TURN, BLOCK, CURRENT_TASK, MODULES, RUNS_A_LOOP};
+use crate::package::{AWAIT_TURN, BLOCK};
 use crate::permit::Permit;
 use crate::pool::Pool;
 use crate::registry::Registry;
@@ -38,40 +36,6 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
     shortcut!(py, Acquiring.__aexit__, |this, kind, error, traceback| {
         this.get().__aexit__(kind, error, traceback)
     })
-}
-
-/// Tells this thread's tasks and greenlets apart.
-#[cold]
-pub fn current_task(py: Python<'_>) -> u64 {
-    try_current_task(py).map_err(Raised::set_aside).unwrap_or_default()
-}
-
-/// It fails at the limit of recursion.
-pub fn try_current_task(py: Python<'_>) -> Flow<'_, u64> {
-    Ok(CURRENT_TASK.call(py, [])?.extract::<i64>()?.cast_unsigned())
-}
-
-/// Whether a plain function may switch to another task. It asks again only after an import.
-#[inline]
-pub fn has_greenlets(py: Python<'_>) -> bool {
-    const YES: usize = usize::MAX;
-    static MODULES_SEEN: AtomicUsize = AtomicUsize::new(0);
-    let Some(modules) = MODULES.get(py).ok().and_then(|it| it.cast::<PyDict>().ok()) else {
-        return true;
-    };
-    let (seen, count) = (MODULES_SEEN.load(Relaxed), modules.len());
-    if seen == YES || seen == count {
-        return seen == YES;
-    }
-    let found = modules.contains("greenlet").unwrap_or(true);
-    MODULES_SEEN.store(if found { YES } else { count }, Relaxed);
-    found
-}
-
-/// Whether this thread must not wait for a slot or the pace, since its own tasks may hold the slots.
-#[cold]
-pub fn runs_a_loop(py: Python<'_>) -> Flow<'_, bool> {
-    Ok(RUNS_A_LOOP.call(py, [])?.is_truthy()?)
 }
 
 /// Whoever waits for shared limits is woken from a thread that cannot call Python.
@@ -239,7 +203,11 @@ impl Lean for Acquiring {
 impl Acquiring {
     #[inline(always)]
     pub fn new(py: Python<'_>, request: Request) -> PyResult<Bound<'_, Self>> {
-        Ok(Self { request, progress: Exclusive::new(Acquisition::default()) }.create(py)?)
+        Ok(Self::create_with(
+            py,
+            #[inline(always)]
+            || Self { request, progress: Exclusive::new(Acquisition::default()) },
+        )?)
     }
 
     pub fn ready(granted: Object<'_>) -> PyResult<Bound<'_, Self>> {

@@ -5,6 +5,7 @@ import gc
 import inspect
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import Down, ended, run_python
@@ -127,3 +128,19 @@ def test_a_fork_while_another_thread_makes_its_first_call_leaves_no_lock_held():
         signal.alarm(60)
         os._exit(call())
     """)
+
+
+def test_threads_share_the_shortcuts_and_a_pools_function_while_the_collector_runs():
+    breaker, pool = Breaker("b"), Pool("p", ["a"])
+    fetch = pool(lambda endpoint, *, n: n)
+
+    def work(_):
+        for n in range(2000):
+            with breaker.acquire():
+                assert fetch(n=n) == n
+            if n % 500 == 0:
+                gc.collect(0)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, range(4)))
+    assert ended(breaker) == ended(pool["a"]) == {"successes": 8000}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,7 +11,6 @@ from ._clients import SUCCESS, Verdict
 from ._native import origin as origin
 
 
-@functools.lru_cache(maxsize=1024)
 def url_origin(url: str) -> str:
     parts = urlsplit(url)
     return origin(parts.scheme, parts.hostname or "", parts.port)

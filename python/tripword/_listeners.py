@@ -10,8 +10,8 @@ from typing import Any
 
 from ._events import log
 from ._guard import check_hook
-from ._native import Transition, kind_of
-from ._waiting import running_loop, trio_task
+from ._native import Transition, kind_of, running_loop
+from ._waiting import trio_task
 
 _ERROR = 40
 

@@ -59,6 +59,7 @@ __all__ = [
     "Usage",
     "Wait",
     "__version__",
+    "asyncio_task",
     "class_has",
     "collect_metrics",
     "describe_rejection",
@@ -76,6 +77,7 @@ __all__ = [
     "retrying",
     "run_command",
     "run_mail",
+    "running_loop",
     "settle",
     "settle_error",
 ]
@@ -1077,6 +1079,8 @@ def guard(
     fallback_on_failure: bool,
     priority: Priority,
 ) -> Any: ...
+def asyncio_task() -> Any: ...
+def running_loop() -> Any: ...
 def class_has(kind: type, name: str, /) -> bool: ...
 def kind_of(function: Callable[..., object]) -> str: ...
 def on_creation(track: Callable[[Breaker | Registry | Pool], object]) -> None: ...

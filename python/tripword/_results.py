@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable, Generator
 from types import GeneratorType
 from typing import Any, Literal
 
-from ._native import Permit, Rest, settle
+from ._native import Permit, Rest, running_loop, settle
 from ._native import class_has as _has
 from ._stand_in import class_of, stand_in
-from ._waiting import running_loop, step_within
+from ._waiting import step_within
 
 _CO_ITERABLE_COROUTINE = 0x100
 

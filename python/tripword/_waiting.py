@@ -10,26 +10,12 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ._native import Wait
+from ._native import Wait, asyncio_task, running_loop
 
 _TIMED_OUT = "the call ran past call_timeout"
 _TASKS_COUNT_CANCELS = sys.version_info >= (3, 11)
 
 _this_thread = threading.local()
-
-
-def running_loop() -> Any:
-    """The loop of asyncio that this thread runs, if any."""
-    asyncio = sys.modules.get("asyncio")
-    try:
-        return asyncio and asyncio._get_running_loop()
-    except AttributeError:
-        # Another thread is still importing it.
-        return None
-
-
-def _asyncio_task() -> Any:
-    return (loop := running_loop()) and sys.modules["asyncio"].current_task(loop)
 
 
 def trio_task() -> Any:
@@ -40,10 +26,10 @@ def trio_task() -> Any:
         return None
 
 
-def current_task() -> int:
-    """Tells this thread's tasks and greenlets apart."""
+def other_task() -> object:
+    """The task of trio or the greenlet that this thread runs, if any."""
     greenlet = getattr(sys.modules.get("greenlet"), "getcurrent", None)
-    return id(_asyncio_task() or trio_task() or (greenlet and greenlet()))
+    return trio_task() or (greenlet and greenlet())
 
 
 def runs_a_loop() -> bool:
@@ -128,7 +114,7 @@ class _Nap:
     def wake(self) -> None:
         loop = self.over.get_loop()
         # While one of its tasks runs, the loop is on this thread and need not be woken.
-        if (waker := _asyncio_task()) and waker.get_loop() is loop:
+        if (waker := asyncio_task()) and waker.get_loop() is loop:
             self.__call__()
         else:
             # The loop may have been closed.
@@ -139,7 +125,7 @@ class _Nap:
 async def await_turn(wait: Wait) -> object:
     """Awaits the end of `wait`."""
     try:
-        if not (task := _asyncio_task()):
+        if not (task := asyncio_task()):
             return await _await_turn_in_trio(wait, _trio())
         loop = task.get_loop()
         nap = _Nap()
@@ -185,7 +171,7 @@ async def within(
     seconds: float, body: Awaitable[object], expired: list[bool], error: type[Exception]
 ) -> object:
     """Cancels `body` after `seconds`, in the caller's own task, adds to `expired` and raises."""
-    if not (task := _asyncio_task()):
+    if not (task := asyncio_task()):
         with _trio().move_on_after(seconds):
             return await body
         expired.append(True)

@@ -83,11 +83,6 @@ class _Call:
         if streams:
             permit.item_paused()
 
-    def shorter_timeout(self, named: float | None) -> float | None:
-        """``call_timeout``, if it should be the deadline. A stream's applies to each gap."""
-        left = None if self.streams else self.permit.time_left
-        return left if left is not None and (named is None or left < named) else None
-
     def give_up(self) -> None:
         self.permit.record("success" if self.gave_items else "abandoned")
 
@@ -111,14 +106,6 @@ class _Call:
             trailers, details = _ready(call.trailing_metadata()), _ready(call.details())
             self.guard.raised(self.permit, aio.AioRpcError(code, aio.Metadata(), trailers, details))
 
-    async def reply(self, call: Any) -> None:
-        try:
-            self.guard.answered(self.permit, await call)
-        except BaseException as error:
-            self.guard.raised(self.permit, error)
-            if not isinstance(error, aio.AioRpcError):  # The caller gets that from `call`.
-                raise
-
     async def items(self, call: Any) -> AsyncIterator[Any]:
         items, timed = aiter(call), self.permit.time_left is not None
         try:
@@ -132,6 +119,12 @@ class _Call:
             return
         finally:
             call.cancel()
+
+
+def _deadline(permit: Permit, named: float | None) -> float | None:
+    """For a call with one reply: ``call_timeout``, unless the caller has named a shorter one."""
+    left = permit.time_left
+    return left if left is not None and (named is None or left < named) else named
 
 
 def _ready(getter: Coroutine[Any, Any, Any]) -> Any:
@@ -183,7 +176,7 @@ class _Interceptor(
 
     def intercept(self, start: Any, details: Any, request: Any, streams: bool = False) -> Any:
         watch = _Call(self.guard, self.guard.acquire(self.guard.name), streams)
-        if (timeout := watch.shorter_timeout(details.timeout)) is not None:
+        if not streams and (timeout := _deadline(watch.permit, details.timeout)) != details.timeout:
             details = SimpleNamespace(timeout=timeout)  # gRPC keeps the fields that are missing.
         try:
             call = start(details, request)
@@ -212,10 +205,8 @@ class _Unary(grpc.UnaryUnaryMultiCallable):  # type: ignore[type-arg]
     def __call__(self, request: Any, timeout: Any = None, *args: Any, **kwargs: Any) -> Any:
         guard = self._guard
         permit = guard.acquire(guard.name)
-        if (left := permit.time_left) is not None:
-            timeout = left if timeout is None else min(left, timeout)
         try:
-            reply = self._plain(request, timeout, *args, **kwargs)
+            reply = self._plain(request, _deadline(permit, timeout), *args, **kwargs)
         except BaseException as error:
             guard.raised(permit, error)
             raise
@@ -241,28 +232,39 @@ def _guarded(channel: Any, guard: _Guard) -> Any:
 
 class _AsyncInterceptor:
     streams = False
+    is_unary = False
 
     def __init__(self, guard: _Guard) -> None:
         self.guard = guard
 
     async def intercept(self, start: Any, details: Any, request: Any) -> Any:
-        begun = self.guard.begin(self.guard.name)
-        watch = _Call(self.guard, begun if isinstance(begun, Permit) else await begun, self.streams)
-        if (timeout := watch.shorter_timeout(details.timeout)) is not None:
-            details = details._replace(timeout=timeout)
+        guard = self.guard
+        if not isinstance(permit := guard.begin(guard.name), Permit):
+            permit = await permit
+            if not self.streams:
+                details = details._replace(timeout=_deadline(permit, details.timeout))
         try:
             call = await start(details, request)
         except BaseException as error:
-            self.guard.raised(watch.permit, error)
+            guard.raised(permit, error)
             raise
-        if self.streams:
+        if self.is_unary:
+            await self.reply(permit, call)
+        elif self.streams:
+            watch = _Call(guard, permit, streams=True)
             call.add_done_callback(watch.stream_done)
             return watch.items(call)
-        if isinstance(self, aio.UnaryUnaryClientInterceptor):
-            await watch.reply(call)
         else:  # The caller needs the call now, to write to it. This task wakes before it does.
-            call._tripword = asyncio.create_task(watch.reply(call))
+            call._tripword = asyncio.create_task(self.reply(permit, call))
         return call
+
+    async def reply(self, permit: Permit, call: Any) -> None:
+        try:
+            settle(permit, await call)
+        except BaseException as error:
+            self.guard.raised(permit, error)
+            if not isinstance(error, aio.AioRpcError):  # The caller gets that from `call`.
+                raise
 
     intercept_unary_unary = intercept_unary_stream = intercept
     intercept_stream_unary = intercept_stream_stream = intercept
@@ -274,12 +276,12 @@ def _aio_interceptors(guard: _Guard) -> list[Any]:
 
 
 _AIO_KINDS = [
-    type("_AsyncInterceptor", (_AsyncInterceptor, base), {"streams": streams})
-    for base, streams in (
-        (aio.UnaryUnaryClientInterceptor, False),
-        (aio.UnaryStreamClientInterceptor, True),
-        (aio.StreamUnaryClientInterceptor, False),
-        (aio.StreamStreamClientInterceptor, True),
+    type("_AsyncInterceptor", (_AsyncInterceptor, base), fields)
+    for base, fields in (
+        (aio.UnaryUnaryClientInterceptor, {"is_unary": True}),
+        (aio.UnaryStreamClientInterceptor, {"streams": True}),
+        (aio.StreamUnaryClientInterceptor, {}),
+        (aio.StreamStreamClientInterceptor, {"streams": True}),
     )
 ]
 

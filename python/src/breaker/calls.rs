@@ -12,8 +12,9 @@ use crate::cpython::{Flow, Object, Raised, class_name, give_up, intern, is_set};
 use crate::errors::{on_a_loop, rejected};
 use crate::nesting::{self, Caller};
 use crate::permit::Permit;
+use crate::tasks::{current_task, runs_a_loop};
 use crate::verdict::Verdict;
-use crate::waiting::{self, Begun, Wait, current_task, runs_a_loop};
+use crate::waiting::{self, Begun, Wait};
 use crate::{interruption, listeners};
 
 /// The `ContextVar` that is true while a library of retries repeats a call.

@@ -21,7 +21,7 @@ use crate::verdict::Verdict;
 
 /// No longer host resolves, and a redirect to one must not overflow a breaker's name.
 const LONGEST_HOST: usize = 255;
-const MOST_NAMES: usize = 1024;
+pub const MOST_NAMES: usize = 1024;
 
 /// A breaker's name, such as `https://a.example` or `http://[::1]:8080`.
 #[pyfunction]
