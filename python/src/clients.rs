@@ -199,8 +199,11 @@ impl Command {
             return Ok(None);
         }
         let (admitter, name): (Bound<'py, Admitter>, _) = route.extract()?;
-        // An async client must raise that when it is awaited.
-        Ok(admitter.get().breaker(name).map_err(Raised::from).ok())
+        match admitter.get().breaker(name).map_err(Raised::from) {
+            // `other` meets it again, and if it is async, raises it when it is awaited.
+            Err(error) if error.is::<PyException>() => Ok(None),
+            found => found.map(Some),
+        }
     }
 }
 
