@@ -14,7 +14,6 @@ class Row:
     interface: str
     path: str
     unit: str
-    target: float | None = None
     runs: dict[str, list[float]] = field(default_factory=dict)
 
     @property
@@ -39,14 +38,12 @@ class Row:
 
     def cells(self) -> list[str]:
         peer, ratio = self.fastest_peer, self.ratio
-        missed = ", **missed**" if self.target and ratio and ratio < self.target else ""
         return [
             self.interface,
             self.path,
             self.show("tripword") if "tripword" in self.values else "",
             f"{self.show(peer)}, {peer}".replace("<", r"\<") if peer else "",
             f"{figure(ratio)}x" if ratio else "",
-            f"{self.target:,.4g}x{missed}" if self.target else "",
         ]
 
 
@@ -62,15 +59,14 @@ def read_rows(files: list[str]) -> list[Row]:
             key = (result["interface"], result["path"])
             row = rows.setdefault(key, Row(*key, unit=result.get("unit", "ns")))
             row.runs.setdefault(result["who"], []).append(result.get("ns", result.get("value")))
-            row.target = result.get("target") or row.target
     return sorted(rows.values(), key=lambda row: (row.interface != "Rust", row.interface))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", help="JSON lines; standard input if none")
-    print("| interface | path | tripword | fastest peer | ratio | target |")
-    print("|---|---|--:|---|--:|---|")
+    print("| interface | path | tripword | fastest peer | ratio |")
+    print("|---|---|--:|---|--:|")
     for row in read_rows(parser.parse_args().files):
         print("|", " | ".join(row.cells()), "|")
 

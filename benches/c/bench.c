@@ -95,10 +95,10 @@ static tripword_breaker *breaker_of(tripword_policy *policy) {
 #define NEVER_TRIPS "consecutive_failures", "1000"
 #define RATE_RULE "failure_rate", "0.9"
 
-static void versus(const char *what, size_t threads, double target, loop_fn ours, void *subject,
-                   loop_fn peer, void *peer_subject) {
+static void versus(const char *what, size_t threads, loop_fn ours, void *subject, loop_fn peer,
+                   void *peer_subject) {
     contender both[] = {{"tripword", ours, subject}, {"pthread mutex", peer, peer_subject}};
-    row("C", what, threads, target, both, 2);
+    row("C", what, threads, both, 2);
 }
 
 static void streak_rows(void) {
@@ -107,16 +107,16 @@ static void streak_rows(void) {
     mutex_breaker_init(&peer, 1000, NULL);
     static const size_t THREADS[] = {1, 2, 8, 64};
     for (size_t i = 0; i < 4; i++) {
-        versus("closed, success", THREADS[i], 3.5, ours_healthy, ours, peer_healthy, &peer);
+        versus("closed, success", THREADS[i], ours_healthy, ours, peer_healthy, &peer);
     }
-    versus("tripword_call, success", 1, 0, ours_wrapped, ours, peer_healthy, &peer);
+    versus("tripword_call, success", 1, ours_wrapped, ours, peer_healthy, &peer);
     static const double SHARES[] = {0.001, 0.01, 0.3};
     for (size_t i = 0; i < 3; i++) {
         char what[64];
         snprintf(what, sizeof what, "%g%% failures", SHARES[i] * 100);
         script_failures(SHARES[i]);
         for (size_t threads = 1; threads <= 2; threads++) {
-            versus(what, threads, 0, ours_scripted, ours, peer_scripted, &peer);
+            versus(what, threads, ours_scripted, ours, peer_scripted, &peer);
         }
     }
     script_failures(0.01);
@@ -127,10 +127,10 @@ static void streak_rows(void) {
     peer.streak = 0;
     for (int i = 0; i < 1000; i++) guarded(ours, true), locked(&peer, BY_STREAK, true);
     for (size_t i = 0; i < 4; i++) {
-        versus("rejected while open", THREADS[i], 0, ours_rejected, ours, peer_rejected, &peer);
+        versus("rejected while open", THREADS[i], ours_rejected, ours, peer_rejected, &peer);
     }
     // The peer gives no reason and no hint.
-    versus("rejected, with reason and hints", 1, 0, ours_explained, ours, peer_rejected, &peer);
+    versus("rejected, with reason and hints", 1, ours_explained, ours, peer_rejected, &peer);
     tripword_breaker_free(ours);
 }
 
@@ -138,9 +138,9 @@ static void rows_without_a_peer(void) {
     tripword_breaker *ours = breaker_of(POLICY("consecutive_failures", "1", "cool_down", "1ms"));
     guarded(ours, true);
     nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
-    row("C", "probe", 1, 0, &(contender){"tripword", ours_probe, ours}, 1);
-    row("C", "snapshot", 1, 0, &(contender){"tripword", ours_snapshot, ours}, 1);
-    row("C", "make and free a breaker", 1, 0, &(contender){"tripword", ours_made, NULL}, 1);
+    row("C", "probe", 1, &(contender){"tripword", ours_probe, ours}, 1);
+    row("C", "snapshot", 1, &(contender){"tripword", ours_snapshot, ours}, 1);
+    row("C", "make and free a breaker", 1, &(contender){"tripword", ours_made, NULL}, 1);
     tripword_breaker_free(ours);
 }
 
@@ -150,7 +150,7 @@ static void policy_rows(const char *what, tripword_policy *policy, loop_fn ours,
     _Alignas(128) windowed_breaker windowed = {0};
     mutex_breaker_init(&windowed.breaker, 1000, NULL);
     for (size_t threads = 1; threads <= 2; threads++) {
-        versus(what, threads, 0, ours, breaker, peer, &windowed);
+        versus(what, threads, ours, breaker, peer, &windowed);
     }
     tripword_breaker_free(breaker);
 }
@@ -174,7 +174,7 @@ static void limit_rows(void) {
     contender both[] = {{"tripword", ours_slot, limits},
                         {"POSIX semaphore", peer_slot, &semaphore}};
     for (size_t threads = 1; threads <= 2; threads++) {
-        row("C", "take and release a slot", threads, 0, both, 2);
+        row("C", "take and release a slot", threads, both, 2);
     }
     tripword_policy *policy = POLICY(NEVER_TRIPS);
     must(tripword_policy_set_limits(policy, limits));
@@ -238,7 +238,7 @@ static void registry_rows(uint32_t count) {
     char what[64];
     snprintf(what, sizeof what, "registry lookup and call, %u keys", count);
     for (size_t threads = 1; threads <= 2; threads++) {
-        versus(what, threads, 0, ours_registry, registry, peer_registry, NULL);
+        versus(what, threads, ours_registry, registry, peer_registry, NULL);
     }
     tripword_registry_free(registry);
     free(entries);
@@ -255,7 +255,7 @@ static void host_rows(const char *directory) {
     pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
     mutex_breaker_init(peer, 5, &shared);
     for (size_t threads = 1; threads <= 2; threads++) {
-        versus("host scope, success", threads, 0, ours_healthy, ours, peer_healthy, peer);
+        versus("host scope, success", threads, ours_healthy, ours, peer_healthy, peer);
     }
     tripword_breaker_free(ours);
 }

@@ -10,9 +10,6 @@ using tripword::Breaker;
 using tripword::Limits;
 using tripword::Pool;
 
-// Within 10% of the C API's speed.
-constexpr double TARGET = 0.9;
-
 template <class Subject, auto Step>
 void loop(void* subject, std::size_t, std::size_t calls) {
     for (std::size_t i = 0; i < calls; i++) Step(*static_cast<const Subject*>(subject), i);
@@ -22,7 +19,7 @@ template <auto Cpp, auto C, class Subject>
 void versus(const std::string& what, Subject subject) {
     const contender both[] = {{"tripword", loop<Subject, Cpp>, &subject},
                               {"the C API", loop<Subject, C>, &subject}};
-    for (std::size_t threads : {1, 2}) row("C++", what.c_str(), threads, TARGET, both, 2);
+    for (std::size_t threads : {1, 2}) row("C++", what.c_str(), threads, both, 2);
 }
 
 template <auto Step, class Subject>

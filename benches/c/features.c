@@ -97,7 +97,7 @@ LOOP(peer_host_slot, add_to_sysv(subject, -1); add_to_sysv(subject, 1))
 
 static void versus(const char *what, loop_fn ours, void *subject, contender peer) {
     const contender both[] = {{"tripword", ours, subject}, peer};
-    for (size_t threads = 1; threads <= 2; threads++) row("C", what, threads, 0, both, 2);
+    for (size_t threads = 1; threads <= 2; threads++) row("C", what, threads, both, 2);
 }
 
 static void pool_rows(size_t count) {

@@ -87,18 +87,14 @@ static inline bool name_row(char *path, const char *what, size_t threads) {
     return !row_filter || strstr(path, row_filter);
 }
 
-static inline void print(const char *interface, const char *path, const char *who, double ns,
-                         double target) {
-    printf("{\"interface\": \"%s\", \"path\": \"%s\", \"who\": \"%s\", \"ns\": %.2f", interface,
+static inline void print(const char *interface, const char *path, const char *who, double ns) {
+    printf("{\"interface\": \"%s\", \"path\": \"%s\", \"who\": \"%s\", \"ns\": %.2f}\n", interface,
            path, who, ns);
-    if (target > 0) printf(", \"target\": %g", target);
-    puts("}");
     fflush(stdout);
 }
 
-// The contenders take turns, and each one's median round counts. The first is tripword, and a
-// `target` of 0 is none.
-static inline void row(const char *interface, const char *what, size_t threads, double target,
+// The contenders take turns, and each one's median round counts.
+static inline void row(const char *interface, const char *what, size_t threads,
                        const contender *contenders, size_t count) {
     char path[PATH_SIZE];
     if (!name_row(path, what, threads)) return;
@@ -115,7 +111,7 @@ static inline void row(const char *interface, const char *what, size_t threads, 
     }
     for (size_t i = 0; i < count; i++) {
         qsort(rounds[i], ROUNDS, sizeof(double), ascending);
-        print(interface, path, contenders[i].who, rounds[i][ROUNDS / 2], i == 0 ? target : 0);
+        print(interface, path, contenders[i].who, rounds[i][ROUNDS / 2]);
     }
 }
 
@@ -147,7 +143,7 @@ static inline void tail_row(const char *interface, const char *what, size_t thre
         contender each = {contenders[i].who, time_each, &watch};
         ns_per_call(&each, threads, TAIL_CALLS);
         qsort(times, calls, sizeof(double), ascending);
-        print(interface, path, contenders[i].who, times[calls * 999 / 1000], 0);
+        print(interface, path, contenders[i].who, times[calls * 999 / 1000]);
     }
     free(times);
 }

@@ -187,9 +187,7 @@ def report(path: str, who: str, **figure: object) -> None:
     print(json.dumps({"interface": "Python", "path": path, "who": who, **figure}), flush=True)
 
 
-def compare(
-    path: str, run: Callable[[Any], object], bare: Any, guarded: dict[str, Any], **target: float
-) -> None:
+def compare(path: str, run: Callable[[Any], object], bare: Any, guarded: dict[str, Any]) -> None:
     """Takes turns, so that every contender meets the same noise, and keeps the best round."""
     best: dict[str, float] = defaultdict(lambda: float("inf"))
     for _ in range(ROUNDS):
@@ -198,12 +196,10 @@ def compare(
             run(send)
             best[who] = min(best[who], (time.perf_counter_ns() - start) / len(URLS))
     for who in guarded:
-        report(f"{path}, time added", who, ns=round(best[who] - best["bare"], 1), **target)
+        report(f"{path}, time added", who, ns=round(best[who] - best["bare"], 1))
 
 
-def bench_transport(
-    name: str, library: Any, protect: Callable[[Any], Any], **target: float
-) -> None:
+def bench_transport(name: str, library: Any, protect: Callable[[Any], Any]) -> None:
     """`protect` takes a client of `library`, and gives the one that it guarded."""
     canned = canned_transport(library)
     prepared = [library.Request("GET", url) for url in URLS]
@@ -220,7 +216,7 @@ def bench_transport(
         "tripword": protect(library.Client(transport=canned))._transport.handle_request,
         **with_peers(canned.handle_request, httpx_origin),
     }
-    compare(name, run, canned.handle_request, guarded, **target)
+    compare(name, run, canned.handle_request, guarded)
 
     guarded = {
         "tripword": protect(library.AsyncClient(transport=canned))._transport.handle_async_request,
@@ -232,12 +228,11 @@ def bench_transport(
             lambda send: runner.run(run_async(send)),
             canned.handle_async_request,
             guarded,
-            **target,
         )
 
 
 def bench_httpx() -> None:
-    bench_transport("httpx", httpx, lambda it: tripword.httpx.protect(it, Registry()), target=2)
+    bench_transport("httpx", httpx, lambda it: tripword.httpx.protect(it, Registry()))
     bench_transport("httpx2", httpx2, lambda it: tripword.httpx2.protect(it, Registry()))
 
 

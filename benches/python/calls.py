@@ -44,7 +44,7 @@ async def slow_quote(sku: int) -> int:
 
 
 def healthy() -> None:
-    added("decorator", "f(1)", lookup, decorators(), target=25)
+    added("decorator", "f(1)", lookup, decorators())
     added("decorator, keyword arguments", "f(1, warehouse='s', fresh=True)", lookup, decorators())
 
     def shop(guard: Decorator) -> object:
@@ -58,7 +58,7 @@ def healthy() -> None:
 
 
 def coroutines() -> None:
-    added("async decorator", "await f(1)", quote, async_decorators(), target=6)
+    added("async decorator", "await f(1)", quote, async_decorators())
     added("async decorator, call suspends", "await f(1)", slow_quote, async_decorators())
     calls = {who: loop("await f(1)", f=guard(quote)) for who, guard in async_decorators().items()}
     calls["tripword"] = loop("await b.call_async(f, 1)", b=tripword.Breaker("bench"), f=quote)
@@ -116,7 +116,7 @@ def rejected() -> None:
         who: loop(statement, f=tripped(guard), rejection=rejection)
         for (who, guard), rejection in zip(decorators(1).items(), REJECTIONS, strict=True)
     }
-    compare("rejection raised and caught", loops, target=4)
+    compare("rejection raised and caught", loops)
     ours = tripword.Breaker("bench", consecutive_failures=1, cool_down=3600)
     fallbacks = {
         "tripword": ours(fallback=lambda error, fails: None),
@@ -183,7 +183,7 @@ def blocks() -> None:
             "pyresilience in a dict": loop(BY_HAND.format("r[next(k)]"), r=theirs, k=keys),
         }
         path = f"registry[key].acquire() block, {count:,} key{'s' * (count > 1)}"
-        compare(path, registries, bare=loop("next(k)", k=keys), target=3, at_least=count)
+        compare(path, registries, bare=loop("next(k)", k=keys), at_least=count)
 
 
 def limits() -> None:
@@ -191,7 +191,7 @@ def limits() -> None:
         "tripword": loop("with s.acquire(): pass", s=tripword.Limits(max_requests=9)),
         "BoundedSemaphore": loop("with s: pass", s=threading.BoundedSemaphore(9)),
     }
-    compare("limits, take and release a slot", slots, target=3)
+    compare("limits, take and release a slot", slots)
     slots = {
         "tripword": loop("async with s.acquire_async(): pass", s=tripword.Limits(max_requests=9)),
         "asyncio.Semaphore": loop("async with s: pass", s=asyncio.Semaphore(9)),

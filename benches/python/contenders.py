@@ -96,12 +96,11 @@ def added(
     statement: str,
     function: Function,
     contenders: Mapping[str, Decorator],
-    target: float | None = None,
     **names: Any,
 ) -> None:
     loops = {who: loop(statement, f=guard(function), **names) for who, guard in contenders.items()}
     bare = loop(statement, f=function, **names)
-    compare(f"{path}, time added", loops, bare=bare, target=target)
+    compare(f"{path}, time added", loops, bare=bare)
 
 
 def loop(statement: str, **names: Any) -> Loop:

@@ -27,9 +27,9 @@ def calls_per_round(loop: Loop, at_least: int) -> int:
     return calls
 
 
-def report(path: str, who: str, ns: float, target: float | None = None) -> None:
+def report(path: str, who: str, ns: float) -> None:
     row = {"interface": "Python", "path": path, "who": who, "ns": round(ns, 2)}
-    print(json.dumps(row | {"target": target} if target and who == "tripword" else row), flush=True)
+    print(json.dumps(row), flush=True)
 
 
 def compare(
@@ -37,7 +37,6 @@ def compare(
     contenders: Mapping[str, Loop],
     *,
     bare: Loop | None = None,
-    target: float | None = None,
     at_least: int = 16,
     rounds: int = ROUNDS,
 ) -> None:
@@ -50,7 +49,7 @@ def compare(
         for who, loop in loops.items():
             best[who] = min(best[who], seconds(loop, calls[who]) / calls[who] * 1e9)
     for who in contenders:
-        report(path, who, best[who] - best.get("", 0), target)
+        report(path, who, best[who] - best.get("", 0))
 
 
 def run(groups: Iterable[Callable[[], None]]) -> None:

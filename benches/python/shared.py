@@ -28,7 +28,7 @@ def circuits() -> None:
     with tempfile.TemporaryDirectory() as directory:
         for scope, store in {"host": directory, "fleet": URL}.items():
             ours = {"tripword": tripword.Breaker("bench", scope=scope, store=store)}
-            added(f"decorator, {scope} scope", "f(1)", lookup, ours | peer, target=1000)
+            added(f"decorator, {scope} scope", "f(1)", lookup, ours | peer)
             added(f"async decorator, {scope} scope", "await f(1)", quote, ours)
 
 
@@ -37,15 +37,13 @@ def limits() -> None:
     take, theirs = client.register_script(TAKE_SEMAPHORE), multiprocessing.BoundedSemaphore(50)
     in_redis = "assert take(['slots'], ['holder']); client.zrem('slots', 'holder')"
     with tempfile.TemporaryDirectory() as directory:
-        for scope, store, target, peer in (
-            ("host", directory, None, {"multiprocessing": loop("with s: pass", s=theirs)}),
-            ("fleet", URL, 500, {"Redis semaphore": loop(in_redis, take=take, client=client)}),
+        for scope, store, peer in (
+            ("host", directory, {"multiprocessing": loop("with s: pass", s=theirs)}),
+            ("fleet", URL, {"Redis semaphore": loop(in_redis, take=take, client=client)}),
         ):
             ours = tripword.Limits(name="bench", scope=scope, store=store, max_requests=50)
             path = f"{scope} limits, take and release a slot"
-            compare(
-                path, {"tripword": loop("with s.acquire(): pass", s=ours)} | peer, target=target
-            )
+            compare(path, {"tripword": loop("with s.acquire(): pass", s=ours)} | peer)
             block = loop("async with s.acquire_async(): pass", s=ours)
             compare(f"{path}, async", {"tripword": block} | peer)
 

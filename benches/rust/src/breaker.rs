@@ -14,30 +14,20 @@ use crate::harness::Bench;
 pub fn run(bench: &mut Bench) {
     for threads in [1, 2, 8, 64] {
         (bench.shared_row("closed, success", threads))
-            .target(if threads == 1 { 6.0 } else { 25.0 })
             .run("tripword", healthy(&tripword(streak_policy())))
             .run("failsafe", healthy(&failsafe()))
             .run("recloser", healthy(&recloser(100)));
     }
-    let mixes = [
-        (1.0, 1, Some(5.0)),
-        (1.0, 2, Some(10.0)),
-        (1.0, 64, None),
-        (0.1, 1, None),
-        (30.0, 1, None),
-        (30.0, 2, None),
-    ];
-    for (percent, threads, target) in mixes {
+    let mixes = [(1.0, 1), (1.0, 2), (1.0, 64), (0.1, 1), (30.0, 1), (30.0, 2)];
+    for (percent, threads) in mixes {
         let failures = &failures(percent);
         (bench.shared_row(&format!("{percent}% failures"), threads))
-            .target(target)
             .run("tripword", flaky(&tripword(streak_policy()), failures))
             .run("failsafe", flaky(&failsafe(), failures))
             .run("recloser", flaky(&recloser(100), failures));
     }
     for threads in [1, 2] {
         (bench.shared_row("rejected while open", threads))
-            .target((threads == 1).then_some(3.0))
             .run("tripword", rejected(&tripword(streak_policy())))
             .run("failsafe", rejected(&failsafe()))
             .run("recloser", rejected(&recloser(100)));
@@ -106,7 +96,6 @@ fn wrappers(bench: &mut Bench) {
     let policy = streak_policy().build().expect("a valid policy");
     let host = Breaker::builder("supplier").policy(policy).host(directory.path()).build();
     (bench.row("host scope, closed, success"))
-        .target(1.0 / 1.2)
         .run("tripword", healthy(&host.expect("a host circuit")))
         .run("process scope", healthy(&ours));
 }

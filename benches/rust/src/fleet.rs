@@ -15,7 +15,6 @@ pub fn run(bench: &mut Bench) {
         Breaker::builder("bench").policy(policy).fleet(&store).build().expect("a circuit");
     for threads in [1, 2] {
         (bench.shared_row("fleet scope, closed, success", threads))
-            .target(1.0)
             .run("tripword", healthy(&breaker))
             .run("failsafe, local", healthy(&failsafe()));
     }

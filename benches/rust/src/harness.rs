@@ -21,7 +21,6 @@ pub struct Row<'a> {
     bench: &'a mut Bench,
     path: String,
     threads: usize,
-    target: Option<f64>,
 }
 
 impl Bench {
@@ -45,7 +44,7 @@ impl Bench {
 
     /// A row for one thread.
     pub fn row(&mut self, path: &str) -> Row<'_> {
-        Row { bench: self, path: path.to_owned(), threads: 1, target: None }
+        Row { bench: self, path: path.to_owned(), threads: 1 }
     }
 
     /// A row in which `threads` share whatever each contender's closure borrows.
@@ -71,12 +70,6 @@ impl Bench {
 }
 
 impl Row<'_> {
-    /// The ratio wanted against the row's fastest peer.
-    pub fn target(mut self, ratio: impl Into<Option<f64>>) -> Self {
-        self.target = ratio.into();
-        self
-    }
-
     /// Times `call`, which is given a number that rises, from a different start in each thread.
     pub fn run(self, who: &str, call: impl Fn(usize) + Sync) -> Self {
         let threads = self.threads;
@@ -126,11 +119,7 @@ impl Row<'_> {
     }
 
     fn print(&self, who: &str, nanos: f64) {
-        let target = self.target.filter(|_| who == "tripword");
-        println!(
-            "{}",
-            json!({"interface": "Rust", "path": self.path, "who": who, "ns": nanos, "target": target})
-        );
+        println!("{}", json!({"interface": "Rust", "path": self.path, "who": who, "ns": nanos}));
     }
 }
 

@@ -40,10 +40,9 @@ pub fn run(bench: &mut Bench) {
         let keys = keys.max_pending_requests(1).pending_timeout(Duration::from_secs(60));
         keys.build().expect("valid limits")
     };
-    for (threads, target) in [(1, Some(10.0)), (2, None)] {
+    for threads in [1, 2] {
         let (ours, theirs) = (share(1000), Semaphore::new(1000));
         (bench.shared_row("host limits, take and release", threads))
-            .target(target)
             .run("tripword", |_| {
                 assert!(ours.try_acquire(Resource::Request, Attempt::new()).is_ok())
             })

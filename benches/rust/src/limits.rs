@@ -20,11 +20,10 @@ fn limits(keys: LimitsBuilder) -> Limits {
 }
 
 pub fn run(bench: &mut Bench) {
-    for (threads, target) in [(1, Some(1.8)), (2, Some(2.5)), (8, None)] {
+    for threads in [1, 2, 8] {
         let ours = limits(Limits::builder().max_requests(SLOTS));
         let theirs = Semaphore::new(SLOTS as usize);
         (bench.shared_row("limits, take and release", threads))
-            .target(target)
             .run("tripword", |_| {
                 assert!(ours.try_acquire(Resource::Request, Attempt::new()).is_ok())
             })

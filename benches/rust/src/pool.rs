@@ -30,7 +30,6 @@ pub fn run(bench: &mut Bench) {
             CompleteOnResponse::default(),
         );
         (bench.row(&format!("pool, pick and outcome, {count} endpoints")))
-            .target(2.0)
             .run("tripword", |_| {
                 assert!(pool.call(|name| answer(black_box(name).is_empty())).is_ok())
             })

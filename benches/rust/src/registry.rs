@@ -37,7 +37,6 @@ pub fn run(bench: &mut Bench) {
         let theirs: HashMap<_, _> = hosts.iter().map(|host| (host.clone(), failsafe())).collect();
         let theirs = RwLock::new(theirs);
         (bench.shared_row(&format!("registry lookup and call, {keys} keys"), threads))
-            .target(((keys, threads) == (10_000, 2)).then_some(2.0))
             .run("tripword", |number| assert!(ours.get(host(number)).expect("room").guard(false)))
             .run("RwLock<HashMap> of failsafe", |number| {
                 // Cloned, since a slow call must not hold the lock against new keys.

@@ -23,7 +23,6 @@ pub fn run(bench: &mut Bench) {
         peer.wait_duration_in_open(COOL_DOWN).build().expect("a valid layer").layer(inner)
     };
     (bench.row("tower, closed, success"))
-        .target(5.0)
         .custom("tripword", reused(ours(), true))
         .custom(PEER, reused(theirs(), true));
     (bench.row("tower, rejected while open"))

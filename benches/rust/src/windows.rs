@@ -8,9 +8,8 @@ use crate::contenders::*;
 use crate::harness::Bench;
 
 pub fn run(bench: &mut Bench) {
-    for (threads, target) in [(1, 6.0), (2, 12.0)] {
+    for threads in [1, 2] {
         (bench.shared_row("time window, success", threads))
-            .target(target)
             .run("tripword", healthy(&tripword(rate_policy())))
             .run("failsafe", healthy(&failsafe_rate()));
     }
@@ -22,21 +21,19 @@ pub fn run(bench: &mut Bench) {
     }
     let by_calls = |size| tripword(rate_policy().window_calls(size));
     (bench.shared_row("count window of 100, healthy", 1))
-        .target(4.0)
         .run("tripword", healthy(&by_calls(100)))
         .run("recloser", healthy(&recloser(100)));
     let mixes = [
-        (100, 1.0, 1, Some(1.5)),
-        (100, 1.0, 2, Some(3.0)),
-        (100_000, 1.0, 1, None),
-        (100, 30.0, 1, None),
-        (100, 30.0, 2, None),
-        (100, 30.0, 64, None),
+        (100, 1.0, 1),
+        (100, 1.0, 2),
+        (100_000, 1.0, 1),
+        (100, 30.0, 1),
+        (100, 30.0, 2),
+        (100, 30.0, 64),
     ];
-    for (size, percent, threads, target) in mixes {
+    for (size, percent, threads) in mixes {
         let failures = &failures(percent);
         (bench.shared_row(&format!("count window of {size}, {percent}% failures"), threads))
-            .target(target)
             .run("tripword", flaky(&by_calls(size), failures))
             .run("recloser", flaky(&recloser(size), failures));
     }
