@@ -30,6 +30,7 @@ pub fn run(bench: &mut Bench) {
         (100, 30.0, 1),
         (100, 30.0, 2),
         (100, 30.0, 64),
+        (100, 60.0, 1),
     ];
     for (size, percent, threads) in mixes {
         let failures = &failures(percent);
