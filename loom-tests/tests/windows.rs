@@ -145,7 +145,9 @@ fn sleep_races(earlier: usize, racing: usize) {
     let spawn = |work: Box<dyn FnOnce() + Send>| {
         thread::Builder::new().name("thorough".into()).stack_size(1 << 16).spawn(work).unwrap()
     };
-    for (rate, state) in [(4.0 / 17.0, Open), (4.0 / 16.0, Closed)] {
+    let rates = [(4.0 / 17.0, Open), (4.0 / 16.0, Closed)];
+    for ((rate, state), other_starts) in rates.into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
         let mut model = loom::model::Builder::new();
         (model.max_permutations, model.max_duration) = (None, None);
         (model.preemption_bound, model.max_branches) = (Some(2), 5_000);
@@ -169,6 +171,9 @@ fn sleep_races(earlier: usize, racing: usize) {
             warm.recv().unwrap();
             start.send(()).unwrap();
             loom::explore();
+            if other_starts {
+                thread::yield_now();
+            }
             run(&breaker, &[Failure]);
             other.join().unwrap();
             loom::stop_exploring();

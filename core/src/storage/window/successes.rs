@@ -103,7 +103,8 @@ impl Successes {
         wakings: &Wakings,
         is_harmless: impl FnOnce() -> bool,
     ) {
-        self.settled.store(UNSETTLED, Ordering::Relaxed);
+        // Not a store, which loom would leave unordered with another thread's swap.
+        self.settled.swap(UNSETTLED, Ordering::Relaxed);
         self.by_calls.add(window.into());
         wakings.report();
         if is_harmless() {
