@@ -200,7 +200,7 @@ C_HOST_TRIPLE = $(shell rustc -vV | sed -n 's/^host: //p')
 C_FUZZ_OBJECTS := $(addprefix $(C_OUT)/tests/,check.o c/fixture.o c/fuzz.o)
 
 soak-c: $(C_FUZZ_OBJECTS)
-	RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=address -Zexternal-clangrt -Copt-level=1" \
+	RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=address -Zexternal-clangrt -Copt-level=1 -Cdebug-assertions" \
 		cargo rustc --locked -p tripword-ffi --no-default-features --crate-type staticlib \
 		--target $(C_HOST_TRIPLE) --target-dir $(TARGET)/asan
 	$(CC) $(C_SANITIZE) $^ $(TARGET)/asan/$(C_HOST_TRIPLE)/debug/libtripword.a $(C_SYSTEM_LIBS) \

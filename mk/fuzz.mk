@@ -9,9 +9,10 @@ FUZZ_BUILT = $(TARGET)/fuzz/$(FUZZ_TRIPLE)/debug
 .PHONY: fuzz fuzz-build fuzz-build-calls
 
 # RUSTC_BOOTSTRAP lets the stable compiler use the sanitizer that it ships with. Naming the target
-# keeps the instrumentation out of build scripts and macros. CXXFLAGS is for libFuzzer itself.
+# keeps the instrumentation out of build scripts and macros. An opt-level alone would turn the
+# overflow checks off. CXXFLAGS is for libFuzzer itself.
 FUZZ_COVERAGE := level=4 inline-8bit-counters pc-table trace-compares
-fuzz_cargo = RUSTC_BOOTSTRAP=1 RUSTFLAGS="--cfg fuzzing -Copt-level=1 -Zsanitizer=address \
+fuzz_cargo = RUSTC_BOOTSTRAP=1 RUSTFLAGS="--cfg fuzzing -Copt-level=1 -Cdebug-assertions -Zsanitizer=address \
 	-Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,$(FUZZ_COVERAGE))" \
 	CXXFLAGS=-O2 CARGO_PROFILE_DEV_INCREMENTAL=false \
 	cargo $(1) --locked --target $(FUZZ_TRIPLE) --target-dir $(TARGET)/fuzz

@@ -33,7 +33,7 @@ impl LongestRun {
     #[inline]
     pub fn after(self, failures: u32, now: Millis) -> Self {
         let longest = self.length(now);
-        if 2 * failures < longest {
+        if failures < longest.div_ceil(2) {
             return self;
         }
         Self((now / 1000) << 8 | u64::from(failures.max(longest).min(u8::MAX.into())))
