@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::live::Mode;
 use super::{Core, Ticket};
 use crate::rules::machine::{Evidence, Verdict};
-use crate::scope::OpenScope;
 use crate::storage::tally::Tally;
 use crate::storage::word::Word;
 use crate::vocabulary::{LabelSource, Outcome, Sample, millis_up};
@@ -154,9 +153,7 @@ impl Core {
         mode: Mode,
     ) -> Option<Tally> {
         let (mut owed, mut tallied) = (None, None);
-        // A forked child has its own copy of a local word, so there every permit is its own.
-        let is_own = !mode.has(Mode::SHARED) || ticket.process == OpenScope::process();
-        if !self.was_counted(ticket) && !ticket.is_rider() && is_own {
+        if !self.was_counted(ticket) && !ticket.is_rider() && mode.owns(ticket.process) {
             let ticket = self.unwatch_probe(ticket);
             let Judged { verdict, tally, label } = self.judge(ticket, outcome, label);
             self.tally_in(mode, tally);

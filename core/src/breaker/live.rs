@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Core;
 use crate::breaker::Listeners;
 use crate::platform::sync::{AtomicU64, Ordering};
+use crate::scope::OpenScope;
 use crate::settings::Policy;
 use crate::storage::window::{Shape, Window};
 use crate::storage::word::Word;
@@ -113,6 +114,13 @@ impl Mode {
     #[inline(always)]
     pub fn has(self, flags: u64) -> bool {
         self.0 & flags != 0
+    }
+
+    /// Whether a permit that was taken in `process` is this one's to report. A forked child has its
+    /// own copy of a local word, so there every permit is its own.
+    #[inline(always)]
+    pub fn owns(self, process: u32) -> bool {
+        !self.has(Self::SHARED) || process == OpenScope::process()
     }
 
     /// The named streak, or the least that can be learned.

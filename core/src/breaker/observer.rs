@@ -75,7 +75,7 @@ impl Core {
         };
         // A call that is not tallied now was counted while it hung, or is a parent process's.
         let untallied =
-            if self.scope.owns(ticket.process) { Tally::Failures } else { Tally::Ignored };
+            if self.mode().owns(ticket.process) { Tally::Failures } else { Tally::Ignored };
         let tally = self
             .finish_steps(stopped, sample.outcome, &sample.label, self.mode())
             .unwrap_or(untallied);

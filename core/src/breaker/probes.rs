@@ -45,7 +45,7 @@ impl Probes {
 impl Core {
     /// Whether it is this process's, and its round is not over.
     fn is_current(&self, Probe { ticket, .. }: &Probe) -> bool {
-        self.scope.owns(ticket.process) && ticket.word.unpack().epoch == self.circuit().epoch
+        self.mode().owns(ticket.process) && ticket.word.unpack().epoch == self.circuit().epoch
     }
 
     #[cold]
@@ -96,7 +96,7 @@ impl Core {
     /// Counts a probe whose stream has given an item, and gives its ticket as it then stands.
     pub(super) fn pass_by_item(&self, ticket: Ticket) -> Ticket {
         let ticket = self.unwatch_probe(ticket);
-        if !ticket.is_probe() || !self.scope.owns(ticket.process) {
+        if !ticket.is_probe() || !self.mode().owns(ticket.process) {
             return ticket;
         }
         self.pass_probe(ticket.role());

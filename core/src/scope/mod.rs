@@ -218,13 +218,6 @@ impl OpenScope {
     pub fn process() -> u32 {
         if cfg!(any(feature = "host", feature = "fleet")) { fork::generation() } else { 0 }
     }
-
-    /// Whether a permit that was taken in `process` is this one's to report. A forked child has its
-    /// own copy of a local word, so there every permit is its own.
-    #[inline(always)]
-    pub fn owns(&self, process: u32) -> bool {
-        process == Self::process() || self.scope() == Scope::Process
-    }
 }
 
 #[cfg_attr(not(feature = "fleet"), expect(unused_variables, reason = "only a store needs them"))]
