@@ -3,10 +3,10 @@
 #[path = "common/rig.rs"]
 mod rig;
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rig::{Rig, ms, secs, usual};
-use tripword::{Attempt, Limits, Outcome, Policy, Reason, State, parse_retry_after};
+use tripword::{Attempt, Breaker, Limits, Outcome, Policy, Reason, State, parse_retry_after};
 
 #[test]
 fn hung_calls_count_once_as_soon_as_another_caller_comes() {
@@ -107,6 +107,43 @@ fn a_cool_down_is_never_short() {
         assert_eq!(rig.state(), State::Open);
         rig.wait(ms(2));
         assert_eq!(rig.state(), State::HalfOpen);
+    }
+}
+
+#[test]
+fn a_cool_down_is_never_long_and_no_hint_is_short() {
+    for start in [0, 1, 300, 999].map(Duration::from_micros) {
+        for waited in [0, 1, 699, 700, 5_000_300, 9_999_000, 9_999_999].map(Duration::from_micros) {
+            let rig = Rig::new(usual().consecutive_failures(1));
+            rig.wait(start);
+            rig.try_acquire().unwrap().failure();
+            rig.wait(waited);
+            let left = secs(10) - waited;
+            let hint = rig.try_acquire().unwrap_err().retry_after().unwrap();
+            assert_eq!(hint, ms(left.as_micros().div_ceil(1000) as u64), "{start:?} {waited:?}");
+            assert_eq!(rig.snapshot().time_left, Some(hint));
+            rig.wait(left);
+            assert_eq!((rig.state(), rig.snapshot().state), (State::HalfOpen, State::HalfOpen));
+            assert!(rig.try_acquire().is_ok(), "{start:?} {waited:?}");
+        }
+    }
+}
+
+/// Each bound is a reading on the safe side of the breaker's own, so load cannot break it.
+#[test]
+fn a_cool_down_is_exact_on_the_systems_clock() {
+    let policy = Policy::builder().consecutive_failures(1).cool_down(ms(2)).build().unwrap();
+    for _ in 0..50 {
+        let breaker = Breaker::new("supplier", policy.clone());
+        let before = Instant::now();
+        breaker.try_acquire().unwrap().failure();
+        let over = Instant::now() + ms(2) + Duration::from_micros(1);
+        loop {
+            let asked = Instant::now();
+            let Err(rejection) = breaker.try_acquire() else { break };
+            assert!(asked < over && rejection.retry_after().unwrap() <= ms(2));
+        }
+        assert!(before.elapsed() >= ms(2));
     }
 }
 

@@ -187,11 +187,12 @@ impl Core {
     /// Refuses a call that is well before the deadline, with no policy and the cheap clock.
     #[inline(always)]
     fn cooling_down(&self, word: Word) -> Option<Refusal> {
-        let recent = self.clock.recent();
-        let left = word.unpack().cool_down_beyond(recent.now, Clock::MAX_LAG)?;
+        let circuit = word.unpack();
+        let recent = self.clock.recent_ahead(circuit.lead());
+        let left = circuit.cool_down_beyond(recent.now, Clock::MAX_LAG)?;
         Some(
             Refusal::new(Reason::Open)
-                .with_label(self.last_failure.of(word.unpack().epoch))
+                .with_label(self.last_failure.of(circuit.epoch))
                 .hint(left, recent),
         )
     }
@@ -204,9 +205,10 @@ impl Core {
             _ => None,
         };
         // Time only frees slots, so the cheap clock decides unless a deadline is near.
-        let recent = clock.recent().now;
-        let reason = refused_at(recent + Clock::MAX_LAG)
-            .or_else(|| refused_at(recent).and_then(|_| refused_at(clock.now())))?;
+        let recent = clock.recent_ahead(circuit.lead()).now;
+        let reason = refused_at(recent + Clock::MAX_LAG).or_else(|| {
+            refused_at(recent).and_then(|_| refused_at(circuit.time_at(clock.micros())))
+        })?;
         Some(self.explain(circuit, reason, policy))
     }
 
@@ -299,7 +301,7 @@ impl Core {
     fn explain(&self, circuit: Circuit, reason: Reason, policy: &Policy) -> Refusal {
         let (clock, refusal) =
             (&self.clock, Refusal::new(reason).with_label(self.last_failure.of(circuit.epoch)));
-        let recent = clock.recent();
+        let recent = clock.recent_ahead(circuit.lead());
         let wait = machine::hint(circuit, reason, policy, recent.now, || clock.random());
         wait.map_or(refusal, |wait| refusal.hint(wait, recent))
     }

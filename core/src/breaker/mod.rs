@@ -95,9 +95,13 @@ impl Breaker {
         if let Some(link) = self.0.scope.link() {
             link.observe(&*self.0);
         }
+        self.known_state()
+    }
+
+    fn known_state(&self) -> State {
         let circuit = self.0.circuit();
         match circuit.phase {
-            Phase::Open { .. } => circuit.state(self.0.clock.now()),
+            Phase::Open { .. } => circuit.state(circuit.time_at(self.0.clock.micros())),
             _ => circuit.stored_state(),
         }
     }
@@ -206,7 +210,7 @@ impl fmt::Debug for Breaker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Breaker")
             .field("name", &self.name())
-            .field("state", &self.0.circuit().state(self.0.clock.now()))
+            .field("state", &self.known_state())
             .finish()
     }
 }

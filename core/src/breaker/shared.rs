@@ -182,7 +182,7 @@ impl Core {
     fn local_snapshot(&self) -> Snapshot {
         let live = self.live.load();
         let circuit = self.circuit();
-        let now = self.clock.now();
+        let now = circuit.time_at(self.clock.micros());
         let round = circuit.round(now);
         let (window_calls, window_failures) = self.window_contents();
         let totals = Totals::of(&self.tallies);

@@ -65,7 +65,7 @@ impl Ticket {
         let (epoch, phase, flags) = match role {
             Role::Closed(epoch) => (epoch, Phase::Closed { streak: 0 }, 0),
             Role::Probe(epoch, until) => {
-                (epoch, Phase::Open { until, failed_rounds: 0 }, Self::PROBE)
+                (epoch, Phase::Open { until, lead: 0, failed_rounds: 0 }, Self::PROBE)
             }
             Role::Uncounted => (Default::default(), Phase::ForcedClosed, Self::UNCOUNTED),
         };

@@ -47,6 +47,9 @@ impl Deadline {
     }
 }
 
+/// The microseconds by which a cool-down ends before its deadline, having begun within a millisecond.
+pub(crate) type Lead = u16;
+
 /// Everything that a scope shares.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Circuit {
@@ -57,7 +60,7 @@ pub(crate) struct Circuit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
     Closed { streak: u32 },
-    Open { until: Deadline, failed_rounds: u8 },
+    Open { until: Deadline, lead: Lead, failed_rounds: u8 },
     HalfOpen(Round),
     ForcedOpen,
     ForcedClosed,
@@ -118,8 +121,8 @@ pub(crate) struct Report {
     pub streak_threshold: Option<u32>,
     /// In [0, 1): how much of the jitter a cool-down gets.
     pub random: f64,
-    /// Whether the millisecond `now` has begun, so that a cool-down must start from the next.
-    pub mid_millisecond: bool,
+    /// Up to 1,000: how long after the whole millisecond `now` a cool-down starts.
+    pub micros_past: u16,
 }
 
 /// An operator's decision.
@@ -165,6 +168,16 @@ impl Circuit {
         }
     }
 
+    #[inline]
+    pub fn lead(self) -> Lead {
+        if let Phase::Open { lead, .. } = self.phase { lead } else { 0 }
+    }
+
+    /// The time to judge this circuit by, so that its cool-down is neither short nor long.
+    pub fn time_at(self, micros: u64) -> Millis {
+        (micros + u64::from(self.lead())) / 1000
+    }
+
     /// The state that the next caller will meet.
     pub fn state(self, now: Millis) -> State {
         match self.phase {
@@ -203,7 +216,7 @@ impl Circuit {
     /// The round that a probe would join at `now`, with expired leases freed.
     pub fn round(self, now: Millis) -> Option<Round> {
         match self.phase {
-            Phase::Open { until, failed_rounds } if until.left(now) == 0 => {
+            Phase::Open { until, failed_rounds, .. } if until.left(now) == 0 => {
                 Some(Round { leases_end: until, failed_rounds, in_flight: 0, succeeded: 0 })
             }
             Phase::HalfOpen(round) if round.leases_end.left(now) == 0 => {
@@ -266,9 +279,10 @@ pub(crate) fn next_streak(
 pub(crate) fn record(circuit: Circuit, report: Report, policy: &Policy, now: Millis) -> Step {
     let Report { role, verdict, evidence, .. } = report;
     let open = |cause, failed_rounds| {
-        let start = now + Millis::from(report.mid_millisecond);
+        let start = now + Millis::from(report.micros_past > 0);
+        let lead = report.micros_past.next_multiple_of(1000) - report.micros_past;
         let until = Deadline::after(start, cool_down(policy, failed_rounds, report));
-        circuit.next_epoch().step(Phase::Open { until, failed_rounds }, Some(cause))
+        circuit.next_epoch().step(Phase::Open { until, lead, failed_rounds }, Some(cause))
     };
     if let (Phase::HalfOpen(_), Some(round), Role::Probe(epoch, lease_end)) =
         (circuit.phase, circuit.round(now), role)

@@ -327,7 +327,9 @@ impl OpenScope {
 
 #[inline(never)]
 fn admit_by_policy(member: &impl Member) -> Answer {
-    let admit = |circuit| machine::admit(circuit, &member.policy(), member.clock().now());
+    let admit = |circuit: Circuit| {
+        machine::admit(circuit, &member.policy(), circuit.time_at(member.clock().micros()))
+    };
     let (applied, admission) = word::apply(member.word(), admit);
     member.announce(applied, &LabelSource::None, None);
     match admission {
@@ -345,22 +347,20 @@ fn record_by_policy(
     evidence: Evidence,
 ) -> Applied {
     let record = |circuit| {
-        let (policy, clock) = (member.policy(), member.clock());
-        let now = clock.now();
-        (machine::record(circuit, report(member, (role, verdict, evidence), now), &policy, now), ())
+        let (now, micros_past) = member.clock().start();
+        let report = report(member, (role, verdict, evidence), micros_past);
+        (machine::record(circuit, report, &member.policy(), now), ())
     };
     word::apply(member.word(), record).0
 }
 
-/// Adds what the machine needs of chance and of the clock, which has just read `now`.
+/// Adds what the machine needs of chance and of the learned streak.
 fn report(
     member: &(impl Member + ?Sized),
     (role, verdict, evidence): (Role, Verdict, Evidence),
-    now: crate::vocabulary::Millis,
+    micros_past: u16,
 ) -> Report {
-    let clock = member.clock();
-    let random = if member.policy().jitter() > 0.0 { clock.random() } else { 0.0 };
-    let (streak_threshold, mid_millisecond) =
-        (member.streak_threshold(), clock.nanos() > now * 1_000_000);
-    Report { role, verdict, evidence, streak_threshold, random, mid_millisecond }
+    let random = if member.policy().jitter() > 0.0 { member.clock().random() } else { 0.0 };
+    let streak_threshold = member.streak_threshold();
+    Report { role, verdict, evidence, streak_threshold, random, micros_past }
 }

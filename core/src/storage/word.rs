@@ -6,11 +6,12 @@
 //! | 2-13 | epoch | epoch | epoch | epoch |
 //! | 14-49 | streak (14-45) | deadline | latest lease end | bit 14 set if open |
 //! | 50-53 | | failed rounds | failed rounds | |
-//! | 54-58 | | | probes in flight | |
+//! | 54-58 | | the deadline's lead (54-63) | probes in flight | |
 //! | 59-63 | | | probes succeeded | |
 //!
 //! Every bit pattern is a circuit; unused bits are ignored. All zeroes is a new one. Host files
-//! store this layout, so a change to it is a new file version.
+//! store this layout, so a change to it is a new file version. Release 0.1 ignores the lead, and
+//! so waits up to a millisecond longer.
 
 use crate::platform::sync::{AtomicU64, Ordering};
 use crate::rules::machine::{
@@ -45,6 +46,7 @@ const STREAK: Field = EPOCH.next(32);
 const FORCED_OPEN: Field = EPOCH.next(1);
 const DEADLINE: Field = EPOCH.next(DEADLINE_BITS);
 const FAILED_ROUNDS: Field = DEADLINE.next(4);
+const LEAD: Field = FAILED_ROUNDS.next(10);
 const IN_FLIGHT: Field = FAILED_ROUNDS.next(5);
 const SUCCEEDED: Field = IN_FLIGHT.next(5);
 
@@ -97,7 +99,7 @@ impl Word {
         let failed_rounds = FAILED_ROUNDS.get(word) as u8;
         let phase = match TAG.get(word) {
             CLOSED => Phase::Closed { streak: STREAK.get(word) as u32 },
-            OPEN => Phase::Open { until: deadline, failed_rounds },
+            OPEN => Phase::Open { until: deadline, lead: LEAD.get(word) as u16, failed_rounds },
             HALF_OPEN => Phase::HalfOpen(Round {
                 leases_end: deadline,
                 failed_rounds,
@@ -114,8 +116,10 @@ impl Word {
     pub fn pack(circuit: Circuit) -> Self {
         let phase = match circuit.phase {
             Phase::Closed { streak } => CLOSED | STREAK.put(streak.into()),
-            Phase::Open { until, failed_rounds } => {
-                OPEN | DEADLINE.put(until.0) | FAILED_ROUNDS.put(failed_rounds.into())
+            Phase::Open { until, lead, failed_rounds } => {
+                OPEN | DEADLINE.put(until.0)
+                    | FAILED_ROUNDS.put(failed_rounds.into())
+                    | LEAD.put(lead.into())
             }
             Phase::HalfOpen(round) => {
                 HALF_OPEN

@@ -59,7 +59,7 @@ impl ManualClock {
 
     /// The wall-clock time that events and hints carry.
     pub fn wall_time(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_millis(self.reading().wall)
+        SystemTime::UNIX_EPOCH + Duration::from_millis(self.reading(0).wall)
     }
 
     #[cfg(feature = "fleet")]
@@ -75,8 +75,8 @@ impl ManualClock {
         self.nanos() / 1_000_000
     }
 
-    pub(super) fn reading(&self) -> Reading {
-        let now = self.now();
+    pub(super) fn reading(&self, micros_ahead: u64) -> Reading {
+        let now = (self.nanos() / 1000 + micros_ahead) / 1000;
         Reading { now, wall: self.0.wall_origin + now }
     }
 

@@ -31,6 +31,16 @@ impl Clock {
         self.0.as_ref().map_or_else(system::monotonic, ManualClock::nanos)
     }
 
+    pub fn micros(&self) -> u64 {
+        self.nanos() / 1000
+    }
+
+    /// [`now`](Self::now), and the microseconds since then, rounded up: the start of a cool-down.
+    pub fn start(&self) -> (Millis, u16) {
+        let nanos = self.0.as_ref().map_or_else(system::start, ManualClock::nanos);
+        (nanos / 1_000_000, (nanos % 1_000_000).div_ceil(1000) as u16)
+    }
+
     /// A cheap time that is not before the precise one.
     #[inline]
     pub fn latest(&self) -> Millis {
@@ -43,7 +53,16 @@ impl Clock {
     /// A cheaper [`now`](Self::now), which may lag by a scheduler tick.
     #[inline]
     pub fn recent(&self) -> Reading {
-        self.0.as_ref().map_or_else(system::recent, ManualClock::reading)
+        self.recent_ahead(0)
+    }
+
+    /// [`recent`](Self::recent), of a clock that is `micros` ahead.
+    #[inline(always)]
+    pub fn recent_ahead(&self, micros: u16) -> Reading {
+        match &self.0 {
+            None => system::recent(micros.into()),
+            Some(clock) => clock.reading(micros.into()),
+        }
     }
 
     /// Whether the precise time is before `deadline`, at the cheap clock's cost unless it is near.
@@ -102,13 +121,8 @@ impl Clock {
     }
 }
 
-/// A fleet orders outcomes more finely than by the millisecond.
 #[cfg(feature = "fleet")]
 impl Clock {
-    pub fn micros(&self) -> u64 {
-        self.nanos() / 1000
-    }
-
     /// The cheapest reading, which may lag by [`MAX_LAG`](Self::MAX_LAG).
     #[inline(always)]
     pub fn coarse(&self) -> Millis {

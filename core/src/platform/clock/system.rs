@@ -12,14 +12,14 @@ use crate::platform::fork::HoldOff;
 /// The last precise readings, kept so that a rejection needs only the coarse clock.
 struct Latest {
     coarse: AtomicU64,
-    now: AtomicU64,
+    micros: AtomicU64,
     wall_offset: AtomicU64,
     wall_nanos: AtomicU64,
 }
 
 static LATEST: CachePadded<Latest> = CachePadded::new(Latest {
     coarse: AtomicU64::new(u64::MAX),
-    now: AtomicU64::new(0),
+    micros: AtomicU64::new(0),
     wall_offset: AtomicU64::new(0),
     wall_nanos: AtomicU64::new(0),
 });
@@ -51,23 +51,29 @@ pub(super) fn coarse() -> Millis {
 }
 
 pub(super) fn now() -> Millis {
-    let now = monotonic() / 1_000_000;
-    // Keeps `recent` from reading earlier than the start of a cool-down, and so from hinting
-    // at more than its length.
-    if LATEST.now.load(Ordering::Relaxed) < now {
-        LATEST.now.fetch_max(now, Ordering::Relaxed);
+    let micros = monotonic() / 1000;
+    // Keeps `recent` from reading an earlier millisecond than a deadline was set in.
+    if LATEST.micros.load(Ordering::Relaxed) / 1000 < micros / 1000 {
+        LATEST.micros.fetch_max(micros, Ordering::Relaxed);
     }
-    now
+    micros / 1000
+}
+
+/// In nanoseconds. `recent` reads no earlier from now on, so no hint is longer than its cool-down.
+pub(super) fn start() -> u64 {
+    let nanos = monotonic();
+    LATEST.micros.fetch_max(nanos.div_ceil(1000), Ordering::Relaxed);
+    nanos
 }
 
 #[inline]
-pub(super) fn recent() -> Reading {
+pub(super) fn recent(micros_ahead: u64) -> Reading {
     let tick = coarse();
     // Acquire: pairs with `refresh`, whose readings are no older than this tick.
     if LATEST.coarse.load(Ordering::Acquire) != tick {
         refresh(tick);
     }
-    let now = LATEST.now.load(Ordering::Relaxed);
+    let now = (LATEST.micros.load(Ordering::Relaxed) + micros_ahead) / 1000;
     Reading { now, wall: now.wrapping_add(LATEST.wall_offset.load(Ordering::Relaxed)) }
 }
 
@@ -93,6 +99,6 @@ pub(super) fn stopwatch() -> &'static quanta::Clock {
 
 /// Mixed with a recent time, because a generator alone would repeat itself in forked workers.
 pub(super) fn seed() -> u64 {
-    recent();
+    recent(0);
     fastrand::u64(..) ^ LATEST.wall_nanos.load(Ordering::Relaxed)
 }

@@ -187,7 +187,9 @@ impl Link {
         if quiet && mark == 0 && call.2 == Evidence::None {
             return false;
         }
-        self.replica().record(crate::scope::report(member, call, clock.now()), mark)
+        // A store keeps whole milliseconds, so a cool-down starts at the next.
+        let micros_past = if clock.nanos().is_multiple_of(1_000_000) { 0 } else { 1000 };
+        self.replica().record(crate::scope::report(member, call, micros_past), mark)
     }
 
     /// This process's replica.

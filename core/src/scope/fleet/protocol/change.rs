@@ -53,7 +53,7 @@ impl Entry {
                     return None;
                 }
                 let (until, failed_rounds) = (Deadline(0), opened.failed_rounds());
-                let phase = Phase::Open { until, failed_rounds };
+                let phase = Phase::Open { until, lead: 0, failed_rounds };
                 record.enter(Circuit { phase, ..record.at(at).next_epoch() }, at);
                 let least = (at.min(now) + max_staleness) / 1000;
                 record.circuit.until = (now / 1000 + left).max(least) * 1000;

@@ -29,7 +29,7 @@ impl Protocol {
     fn without_probes(&self, moment: Moment<'_>) -> Phase {
         let Phase::HalfOpen(round) = self.circuit.phase else { return self.circuit.phase };
         let until = Deadline::after(moment.local_millis(), 0);
-        Phase::Open { until, failed_rounds: round.failed_rounds }
+        Phase::Open { until, lead: 0, failed_rounds: round.failed_rounds }
     }
 
     /// The circuit in which all calls under way are late. In an open one they are already.

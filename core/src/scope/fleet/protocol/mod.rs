@@ -80,8 +80,8 @@ impl<'a> Moment<'a> {
 
 impl Report {
     fn plain(role: Role, verdict: Verdict) -> Self {
-        let (evidence, streak_threshold, random, mid_millisecond) = Default::default();
-        Self { role, verdict, evidence, streak_threshold, random, mid_millisecond }
+        let (evidence, streak_threshold, random, micros_past) = Default::default();
+        Self { role, verdict, evidence, streak_threshold, random, micros_past }
     }
 }
 

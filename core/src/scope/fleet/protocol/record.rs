@@ -93,7 +93,7 @@ impl Period {
         let failed_rounds = self.failed_rounds;
         match self.state {
             State::Closed => Phase::Closed { streak: 0 },
-            State::Open => Phase::Open { until, failed_rounds },
+            State::Open => Phase::Open { until, lead: 0, failed_rounds },
             State::HalfOpen => {
                 Phase::HalfOpen(Round { leases_end: until, failed_rounds, in_flight, succeeded })
             }

@@ -47,7 +47,10 @@ impl Boot {
 pub(super) fn carried_over(circuit: Circuit) -> Circuit {
     let (Phase::Open { .. } | Phase::HalfOpen(_)) = circuit.phase else { return circuit };
     let until = Deadline::after(Clock::default().now(), 0);
-    Circuit { phase: Phase::Open { until, failed_rounds: circuit.failed_rounds() }, ..circuit }
+    Circuit {
+        phase: Phase::Open { until, lead: 0, failed_rounds: circuit.failed_rounds() },
+        ..circuit
+    }
 }
 
 #[cfg(target_os = "linux")]

@@ -178,7 +178,7 @@ fn reader(store: &Directory, boot: Boot) -> impl FnMut(Key) -> Result<Option<Sta
         let Some(file) = CircuitFile::inspect(store, key, boot)? else { return Ok(None) };
         let circuit = file.load().map_err(|error| store.error(&key.file_name(), error))?;
         let counts = table.as_ref().and_then(|table| table.counts(file.id(key), &mut readings));
-        let status = |name| Status::new(name, circuit, Clock::default().now());
+        let status = |name| Status::new(name, circuit, circuit.time_at(Clock::default().micros()));
         Ok(file.into_name().map(|name| Status { calls: counts.map(Calls::of), ..status(name) }))
     }
 }

@@ -159,7 +159,8 @@ mod tests {
     fn an_outage_is_kept_until_an_hour_after_its_deadline() {
         const DAY: Millis = 24 * LAPSED_AFTER;
         for start in [0, 5 * DAY, (1 << 36) - 1] {
-            let phase = Phase::Open { until: Deadline::after(start, DAY), failed_rounds: 0 };
+            let phase =
+                Phase::Open { until: Deadline::after(start, DAY), lead: 0, failed_rounds: 0 };
             let after = |time| worth(Circuit { epoch: Epoch(1), phase }, start + time);
             assert_eq!([0, DAY, DAY + LAPSED_AFTER - 1].map(after), [Worth::Verdict; 3]);
             assert_eq!(after(DAY + LAPSED_AFTER), Worth::Memory);
