@@ -14,11 +14,12 @@ fn admit(breaker: &Breaker) -> Option<OwnedPermit> {
     breaker.try_acquire_owned(Attempt::new()).ok()
 }
 
-/// Only a thread that has called before takes the shortest way.
-fn admit_again(clock: &ManualClock) -> impl FnOnce(&Breaker) -> Option<OwnedPermit> + use<> {
-    let other = Breaker::builder("other").clock(clock.clone()).build().unwrap();
+/// Only a thread that has counted a call of this breaker takes the shortest way. So it first ends
+/// one that is admitted here, before calls are watched.
+fn admit_again(breaker: &Breaker) -> impl FnOnce(&Breaker) -> Option<OwnedPermit> + use<> {
+    let earlier = admit(breaker).unwrap();
     move |breaker| {
-        admit(&other).unwrap().success();
+        earlier.ignore();
         admit(breaker)
     }
 }
@@ -75,10 +76,11 @@ fn race<A: Send + 'static, B: Send + 'static>(
 #[test]
 fn two_callers_never_both_take_the_last_slot_under_the_learned_limit() {
     explore(2, |breaker, clock| {
+        let again = admit_again(breaker);
         fail(breaker, 5);
         probe(breaker, clock).success();
         let _others = admit_up_to(breaker, RAMP_START - 1);
-        let (first, second) = race(breaker, admit, admit_again(clock));
+        let (first, second) = race(breaker, admit, again);
         assert!(first.is_some() != second.is_some());
         assert_eq!(breaker.snapshot().rejected_for(Reason::Shed), 1);
         first.is_some().into()
@@ -88,9 +90,10 @@ fn two_callers_never_both_take_the_last_slot_under_the_learned_limit() {
 #[test]
 fn a_call_that_races_the_closing_is_under_the_ramp() {
     explore(2, |breaker, clock| {
+        let again = admit_again(breaker);
         fail(breaker, 5);
         let probe = probe(breaker, clock);
-        let ((), early) = race(breaker, move |_| probe.success(), admit_again(clock));
+        let ((), early) = race(breaker, move |_| probe.success(), again);
         let rest = admit_up_to(breaker, 10);
         assert_eq!(rest.len() + usize::from(early.is_some()), RAMP_START);
         early.is_some().into()
@@ -163,4 +166,26 @@ fn a_probe_that_ends_as_it_passes_counts_once() {
         assert_eq!((seen.probes_succeeded, seen.probes_in_flight), (1, next.is_some().into()));
         0
     });
+}
+
+#[test]
+fn the_slot_of_the_failure_that_opens_the_circuit_admits_nobody() {
+    for has_called in [false, true] {
+        explore(2, move |breaker, clock| {
+            let again = has_called.then(|| admit_again(breaker));
+            fail(breaker, 5);
+            probe(breaker, clock).success();
+            fail(breaker, 4);
+            let mut running = admit_up_to(breaker, 10);
+            let last = running.pop().unwrap();
+            let call = move |it: &Breaker| again.map_or_else(|| admit(it), |again| again(it));
+            let (racer, ()) = race(breaker, call, move |_| last.failure());
+            assert_eq!((racer.is_some(), breaker.state()), (false, State::Open));
+            let met_it_open = breaker.snapshot().rejected_for(Reason::Open) as u32;
+            drop(running);
+            probe(breaker, clock).success();
+            assert_eq!(admit_up_to(breaker, 10).len(), RAMP_START);
+            met_it_open
+        });
+    }
 }

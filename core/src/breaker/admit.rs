@@ -97,8 +97,7 @@ impl Core {
             if let (Some(mine), Some(limits)) = (self.tallies.mine(), &self.limits)
                 && limits.take_at_once(claim)
             {
-                // The slot may be that of a failure which has just ended this period.
-                if Word::load(&self.word).healthy() == word.healthy() {
+                if self.is_still_in_period(word) {
                     mine.add(Tally::Admitted);
                     return Decision::Admitted(
                         Ticket::closed(word, 0).with(Ticket::flags_of(claim)),
@@ -108,12 +107,19 @@ impl Core {
             }
         } else if word.is_closed()
             && self.mode().0 & SAY_IN_ADMISSION == Mode::WATCHED
-            && let Some(started) = self.admit_under_limit()
+            && let Some(started) = self.admit_under_limit(word)
         {
             let flags = Ticket::TIMED | Ticket::IN_NANOS | Ticket::watching(watched_call());
             return Decision::Admitted(Ticket { started, ..Ticket::closed(word, 0).with(flags) });
         }
         self.begin_steps(attempt, patience, task)
+    }
+
+    /// For a caller who has taken a slot since it read `closed`. The slot may be that of a failure
+    /// which has just ended the period.
+    #[inline(always)]
+    pub(super) fn is_still_in_period(&self, closed: Word) -> bool {
+        Word::load(&self.word).healthy() == closed.healthy()
     }
 
     /// Whether the cool-down alone decides, and `hosted` is this breaker's [`Mode::HOSTED`] bit.
@@ -178,10 +184,12 @@ impl Core {
     /// The refusal that the call would meet whatever it held, if any. It takes no probe.
     #[inline(always)]
     pub(crate) fn foresee(&self) -> Result<(), Refusal> {
-        match self.scope.known_word(self)? {
-            Some(word) if !word.is_closed() => self.refusal_of(word.unpack()).map_or(Ok(()), Err),
-            _ => Ok(()),
-        }
+        self.scope.known_word(self)?.map_or(Ok(()), |word| self.foresee_by(word))
+    }
+
+    #[inline(always)]
+    fn foresee_by(&self, word: Word) -> Result<(), Refusal> {
+        if word.is_closed() { Ok(()) } else { self.refusal_of(word.unpack()).map_or(Ok(()), Err) }
     }
 
     /// Refuses a call that is well before the deadline, with no policy and the cheap clock.
@@ -270,6 +278,8 @@ impl Core {
         let now = self.clock.nanos();
         if matches!(role, Role::Closed(_)) && caller.holds & Ticket::WATCHED == 0 {
             self.take_turn(caller, now)?;
+            // The slot may be that of a failure which has just opened the circuit.
+            self.foresee_by(Word::load(self.word())).map_err(Halt::Refused)?;
         }
         self.tally(Tally::Admitted);
         let ticket = self.start_timing(self.ticket(caller, role), Some(now));

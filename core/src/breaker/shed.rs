@@ -51,16 +51,21 @@ impl Core {
     /// Admits a call that needs only a free slot under the limit, as most watched calls do, and
     /// gives its start. On `None` nothing was done.
     #[inline(never)]
-    pub(super) fn admit_under_limit(&self) -> Option<u64> {
+    pub(super) fn admit_under_limit(&self, closed: Word) -> Option<u64> {
         let watch = self.watch.get()?;
         if watch.is_open.load(Relaxed) || watch.has_turns.load(Relaxed) || watch.gate.is_full() {
             return None;
         }
         let (now, mine) = (self.clock.nanos(), self.tallies.mine()?);
-        (!watch.is_stale(now) && watch.gate.take_at_once(watched_call())).then(|| {
-            mine.add(Tally::Admitted);
-            now
-        })
+        if watch.is_stale(now) || !watch.gate.take_at_once(watched_call()) {
+            return None;
+        }
+        if !self.is_still_in_period(closed) {
+            watch.gate.release(watched_call());
+            return None;
+        }
+        mine.add(Tally::Admitted);
+        Some(now)
     }
 
     /// Takes the call's turn and its slot, or says why not. `now` is in nanoseconds.
