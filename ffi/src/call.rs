@@ -65,7 +65,7 @@ unsafe extern "C" fn call_fast(
     let outcome = unsafe { work(user_data, &raw mut permit) };
     // Not by `fast`: a coroutine may have changed threads meanwhile.
     // SAFETY: the caller's promise.
-    unsafe { tripword_view_end_call(&mut permit, outcome) }
+    unsafe { tripword_view_end_call(Some(&mut permit), outcome) }
 }
 
 /// Safety: the handle is null or live.
@@ -97,7 +97,7 @@ pub(crate) fn run(
     let outcome = work(&raw mut permit);
     drop(scope);
     // SAFETY: the permit is that of `core`, or recorded.
-    match unsafe { tripword_view_end_call(&mut permit, outcome) } {
+    match unsafe { tripword_view_end_call(Some(&mut permit), outcome) } {
         TRIPWORD_OK => Ok(()),
         status => Err(Failed(status)),
     }
@@ -107,9 +107,13 @@ pub(crate) fn run(
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub unsafe extern "C" fn tripword_view_end_call(
-    permit: &mut tripword_permit,
+    permit: Option<&mut tripword_permit>,
     outcome: tripword_outcome,
 ) -> tripword_status {
+    let permit = match given(permit, "permit") {
+        Ok(permit) => permit,
+        Err(Failed(status)) => return status,
+    };
     // SAFETY: a held permit's breaker is live.
     match (unsafe { core(permit.breaker) }, outcome) {
         (None, _) => TRIPWORD_OK,

@@ -48,6 +48,7 @@ TEST(a_null_breaker_argument_is_an_error) {
     NO_NULL(tripword_breaker_force_open(NULL));
     NO_NULL(tripword_breaker_force_closed(NULL));
     NO_NULL(tripword_breaker_reset(NULL));
+    NO_NULL(tripword_view_end_call(NULL, TRIPWORD_SUCCESS));
     NO_NULL(tripword_record_labelled(NULL, &held, TRIPWORD_FAILURE, "refused", TRIPWORD_NONE));
     NO_NULL(tripword_record_http(b, NULL, 503, TRIPWORD_NONE));
     NO_NULL(tripword_item_arrived(NULL, &held));
