@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use tripword::{State, host};
+use tripword::{Limits, State, host};
 
 use crate::process::{Child, alone};
 use crate::*;
@@ -79,6 +79,18 @@ fn a_file_system_that_is_full_of_held_circuits_is_an_error_until_some_are_droppe
         assert!(error.contains("No space left"), "{error}");
         held.truncate(held.len() - 3);
         join(store, "new");
+    });
+}
+
+#[test]
+fn a_full_file_system_gives_up_unused_files_for_limits_and_those_of_limits() {
+    on_small_file_systems(|store| {
+        let limits = |name: &str| Limits::builder().name(name).host(store).build().unwrap();
+        let _held = limits("held");
+        drop(fill(store, "idle"));
+        (0..200).for_each(|n| drop(limits(&n.to_string())));
+        let _circuits = [0, 1, 2, 3].map(|n| join(store, &format!("new{n}")));
+        assert!(file_of(store, "held").with_extension("limits").exists());
     });
 }
 

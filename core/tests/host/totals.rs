@@ -15,7 +15,7 @@ fn succeed(breaker: &Breaker, times: u32) {
 }
 
 /// The sum of the metric's samples that have all these label values.
-fn sum(scrape: &Scrape, name: &str, labels: &[&str]) -> u64 {
+pub fn sum(scrape: &Scrape, name: &str, labels: &[&str]) -> u64 {
     let mut sum = 0;
     scrape.samples(FAMILIES.iter().find(|it| it.name == name).unwrap(), |values, value| {
         sum += u64::from(labels.iter().all(|label| values.contains(label))) * value as u64;

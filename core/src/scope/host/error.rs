@@ -36,8 +36,8 @@ pub enum HostErrorKind {
     /// The name has this many bytes, more than [`MAX_NAME_BYTES`](crate::MAX_NAME_BYTES).
     #[error("a name of {0} bytes is longer than the {max} allowed", max = crate::vocabulary::MAX_NAME_BYTES)]
     NameTooLong(usize),
-    /// The process has this many host breakers, and one more would endanger its other mappings.
-    #[error("this process already has {0} host breakers, which is the limit")]
+    /// The process has this many host breakers and limits, and one more would endanger its other mappings.
+    #[error("this process already has {0} host breakers and limits, which is the limit")]
     TooMany(usize),
     /// This many `Limits` of one name are alive on the machine, and the file has room for no more.
     #[error("{0} processes already share these limits, which is the most")]

@@ -4,6 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
+use tripword::metrics::Scrape;
+
 use super::*;
 
 fn file_of_db(store: &Path) -> PathBuf {
@@ -114,5 +116,37 @@ fn a_child_that_can_no_longer_open_the_file_takes_and_keeps_slots() {
         Child::run(|| assert_eq!(take(&limits, Request, PLAIN).err(), Some(Request)));
         child.kill();
         eventually(|| take(&limits, Request, PLAIN).is_ok());
+    });
+}
+
+fn named(store: &Path, name: &str, slots: u32) -> Limits {
+    Limits::builder().name(name).max_requests(slots).host(store).build().unwrap()
+}
+
+#[test]
+fn changing_names_leave_a_bounded_store_and_split_no_limits_that_are_in_use() {
+    alone(|store| {
+        let newer = crate::file_of(store, "newer").with_extension("limits");
+        fs::write(&newer, [b"TRIPSLOT\x02", &abandoned()[9..]].concat()).unwrap();
+        let own = named(store, "own", 0);
+        take(&own, Request, PLAIN).unwrap_err();
+        // Only the child has them, and it has never joined them itself.
+        let mut child = holder(&slots(store, 1));
+        child.stop();
+
+        for number in 0..4_000 {
+            take(&named(store, &number.to_string(), 0), Request, PLAIN).unwrap_err();
+        }
+
+        let files = crate::tree(store).len();
+        assert!(files < 1_300 && newer.exists(), "{files} files");
+        let pages = fs::metadata(store.join(".tallies1")).unwrap().len() / 4096;
+        assert!(pages <= 50, "{pages} pages of totals");
+        assert_eq!(take(&slots(store, 1), Request, PLAIN).err(), Some(Request));
+        let overflows = |name| {
+            let scrape = Scrape::new().limits(&named(store, name, 0));
+            crate::totals::sum(&scrape, "tripword_limit_overflows_total", &[])
+        };
+        assert_eq!(["own", "0", "3999"].map(overflows), [1, 0, 1]);
     });
 }

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use once_cell::race::OnceBox;
 
-use super::format::Key;
+use super::key::Key;
 use crate::platform::Clock;
 use crate::rules::machine::{Circuit, Deadline, Phase};
 use crate::scope::host::HostError;

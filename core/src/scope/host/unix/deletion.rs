@@ -1,12 +1,12 @@
-//! The right to delete some circuit files, which anyone can take away at any time.
+//! The right to delete some files of circuits and limits, which anyone can take away at any time.
 //!
 //! A process can be stopped between deciding to delete a file and deleting it, and nobody may wait
 //! for it. So it deletes a file by moving it into a directory of its own, the warrant. Once that
 //! directory is removed, the move fails.
 //!
-//! A warrant's file `keys` lists up to 100 circuits, as a roster does. A warrant is made by
-//! renaming `spare`, and may lack the list, so it needs no free space. A process that joins a
-//! circuit revokes every warrant that lists it or has no list. Anyone may revoke a warrant or
+//! A warrant's file `keys` lists up to 100 keys, as a roster does. A warrant is made by
+//! renaming `spare`, and may lack the list, so it needs no free space. A process that takes hold of
+//! a key revokes every warrant that lists it or has no list. Anyone may revoke a warrant or
 //! remove a draft at any time, which clears those of dead processes.
 
 use std::io::{ErrorKind, Read, Write};
@@ -16,13 +16,13 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::directory::{Directory, is_full, is_kind, unique};
-use super::format::Key;
+use super::key::{FileId, Key};
 use crate::scope::host::HostError;
 
 const EXTENSION: &str = ".ticket1";
 /// An empty directory that becomes the next warrant, so that deleting needs no free space.
 pub(super) const SPARE: &str = "spare";
-/// The file in a warrant that lists its circuits.
+/// The file in a warrant that lists its keys.
 const KEYS: &str = "keys";
 /// Enough to spread the cost of a directory, and few enough that a warrant is seldom revoked.
 pub(super) const MAX_KEYS: usize = 100;
@@ -48,7 +48,7 @@ impl<'a> Warrant<'a> {
         });
         match written {
             Err(error) if is_kind(&error, ErrorKind::NotFound) => Ok(None),
-            // With no list it is revoked by whoever joins any circuit.
+            // With no list it is revoked by whoever takes hold of any key.
             Err(error) if is_full(&error) => {
                 inside.remove_file(KEYS);
                 Ok(listed(inside).is_none().then_some(warrant))
@@ -58,8 +58,8 @@ impl<'a> Warrant<'a> {
     }
 
     /// Returns whether it did.
-    pub fn delete(&self, store: &Directory, key: Key) -> bool {
-        let name = key.file_name();
+    pub fn delete(&self, store: &Directory, file: FileId) -> bool {
+        let name = file.name();
         let moved = store.rename(&name, &self.inside, &name).is_ok();
         self.inside.remove_file(&name);
         moved
@@ -72,7 +72,7 @@ impl Drop for Warrant<'_> {
     }
 }
 
-/// Afterwards no warrant that was issued earlier can delete these circuits.
+/// Afterwards no warrant that was issued earlier can delete the files of these keys.
 pub(super) fn revoke(holders: &Directory, keys: &[Key]) -> Result<(), HostError> {
     // A list that is missing may have been taken by a revoker who has not finished.
     remove_where(holders, |warrant| {
@@ -104,7 +104,7 @@ fn remove_where(holders: &Directory, due: impl Fn(&Directory) -> bool) -> Result
 }
 
 fn remove(holders: &Directory, name: &str, warrant: &Directory) -> Result<(), HostError> {
-    // Its owner can spoil one try with the list, and one with each circuit.
+    // Its owner can spoil one try with the list, and one with each file.
     for _ in 0..MAX_KEYS + 2 {
         warrant.names().unwrap_or_default().iter().for_each(|file| warrant.remove_file(file));
         match holders.remove_directory(name) {

@@ -12,7 +12,8 @@ use rustix::fs::OFlags;
 
 use super::boot::{Boot, UNKNOWN, carried_over};
 use super::directory::Directory;
-use super::format::{self, Key, MAX_LENGTH, NAME_AT, STAMP_AT, WORD_AT};
+use super::format::{self, MAX_LENGTH, NAME_AT, STAMP_AT, WORD_AT};
+use super::key::{FileId, Key};
 use super::tallies::Id;
 use crate::rules::machine::Circuit;
 use crate::scope::host::{HostError, HostErrorKind};
@@ -52,7 +53,9 @@ impl CircuitFile {
             return Ok(None);
         };
         let id = opened.id(key);
-        let shared = opened.share(&whole).map_err(|error| store.error(&key.file_name(), error))?;
+        let shared = opened
+            .share(&whole)
+            .map_err(|error| store.error(&FileId::Circuit(key).name(), error))?;
         Ok(Some((shared, id)))
     }
 
@@ -78,7 +81,7 @@ impl CircuitFile {
             };
             Ok(Self { file, bytes, name, boot, metadata, modified })
         };
-        let file_name = key.file_name();
+        let file_name = FileId::Circuit(key).name();
         let checked = store.file(&file_name, access)?.map(check).transpose();
         checked.map_err(|fault| store.error(&file_name, fault))
     }
@@ -134,7 +137,7 @@ impl CircuitFile {
 
     /// What stands for it among the tallies.
     pub fn id(&self, key: Key) -> Id {
-        Id::of_circuit(key, &self.metadata)
+        Id::of(FileId::Circuit(key), &self.metadata)
     }
 
     pub fn into_name(self) -> Option<String> {
@@ -193,7 +196,7 @@ mod tests {
         let store = Directory::open(directory.path()).unwrap();
         let (key, boot) = (Key::of("supplier"), Boot::current().unwrap());
         let next_boot = Boot { stamp: 7, at: SystemTime::now() + Duration::from_secs(60) };
-        let path = directory.path().join(key.file_name());
+        let path = directory.path().join(FileId::Circuit(key).name());
         let whole = format::encode("supplier", next_boot);
         let blank = vec![0; whole.len()];
         let half_filled = [&blank[..NAME_AT], b"supplier"].concat();

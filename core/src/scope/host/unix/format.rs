@@ -19,15 +19,13 @@
 //! The word's times are milliseconds of `CLOCK_MONOTONIC`, modulo 2^36. One that is more than 25
 //! hours ahead has passed.
 
-use sha2::{Digest, Sha256};
-
 use super::boot::Boot;
+use super::key::Key;
 use crate::scope::host::HostErrorKind;
 use crate::vocabulary::MAX_NAME_BYTES;
 
 const MAGIC: &[u8; 8] = b"TRIPWORD";
 const VERSION: u32 = 1;
-const EXTENSION: &str = ".circuit";
 
 const VERSION_AT: usize = 8;
 const NAME_LENGTH_AT: usize = 12;
@@ -36,34 +34,6 @@ pub(super) const STAMP_AT: usize = 16;
 pub(super) const WORD_AT: usize = 24;
 pub(super) const NAME_AT: usize = 32;
 pub(super) const MAX_LENGTH: usize = NAME_AT + MAX_NAME_BYTES;
-
-/// Stands for a name on disk, where users' text could be a path, too long, or folded by case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Key(pub u128);
-
-impl Key {
-    pub fn of(name: &str) -> Self {
-        let digest = Sha256::digest(name);
-        Self(u128::from_be_bytes(std::array::from_fn(|at| digest[at])))
-    }
-
-    pub fn encode_all(keys: &[Self]) -> Vec<u8> {
-        keys.iter().flat_map(|key| key.0.to_be_bytes()).collect()
-    }
-
-    pub fn decode_all(bytes: &[u8]) -> impl Iterator<Item = Self> {
-        bytes.as_chunks().0.iter().map(|key| Self(u128::from_be_bytes(*key)))
-    }
-
-    pub fn file_name(self) -> String {
-        format!("{:032x}{EXTENSION}", self.0)
-    }
-
-    pub fn from_file_name(file_name: &str) -> Option<Self> {
-        let key = Self(u128::from_str_radix(file_name.strip_suffix(EXTENSION)?, 16).ok()?);
-        (key.file_name() == file_name).then_some(key)
-    }
-}
 
 /// The file of a new circuit.
 pub(super) fn encode(name: &str, boot: Boot) -> Vec<u8> {

@@ -1,10 +1,10 @@
-//! The circuits that this process has mapped, store by store, and their passage through `fork`.
+//! The keys that this process holds, store by store, and their passage through `fork`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::directory::{Directory, Identity, is_kind};
-use super::format::Key;
+use super::key::Key;
 use super::lessons::{Lesson, Lessons};
 use super::roster::{HOLDERS, Roster, VACANT};
 use super::{deletion, sweep};
@@ -17,7 +17,7 @@ const MAX_HOLDS: usize = 50_000;
 /// How many stores are remembered, for their countdown, with nothing held in them.
 const REMEMBERED_STORES: usize = 64;
 
-/// Taken to make or drop a breaker, never for a call.
+/// Taken to make or drop a breaker or limits, never for a call.
 static STORES: Lock<BTreeMap<Identity, Holdings>> = Lock::new(BTreeMap::new());
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ struct Holdings {
     /// The forks before the roster was made. After another it speaks for both sides, and so neither
     /// may change it.
     forks: u32,
-    /// Starts at zero, or processes that each create a few circuits would never sweep.
+    /// Starts at zero, or processes that each create a few files would never sweep.
     creations_before_sweep: usize,
     /// The process that the countdown belongs to.
     generation: u32,
@@ -78,7 +78,7 @@ impl Holdings {
     }
 }
 
-/// Keeps every process from deleting a circuit's file.
+/// Keeps every process from deleting a key's files.
 #[derive(Debug)]
 pub(super) struct Hold {
     store: Identity,

@@ -25,7 +25,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::OFlags;
 
 use super::directory::Directory;
-use super::format::Key;
+use super::key::Key;
 
 const FILE: &str = "lessons1";
 const ENTRIES: usize = 4096;

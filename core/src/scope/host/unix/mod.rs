@@ -3,12 +3,13 @@
 //! Invariants:
 //! 1. No step waits for another process, and any step may be a process's last.
 //! 2. A circuit's name on disk only ever leads to a whole file: it is written aside, then linked.
-//! 3. A file that any process has mapped is never deleted, or the circuit would split in two. A
-//!    process enters the circuit in its [`roster`], revokes any warrant for it, and only then opens
-//!    it. A [`sweep`] makes a [`deletion`] warrant, reads the rosters, and then deletes through the warrant.
-//!    So either the sweep sees the entry, or its deletion comes before the opening, or fails.
+//! 3. A file that any process has mapped is never deleted, or the circuit or the limits would split
+//!    in two. A process enters the key in its [`roster`], revokes any warrant for it, and only then
+//!    opens the file. A [`sweep`] makes a [`deletion`] warrant, reads the rosters, and then deletes
+//!    through the warrant. So either the sweep sees the entry, or its deletion comes before the
+//!    opening, or fails.
 //! 4. Nobody uses a word before the file is known to be of the present boot.
-//! 5. No circuit is created without a spare warrant, so a full file system can always be swept.
+//! 5. No file is created without a spare warrant, so a full file system can always be swept.
 
 mod boot;
 mod deletion;
@@ -16,6 +17,7 @@ mod directory;
 mod file;
 mod format;
 mod holds;
+mod key;
 mod lessons;
 mod limits;
 mod lives;
@@ -30,8 +32,8 @@ use std::sync::atomic::AtomicU64;
 use self::boot::Boot;
 use self::directory::{Directory, is_full};
 use self::file::{CircuitFile, SharedWord};
-use self::format::Key;
 use self::holds::Hold;
+use self::key::{FileId, Key};
 pub(crate) use self::limits::HostLimits;
 pub(super) use self::limits::list_limits;
 use self::tallies::{Counter, Table};
@@ -61,20 +63,13 @@ impl Mapping {
         if name.len() > MAX_NAME_BYTES {
             return Err(HostError::new(directory, HostErrorKind::NameTooLong(name.len())));
         }
-        let store = Directory::open_or_create(directory)?;
-        with_room(&store, name, |key, boot| {
-            let (hold, holders) = Hold::take(&store, key)?;
-            loop {
-                if let Some((shared, id)) = CircuitFile::join(&store, name, boot)? {
-                    let counter = tallies::counter(&store, id);
-                    return Ok(Self { shared, rest: Rest { counter, hold }.into() });
-                }
-                holders.ensure_subdirectory(deletion::SPARE)?;
-                let contents = format::encode(name, boot);
-                if store.publish(&holders, &key.file_name(), &contents)? && hold.sweep_is_due() {
-                    sweep_or_log(&store, boot, None).inspect(|kept| hold.swept(*kept));
-                }
-            }
+        let (store, boot) = (Directory::open_or_create(directory)?, Boot::current()?);
+        let file = FileId::Circuit(Key::of(name));
+        with_room(&store, file.key(), || {
+            let join = || CircuitFile::join(&store, name, boot);
+            let ((shared, id), hold) =
+                open_or_create(&store, file, || format::encode(name, boot), join)?;
+            Ok(Self { shared, rest: Rest { counter: tallies::counter(&store, id), hold }.into() })
         })
     }
 
@@ -82,8 +77,8 @@ impl Mapping {
         if status(directory, name)?.is_none() {
             return Ok(None);
         }
-        let store = Directory::open(directory)?;
-        with_room(&store, name, |key, boot| {
+        let (store, key, boot) = (Directory::open(directory)?, Key::of(name), Boot::current()?);
+        with_room(&store, key, || {
             let (hold, _) = Hold::take(&store, key)?;
             Ok(CircuitFile::join(&store, name, boot)?
                 .map(|(shared, _)| Self { shared, rest: Rest { counter: None, hold }.into() }))
@@ -135,26 +130,44 @@ impl Mapping {
     }
 }
 
+/// Takes hold of a file, and makes it if `open` finds none. Those who make files also sweep.
+fn open_or_create<T>(
+    store: &Directory,
+    file: FileId,
+    contents: impl Fn() -> Vec<u8>,
+    open: impl Fn() -> Result<Option<T>, HostError>,
+) -> Result<(T, Hold), HostError> {
+    let (hold, holders) = Hold::take(store, file.key())?;
+    loop {
+        if let Some(opened) = open()? {
+            return Ok((opened, hold));
+        }
+        holders.ensure_subdirectory(deletion::SPARE)?;
+        if store.publish(&holders, &file.name(), &contents())? && hold.sweep_is_due() {
+            sweep_or_log(store, None).inspect(|kept| hold.swept(*kept));
+        }
+    }
+}
+
 /// Tries `open` again if the file system is full: once for each worth of file that a sweep deletes.
 fn with_room<T>(
     store: &Directory,
-    name: &str,
-    open: impl Fn(Key, Boot) -> Result<T, HostError>,
+    key: Key,
+    open: impl Fn() -> Result<T, HostError>,
 ) -> Result<T, HostError> {
-    let (key, boot) = (Key::of(name), Boot::current()?);
     for _ in 0..2 {
-        match open(key, boot) {
-            Err(error) if is_full(&error) => _ = sweep_or_log(store, boot, Some(key)),
+        match open() {
+            Err(error) if is_full(&error) => _ = sweep_or_log(store, Some(key)),
             opened => return opened,
         }
     }
-    open(key, boot)
+    open()
 }
 
-fn sweep_or_log(store: &Directory, boot: Boot, room_for: Option<Key>) -> Option<usize> {
-    let log = |error| log::warn!(target: "tripword", "unused circuits were not deleted: {error}");
+fn sweep_or_log(store: &Directory, room_for: Option<Key>) -> Option<usize> {
+    let log = |error| log::warn!(target: "tripword", "unused files were not deleted: {error}");
     let sweep = || -> Result<usize, HostError> {
-        let left = sweep::run(store, boot, room_for)?;
+        let left = sweep::run(store, room_for)?;
         Table::find(store)?.map_or(Ok(()), |table| table.free_rows(store, left))?;
         Ok(left)
     };
@@ -163,9 +176,12 @@ fn sweep_or_log(store: &Directory, boot: Boot, room_for: Option<Key>) -> Option<
 
 pub(super) fn list(directory: &Path) -> Result<Vec<Result<Status, HostError>>, HostError> {
     let (store, boot) = (Directory::open(directory)?, Boot::current()?);
-    let keys = store.names()?.into_iter().filter_map(|name| Key::from_file_name(&name));
     let mut read = reader(&store, boot);
-    Ok(keys.filter_map(|key| read(key).transpose()).collect())
+    let status = |name: String| match FileId::parse(&name)? {
+        FileId::Circuit(key) => read(key).transpose(),
+        FileId::Limits(_) => None,
+    };
+    Ok(store.names()?.into_iter().filter_map(status).collect())
 }
 
 pub(super) fn status(directory: &Path, name: &str) -> Result<Option<Status>, HostError> {
@@ -176,7 +192,8 @@ fn reader(store: &Directory, boot: Boot) -> impl FnMut(Key) -> Result<Option<Sta
     let (table, mut readings) = (Table::find(store).ok().flatten(), HostReadings::default());
     move |key| {
         let Some(file) = CircuitFile::inspect(store, key, boot)? else { return Ok(None) };
-        let circuit = file.load().map_err(|error| store.error(&key.file_name(), error))?;
+        let circuit =
+            file.load().map_err(|error| store.error(&FileId::Circuit(key).name(), error))?;
         let counts = table.as_ref().and_then(|table| table.counts(file.id(key), &mut readings));
         let status = |name| Status::new(name, circuit, circuit.time_at(Clock::default().micros()));
         Ok(file.into_name().map(|name| Status { calls: counts.map(Calls::of), ..status(name) }))

@@ -1,4 +1,4 @@
-//! The file in which a process lists the circuits that it has mapped.
+//! The file in which a process lists the keys of the circuits and limits that it has mapped.
 //!
 //! A roster counts while it is locked, and the kernel ends the lock with the last process that has
 //! it open. A lock on each circuit would need a descriptor each: a mapping alone keeps a lock alive
@@ -6,7 +6,7 @@
 //!
 //! It is an array of 16-byte keys, with zeroes for a vacant entry. Its lock is an `flock`, and
 //! anyone may delete one that is not locked. After a `fork`, each side writes a new one when it
-//! next joins a circuit.
+//! next takes hold of a key.
 
 use std::collections::HashSet;
 use std::fs::{File, TryLockError};
@@ -16,7 +16,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use rustix::fs::OFlags;
 
 use super::directory::{Directory, unique};
-use super::format::Key;
+use super::key::Key;
 use crate::scope::host::HostError;
 
 /// The subdirectory of a store for rosters, warrants and drafts.

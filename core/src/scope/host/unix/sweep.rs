@@ -1,14 +1,13 @@
-//! Deletes the files of circuits that nobody holds and nobody would miss.
+//! Deletes the files of circuits and limits that nobody holds and nobody would miss.
 
-use std::collections::HashSet;
 use std::time::SystemTime;
 
 use super::boot::Boot;
 use super::deletion::{self, Warrant};
 use super::directory::{DRAFT, Directory, is_unique};
 use super::file::CircuitFile;
-use super::format::Key;
-use super::roster;
+use super::key::{FileId, Key};
+use super::{limits, roster};
 use crate::platform::Clock;
 use crate::rules::machine::{Circuit, Phase, Round};
 use crate::scope::host::HostError;
@@ -20,7 +19,7 @@ const LAPSED_AFTER: Millis = 60 * 60 * 1000;
 /// What deleting a file would lose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Worth {
-    /// Only its line in a listing.
+    /// Only its line in a listing, and its totals.
     Nothing,
     /// A streak, or an outage that nobody has asked about for long.
     Memory,
@@ -49,29 +48,26 @@ pub(super) fn interval(files: usize) -> usize {
     (files / 8).max(250)
 }
 
-/// Returns how many circuit files it left. To make `room_for` a circuit on a full file system, it
-/// spares none of the least worthy.
-pub(super) fn run(
-    store: &Directory,
-    boot: Boot,
-    room_for: Option<Key>,
-) -> Result<usize, HostError> {
+/// Returns how many files it left. To make `room_for` a key on a full file system, it spares none
+/// of the least worthy.
+pub(super) fn run(store: &Directory, room_for: Option<Key>) -> Result<usize, HostError> {
     let holders = &store.ensure_subdirectory(roster::HOLDERS)?;
     let names = store.names()?;
     clear_drafts(store, &names);
     clear_drafts(holders, &holders.names()?);
     deletion::revoke_abandoned(holders)?;
-    let keys: Vec<Key> = names.iter().filter_map(|name| Key::from_file_name(name)).collect();
-    let mut left = keys.len();
-    let unheld = roster::unheld(holders, &keys)?;
-    for batch in surplus(store, &unheld, boot, room_for).chunks(deletion::MAX_KEYS) {
-        let keys: Vec<Key> = batch.iter().map(|&(key, _)| key).collect();
+    let mut files: Vec<_> = names.iter().filter_map(|name| FileId::parse(name)).collect();
+    let mut left = files.len();
+    let unheld = roster::unheld(holders, &Vec::from_iter(files.iter().map(|file| file.key())))?;
+    files.retain(|file| unheld.contains(&file.key()) && Some(file.key()) != room_for);
+    for batch in surplus(store, &files, room_for.is_some()).chunks(deletion::MAX_KEYS) {
+        let keys: Vec<Key> = batch.iter().map(|(file, _)| file.key()).collect();
         let Some(warrant) = Warrant::issue(holders, &keys)? else { continue };
         // Look again, now that whoever comes for one of these files will revoke the warrant.
         let unheld = roster::unheld(holders, &keys)?;
-        for &(key, before) in batch.iter().filter(|(key, _)| unheld.contains(key)) {
-            if appraise(store, key, boot).is_some_and(|(_, worth)| worth <= before) {
-                left -= usize::from(warrant.delete(store, key));
+        for &(file, before) in batch.iter().filter(|(file, _)| unheld.contains(&file.key())) {
+            if appraise(store, file).is_some_and(|(_, worth)| worth <= before) {
+                left -= usize::from(warrant.delete(store, file));
             }
         }
     }
@@ -79,28 +75,28 @@ pub(super) fn run(
 }
 
 /// `None` for a file that cannot be read, which is therefore never deleted.
-fn appraise(store: &Directory, key: Key, boot: Boot) -> Option<(SystemTime, Worth)> {
-    let file = CircuitFile::inspect(store, key, boot).ok()??;
-    Some((file.modified, worth(file.at_rest(), Clock::default().now())))
+fn appraise(store: &Directory, file: FileId) -> Option<(SystemTime, Worth)> {
+    match file {
+        FileId::Circuit(key) => {
+            let file = CircuitFile::inspect(store, key, Boot::current().ok()?).ok()??;
+            Some((file.modified, worth(file.at_rest(), Clock::default().now())))
+        }
+        // With nobody left to hold a slot, it is as good as new.
+        FileId::Limits(key) => Some((limits::last_joined(store, key)?, Worth::Nothing)),
+    }
 }
 
-fn surplus(
-    store: &Directory,
-    unheld: &HashSet<Key>,
-    boot: Boot,
-    room_for: Option<Key>,
-) -> Vec<(Key, Worth)> {
-    if room_for.is_none() && SPARED.iter().all(|&(_, spared)| unheld.len() <= spared) {
+fn surplus(store: &Directory, unheld: &[FileId], needs_room: bool) -> Vec<(FileId, Worth)> {
+    if !needs_room && SPARED.iter().all(|&(_, spared)| unheld.len() <= spared) {
         return Vec::new();
     }
-    let read = |&key| appraise(store, key, boot).map(|(modified, worth)| (modified, key, worth));
-    let mut files: Vec<_> =
-        unheld.iter().filter(|key| Some(**key) != room_for).filter_map(read).collect();
+    let read = |&file| appraise(store, file).map(|(modified, worth)| (modified, file, worth));
+    let mut files: Vec<_> = unheld.iter().filter_map(read).collect();
     files.sort_unstable();
-    let newest_first = files.iter().rev().map(|&(_, key, worth)| (key, worth));
+    let newest_first = files.iter().rev().map(|&(_, file, worth)| (file, worth));
     let beyond = |(kind, spared)| newest_first.clone().filter(move |f| f.1 == kind).skip(spared);
     let least_worthy = SPARED.iter().find(|(kind, _)| files.iter().any(|file| file.2 == *kind));
-    match least_worthy.filter(|_| room_for.is_some()) {
+    match least_worthy.filter(|_| needs_room) {
         Some(&(kind, _)) => beyond((kind, 0)).collect(),
         None => SPARED.into_iter().flat_map(beyond).collect(),
     }
@@ -116,17 +112,21 @@ fn clear_drafts(directory: &Directory, names: &[String]) {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Mapping, format};
+    use std::path::Path;
+
+    use super::super::{HostLimits, Mapping};
     use super::*;
     use crate::rules::machine::{Deadline, Epoch};
     use crate::scope::host;
 
-    /// Sweeps the idle circuit "victim", and calls `intrude` before step `at`.
-    fn sweep_with<T>(path: &std::path::Path, at: usize, intrude: impl Fn() -> T) -> Option<T> {
-        let (key, boot) = (Key::of("victim"), Boot::current().unwrap());
-        let store = Directory::open(path).unwrap();
+    /// Sweeps an idle file, and calls `intrude` before step `at`.
+    fn sweep_with<T>(path: &Path, file: FileId, at: usize, intrude: impl Fn() -> T) -> Option<T> {
+        match file {
+            FileId::Circuit(_) => drop(Mapping::open(path, "victim").unwrap()),
+            FileId::Limits(_) => drop(HostLimits::open(path, "victim").unwrap()),
+        }
+        let (key, store) = (file.key(), Directory::open(path).unwrap());
         let holders = store.ensure_subdirectory(roster::HOLDERS).unwrap();
-        store.publish(&holders, &key.file_name(), &format::encode("victim", boot)).unwrap();
         let (mut step, mut intruder) = (0.., None);
         let mut pause = || (step.next() == Some(at)).then(|| intruder = Some(intrude()));
 
@@ -135,21 +135,33 @@ mod tests {
         pause();
         let unheld = roster::unheld(&holders, &[key]).unwrap();
         pause();
-        let (_, worth) = appraise(&store, key, boot).unwrap();
+        let (_, worth) = appraise(&store, file).unwrap();
         pause();
         if unheld.contains(&key) && worth == Worth::Nothing {
-            warrant.delete(&store, key);
+            warrant.delete(&store, file);
         }
         intruder
     }
 
     #[test]
+    fn limits_that_are_joined_at_any_step_of_their_deletion_stay() {
+        for at in 0..=4 {
+            let (store, file) = (tempfile::tempdir().unwrap(), FileId::Limits(Key::of("victim")));
+            let join = || HostLimits::open(store.path(), "victim").unwrap();
+            let _limits = sweep_with(store.path(), file, at, join);
+            assert_eq!(store.path().join(file.name()).exists(), at < 4, "before step {at}");
+        }
+    }
+
+    #[test]
     fn a_circuit_that_is_joined_or_forced_at_any_step_of_its_deletion_stays() {
+        let file = FileId::Circuit(Key::of("victim"));
         for at in 0..=4 {
             let [joined, forced] = [(); 2].map(|()| tempfile::tempdir().unwrap());
             let (joined, forced) = (joined.path(), forced.path());
-            let _mapping = sweep_with(joined, at, || Mapping::open(joined, "victim").unwrap());
-            sweep_with(forced, at, || host::force_open(forced, "victim").unwrap());
+            let _mapping =
+                sweep_with(joined, file, at, || Mapping::open(joined, "victim").unwrap());
+            sweep_with(forced, file, at, || host::force_open(forced, "victim").unwrap());
             let left = [joined, forced].map(|store| host::exists(store, "victim").unwrap());
             assert_eq!(left, [at < 4; 2], "before step {at}");
         }

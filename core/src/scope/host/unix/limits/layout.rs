@@ -1,6 +1,6 @@
 //! The bytes of a limits file, and their mapping.
 //!
-//! The file is named and created as a circuit file is, and never deleted. Any other version is
+//! The file is named, created and deleted as a circuit file is. Any other version is
 //! refused. If the first 2,048 bytes are zero, the next process to join fills them in. From there
 //! on, numbers are in the machine's byte order and change atomically. Gates are numbered request,
 //! pending, connection, pool: 0 to 3 for the default priority, and 4 to 7 for high.
@@ -36,14 +36,13 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::super::format::Key;
+use super::super::key::Key;
 use crate::scope::host::HostErrorKind;
 use crate::storage::host_gate::{HostGate, Lane};
 use crate::vocabulary::{MAX_NAME_BYTES, Priority, Resource};
 
 const MAGIC: &[u8; 8] = b"TRIPSLOT";
 const VERSION: u32 = 1;
-const EXTENSION: &str = ".limits";
 const NAME_AT: usize = 16;
 const LABEL_BYTES: usize = 2048;
 
@@ -115,15 +114,6 @@ impl Row {
     pub fn holds(&self, gate: usize) -> u64 {
         Lane::sum(self.lanes.iter().map(|lanes| &lanes[gate]))
     }
-}
-
-pub(super) fn file_name(key: Key) -> String {
-    format!("{:032x}{EXTENSION}", key.0)
-}
-
-pub(super) fn key_of(name: &str) -> Option<Key> {
-    let key = Key(u128::from_str_radix(name.strip_suffix(EXTENSION)?, 16).ok()?);
-    (file_name(key) == name).then_some(key)
 }
 
 /// A new file, which has no row yet.

@@ -13,11 +13,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use self::layout::{GATES, LANES, Mapped, ROWS, WIPING, gate_of};
+pub(super) use self::status::last_joined;
 pub(in super::super) use self::status::list_limits;
 use super::directory::Directory;
-use super::format::Key;
+use super::holds::Hold;
+use super::key::{FileId, Key};
 use super::lives::{Descriptor, Lives};
 use super::tallies::{self, Counter, Id};
+use super::{open_or_create, with_room};
 use crate::platform::{Clock, contain, fork, threads};
 use crate::scope::host::{HostError, HostErrorKind};
 use crate::storage::gate::{Backoff, Held, SLOT, UNLIMITED};
@@ -39,33 +42,38 @@ pub(crate) struct HostLimits {
     descriptor: Descriptor,
     overflows: Option<Counter>,
     path: PathBuf,
+    /// Declared last, so that the file is unmapped before the hold ends.
+    _hold: Hold,
 }
 
 impl HostLimits {
     /// Joins the limits, after making them and the directory if need be.
     pub fn open(directory: &Path, name: &str) -> Result<Self, HostError> {
         let (store, key) = (Directory::open_or_create(directory)?, Key::of(name));
-        let file_name = layout::file_name(key);
-        let descriptor = loop {
-            match Descriptor::open(&store, &file_name)? {
-                Some(descriptor) => break descriptor,
-                None => store.publish(&store, &file_name, &layout::encode(name))?,
-            };
-        };
-        let mapped = descriptor.with(|Lives { file, .. }| -> Result<_, HostErrorKind> {
-            if layout::read_name(file, key)?.is_none() {
+        with_room(&store, key, || Self::join(&store, directory, name))
+    }
+
+    fn join(store: &Directory, directory: &Path, name: &str) -> Result<Self, HostError> {
+        let id = FileId::Limits(Key::of(name));
+        let file_name = id.name();
+        let open = || Descriptor::open(store, &file_name);
+        let (descriptor, _hold) = open_or_create(store, id, || layout::encode(name), open)?;
+        let checked = descriptor.with(|Lives { file, .. }| -> Result<_, HostErrorKind> {
+            if layout::read_name(file, id.key())?.is_none() {
                 layout::write_name(file, name)?;
             }
-            Ok(Mapped::new(file)?)
+            Ok((Mapped::new(file)?, file.metadata()?))
         });
+        let (mapped, metadata) = checked.map_err(|fault| store.error(&file_name, fault))?;
         let limits = Self {
-            mapped: mapped.map_err(|fault| store.error(&file_name, fault))?,
+            mapped,
             row: u64::MAX.into(),
             ceilings: std::array::from_fn(|_| UNLIMITED.into()),
             has_complained: false.into(),
             descriptor,
-            overflows: tallies::counter(&store, Id::of_limits(key)),
+            overflows: tallies::counter(store, Id::of(id, &metadata)),
             path: directory.join(file_name),
+            _hold,
         };
         limits.take_row()?;
         Ok(limits)

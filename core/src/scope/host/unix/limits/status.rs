@@ -2,9 +2,10 @@
 
 use std::path::Path;
 use std::sync::atomic::Ordering;
+use std::time::SystemTime;
 
 use super::super::directory::Directory;
-use super::super::format::Key;
+use super::super::key::{FileId, Key};
 use super::super::lives::{Descriptor, Lives};
 use super::layout::{self, Mapped, Row, WIPING, gate_of};
 use crate::scope::holdings::{Holder, Holding, LimitsStatus};
@@ -17,13 +18,21 @@ pub(in super::super::super) fn list_limits(
 ) -> Result<Vec<Result<LimitsStatus, HostError>>, HostError> {
     let store = Directory::open(directory)?;
     let read = |name: String| {
-        let key = layout::key_of(&name)?;
+        let FileId::Limits(key) = FileId::parse(&name)? else { return None };
         let status = Descriptor::open(&store, &name).transpose()?.and_then(|descriptor| {
             descriptor.with(|lives| status(lives, key)).map_err(|fault| store.error(&name, fault))
         });
         status.transpose()
     };
     Ok(store.names()?.into_iter().filter_map(read).collect())
+}
+
+/// `None` unless the file is whole, and of this version. Each process that joins writes to it.
+pub(in super::super) fn last_joined(store: &Directory, key: Key) -> Option<SystemTime> {
+    Descriptor::open(store, &FileId::Limits(key).name()).ok()??.with(|Lives { file, .. }| {
+        layout::read_name(file, key).ok()?;
+        file.metadata().ok()?.modified().ok()
+    })
 }
 
 fn status(lives: &Lives, key: Key) -> Result<Option<LimitsStatus>, HostErrorKind> {

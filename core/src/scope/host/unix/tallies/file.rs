@@ -17,14 +17,13 @@
 //! | 5, then 6 | its transitions, at 5 × old + new, of closed, open, half-open, forced open, forced closed |
 //! | 8 | the overflows of limits: request, pending, connection, pool, retry, rate, at the default priority and then at high |
 //!
-//! The rest of a circuit's id is from the first 8 bytes of the SHA-256 of its key, its file's
-//! inode, and that file's time of birth in nanoseconds (or 0), all big-endian. For limits it is
-//! from the last 8 bytes of the key.
+//! The rest of an id is from the first 8 bytes of the SHA-256 of the key, its file's inode, and
+//! that file's time of birth in nanoseconds (or 0), all big-endian.
 //!
 //! A process takes the lowest seat from 1 whose byte of the file it can lock with `fcntl`. It
 //! counts the calls that the seat's last owner left unfinished as abandoned, and gives each of its
 //! threads a row in the seat's pages. A total is the sum of an id's rows; calls in flight are
-//! summed over locked seats only. A sweep frees the rows of circuits that have been deleted.
+//! summed over locked seats only. A sweep frees the rows of files that have been deleted.
 
 use std::fs::Metadata;
 use std::io::{self, Write};
@@ -37,7 +36,7 @@ use once_cell::race::OnceBox;
 use rustix::fs::{OFlags, fcntl_setfl};
 use sha2::{Digest, Sha256};
 
-use super::super::format::Key;
+use super::super::key::FileId;
 use super::super::lives::Descriptor;
 use crate::storage::tally::ROW_CELLS;
 
@@ -58,23 +57,16 @@ impl Id {
     const CIRCUIT: u64 = 0b0100;
     const LIMITS: u64 = 0b1000;
 
-    /// A circuit that is deleted and made again gets another, so stale rows never count for it.
-    pub fn of_circuit(key: Key, file: &Metadata) -> Self {
-        let born = file.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+    /// A file that is deleted and made again gets another, so stale rows never count for it.
+    pub fn of(file: FileId, metadata: &Metadata) -> Self {
+        let born = metadata.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         let digest = Sha256::new()
-            .chain_update(key.0.to_be_bytes())
-            .chain_update(file.ino().to_be_bytes())
+            .chain_update(file.key().0.to_be_bytes())
+            .chain_update(metadata.ino().to_be_bytes())
             .chain_update((born.unwrap_or_default().as_nanos() as u64).to_be_bytes())
             .finalize();
-        Self(u64::from_be_bytes(std::array::from_fn(|at| digest[at])) & !0xf | Self::CIRCUIT)
-    }
-
-    pub fn of_limits(key: Key) -> Self {
-        Self(key.0 as u64 & !0xf | Self::LIMITS)
-    }
-
-    pub(super) fn is_circuit(self) -> bool {
-        self.0 & Self::CIRCUIT != 0
+        let kind = if matches!(file, FileId::Circuit(_)) { Self::CIRCUIT } else { Self::LIMITS };
+        Self(u64::from_be_bytes(std::array::from_fn(|at| digest[at])) & !0xf | kind)
     }
 
     /// Whether it is that of a circuit's first row.

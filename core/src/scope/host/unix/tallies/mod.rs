@@ -3,7 +3,7 @@
 //! Invariants:
 //! 1. A row has one writer: its page belongs to one seat, a seat to the process that has its lock,
 //!    and that process lends the row to one thread.
-//! 2. Counts are never moved or cleared while their circuit exists. The next process takes over a
+//! 2. Counts are never moved or cleared while their file exists. The next process takes over a
 //!    dead one's seat and goes on adding, so no sum falls, and a kill loses nothing.
 //! 3. The file grows with the most processes, threads and circuits that there have been at once.
 
@@ -12,6 +12,7 @@ mod file;
 mod seat;
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs::Metadata;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Weak};
@@ -24,7 +25,7 @@ pub(super) use self::file::Id;
 use self::file::{BLANK_PAGE, NAME, Row, TalliesFile};
 use self::seat::Seat;
 use super::directory::{Directory, Identity};
-use super::format::Key;
+use super::key::FileId;
 use super::lives::Descriptor;
 use crate::platform::{Lock, contain, fork};
 use crate::scope::host::{HostError, HostErrorKind};
@@ -50,6 +51,18 @@ pub(super) fn counter(store: &Directory, id: Id) -> Option<Counter> {
     // A sweep may remove the draft.
     let table = std::iter::repeat_with(open).find_map(Result::transpose)?;
     Some(Counter::new(table.inspect_err(complain).ok()?, id))
+}
+
+fn metadata(store: &Directory, file: FileId) -> Result<Option<Metadata>, HostError> {
+    let name = file.name();
+    let found = match file {
+        FileId::Circuit(_) => store.file(&name, OFlags::RDONLY)?.map(|file| file.metadata()),
+        // Closing another descriptor could end this process's locks.
+        FileId::Limits(_) => {
+            Descriptor::open(store, &name)?.map(|it| it.with(|lives| lives.file.metadata()))
+        }
+    };
+    found.transpose().map_err(|error| store.error(&name, error))
 }
 
 fn complain(error: &impl std::fmt::Display) {
@@ -118,27 +131,23 @@ impl Table {
         Ok(sums)
     }
 
-    /// Frees the rows of deleted circuits, if the file names more circuits than the `left` that exist.
+    /// Frees the rows of deleted files, if it names more files than the `left` that exist.
     pub fn free_rows(&self, store: &Directory, left: usize) -> Result<(), HostError> {
         let pages = self.file.pages().map_err(|error| store.error(NAME, error))?;
         let rows = || {
             let rows = pages.iter().flat_map(|page| &page.rows);
-            rows.map(|row| (row, Id(row.id.load(Acquire)))).filter(|(_, id)| id.is_circuit())
+            rows.map(|row| (row, Id(row.id.load(Acquire)))).filter(|(_, id)| *id != Id::FREE)
         };
-        // Before the listing, so that a circuit that is missing from it is gone, and not just new.
+        // Before the listing, so that a file that is missing from it is gone, and not just new.
         let mut gone: HashSet<Id> = rows().map(|(_, id)| id.with_part(0)).collect();
         if gone.len() <= left {
             return Ok(());
         }
-        for name in store.names()? {
-            let Some(key) = Key::from_file_name(&name) else { continue };
-            let file = match store.file(&name, OFlags::RDONLY) {
-                Err(error) if matches!(error.kind(), HostErrorKind::SymbolicLink) => None,
-                file => file?,
-            };
-            let Some(file) = file else { continue };
-            let metadata = file.metadata().map_err(|error| store.error(&name, error))?;
-            gone.remove(&Id::of_circuit(key, &metadata));
+        for file in store.names()?.iter().filter_map(|name| FileId::parse(name)) {
+            match metadata(store, file) {
+                Err(error) if matches!(error.kind(), HostErrorKind::SymbolicLink) => {}
+                found => _ = found?.map(|metadata| gone.remove(&Id::of(file, &metadata))),
+            }
         }
         for (row, id) in rows().filter(|(_, id)| gone.contains(&id.with_part(0))) {
             let _ = row.id.compare_exchange(id.0, Id::FREE.0, Relaxed, Relaxed);
