@@ -14,7 +14,6 @@ const NAME: &str = "supplier";
 /// The name's key, which names its files and chooses its lesson.
 const KEY: &str = "955ed10b73d6265b1adcf768b94f8dd5";
 const LESSON_AT: usize = 0xdd5 * 8;
-const TALLIES: &str = ".tallies1";
 const SLOTS: usize = 2;
 
 pub fn check(input: &[u8]) -> bool {
@@ -27,7 +26,8 @@ pub fn check(input: &[u8]) -> bool {
         join(store, &clock, 0).unwrap().try_acquire().unwrap().failure();
         assert_eq!(take_all(&limits), SLOTS);
     }
-    let names = [&format!("{KEY}.circuit"), &format!("{KEY}.limits"), ".holders/lessons1", TALLIES];
+    let names =
+        [&format!("{KEY}.circuit"), &format!("{KEY}.limits"), ".holders/lessons1", ".tallies1"];
     let files = names.map(|name| store.join(name));
     let whole = fs::read(&files[0]).unwrap();
     let (edits, rest) = input.as_chunks();
@@ -102,9 +102,7 @@ fn use_circuit(store: &Path, file: &Path, whole: &[u8], clock: &ManualClock, cho
     };
     assert!(is_intact);
 
-    // The counts in a page that was cut short come back once the file has grown.
-    let has_whole_pages = fs::metadata(store.join(TALLIES)).unwrap().len().is_multiple_of(4096);
-    let (before, mut granted) = (calls().filter(|_| has_whole_pages), 0);
+    let (before, mut granted) = (calls(), 0);
     let mut call = |succeeds: bool| {
         let Ok(permit) = breaker.try_acquire() else { return };
         granted += 1;

@@ -218,6 +218,22 @@ fn the_file_has_the_documented_layout() {
 }
 
 #[test]
+fn a_file_that_is_cut_within_a_page_shows_at_once_all_that_it_ever_will() {
+    // Before the first row, after its admissions, and after all its counts.
+    for (length, admitted, successes) in [(100, 0, 0), (128 + 16, 5, 0), (PAGE - 1, 5, 5)] {
+        let store = tempfile::tempdir().unwrap();
+        let store = store.path();
+        succeed(&join(store, "supplier"), 5);
+        let file = fs::File::options().write(true).open(store.join(".tallies1")).unwrap();
+        file.set_len(length).unwrap();
+        let totals = || (calls(store).admitted, calls(store).successes);
+        assert_eq!(totals(), (admitted, successes));
+        succeed(&join(store, "supplier"), 1);
+        assert_eq!((totals(), file_bytes(store)), ((admitted + 1, successes + 1), PAGE));
+    }
+}
+
+#[test]
 fn without_the_file_a_circuit_works_and_a_scrape_has_this_processs_counts() {
     let store = tempfile::tempdir().unwrap();
     fs::create_dir(store.path().join(".tallies1")).unwrap();

@@ -1,8 +1,8 @@
 //! The bytes of the tallies file.
 //!
-//! `.tallies1` is up to 1 GiB of pages of 4,096 bytes. It grows by appending a page of zeroes. All
-//! its numbers have 8 bytes, are in the machine's byte order, and change atomically in a shared
-//! mapping.
+//! `.tallies1` is up to 1 GiB of pages of 4,096 bytes. It grows by appending a page of zeroes, and
+//! whoever finds its last page cut short appends the rest. All its numbers have 8 bytes, are in the
+//! machine's byte order, and change atomically in a shared mapping.
 //!
 //! | offset in a page | field |
 //! |---|---|
@@ -25,7 +25,7 @@
 //! threads a row in the seat's pages. A total is the sum of an id's rows; calls in flight are
 //! summed over locked seats only. A sweep frees the rows of files that have been deleted.
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicU64;
@@ -116,7 +116,11 @@ impl TalliesFile {
     /// The pages that exist now.
     pub fn pages(&self) -> io::Result<Pages<'_>> {
         self.descriptor.with(|lives| {
-            let count = lives.file.metadata()?.len() / size_of::<Page>() as u64;
+            let (length, page) = (lives.file.metadata()?.len(), size_of::<Page>() as u64);
+            // Or the counts that are left in it would appear when the file next grows.
+            let cut_at = (length % page) as usize;
+            let is_mended = cut_at > 0 && append(&lives.file, &BLANK_PAGE[cut_at..]).is_ok();
+            let count = length / page + u64::from(is_mended);
             let count = count.min((SEGMENTS * SEGMENT_PAGES) as u64) as usize;
             for (number, segment) in
                 self.segments[..count.div_ceil(SEGMENT_PAGES)].iter().enumerate()
@@ -130,17 +134,20 @@ impl TalliesFile {
         })
     }
 
-    /// Adds a blank page. Appending overwrites no other process's page, and leaves no hole that a
-    /// full file system would turn into a SIGBUS.
+    /// Adds a blank page.
     pub fn grow(&self) -> io::Result<()> {
         if self.pages()?.count == SEGMENTS * SEGMENT_PAGES {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        self.descriptor.with(|lives| {
-            fcntl_setfl(&lives.file, OFlags::APPEND)?;
-            lives.file.write_all(&BLANK_PAGE)
-        })
+        self.descriptor.with(|lives| append(&lives.file, &BLANK_PAGE))
     }
+}
+
+/// It overwrites no other process's page, and leaves no hole that a full file system would turn
+/// into a SIGBUS.
+fn append(mut file: &File, zeroes: &[u8]) -> io::Result<()> {
+    fcntl_setfl(file, OFlags::APPEND)?;
+    file.write_all(zeroes)
 }
 
 #[derive(Clone, Copy)]
