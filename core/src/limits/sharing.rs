@@ -42,7 +42,7 @@ pub(super) trait Lease: Send + Sync {
 }
 
 impl Sharing {
-    /// May use local files, but waits for no server and logs nothing: a registry is locked.
+    /// May use local files and log, but waits for no server.
     #[cfg_attr(not(feature = "fleet"), expect(unused_variables, reason = "it times leases"))]
     pub fn open(name: &str, keys: &ScopeKeys, clock: &Clock) -> Result<Self, SettingError> {
         let failed = |cause: String| SettingError::new(SettingErrorKind::Store, "store", cause);

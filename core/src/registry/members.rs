@@ -20,11 +20,19 @@ pub(super) enum Lookup {
     Open(ScopeKeys, Clock),
 }
 
+/// Limits by name.
+pub(super) type Named = BTreeMap<String, Limits>;
+
+/// Opens what [`Members::missing_limits`] gave. That reads files and logs, so no lock may be held.
+pub(super) fn open_limits(missing: Vec<(String, LimitsBuilder)>) -> Result<Named, SettingError> {
+    missing.into_iter().map(|(name, keys)| Ok((name, keys.build()?))).collect()
+}
+
 pub(super) struct Members {
     pub recipe: Recipe,
     clock: Clock,
     config: Config,
-    pub limits: BTreeMap<String, Limits>,
+    pub limits: Named,
     reloads_started: u64,
     latest_reload: u64,
 }
@@ -34,8 +42,8 @@ impl Members {
         let (clock, limits) = (recipe.clock(), BTreeMap::new());
         let mut members =
             Self { recipe, clock, config, limits, reloads_started: 0, latest_reload: 0 };
-        let added = members.open_limits(&members.config)?;
-        members.apply_limits(added);
+        let mut opened = open_limits(members.missing_limits(&members.config, &Named::new()))?;
+        members.apply_limits(&mut opened);
         Ok(members)
     }
 
@@ -104,12 +112,14 @@ impl Members {
     }
 
     /// Applies the whole of `config`, or nothing. Gives a line for each thing that it changed.
+    /// Each of its limits must be live or `opened`.
     pub fn reconfigure(
         &mut self,
         table: &Table,
         turn: u64,
         file: &Path,
         config: Config,
+        opened: &mut Named,
     ) -> Result<Vec<String>, ConfigError> {
         // Files are read outside the lock, and an older reading must not undo a newer one.
         if turn < self.latest_reload {
@@ -130,8 +140,13 @@ impl Members {
                 return Err(ConfigError::new(file, message).about(key));
             }
         }
-        let added = (self.open_limits(&config))
-            .map_err(|cause| ConfigError::new(file, &cause).about(cause.key()))?;
+        for (name, keys) in config.limits() {
+            if self.limits.get(name).is_some_and(|live| *live.scope_keys() != keys.scope) {
+                let message =
+                    format!("the scope of the live limits {name:?} can change only at a restart");
+                return Err(ConfigError::new(file, message).about("scope"));
+            }
+        }
         let mut lines = changes::of_breakers(&self.config, &config);
         for breaker in &breakers {
             let (name, live) = (breaker.name(), breaker.policy());
@@ -146,34 +161,21 @@ impl Members {
             }
         }
         (self.config, self.latest_reload) = (config, turn);
-        lines.extend(self.apply_limits(added));
+        lines.extend(self.apply_limits(opened));
         Ok(lines)
     }
 
-    /// Makes those of the config's limits that do not exist yet.
-    fn open_limits(&self, config: &Config) -> Result<BTreeMap<String, Limits>, SettingError> {
-        let mut added = BTreeMap::new();
-        for (name, keys) in config.limits() {
-            match self.limits.get(name) {
-                Some(live) if *live.scope_keys() == keys.scope => {}
-                Some(_) => {
-                    let message = format!(
-                        "the scope of the live limits {name:?} can change only at a restart"
-                    );
-                    return Err(SettingError::conflict("scope", message));
-                }
-                None => {
-                    let keys =
-                        self.recipe.clock.iter().cloned().fold(keys.clone(), LimitsBuilder::clock);
-                    added.insert(name.to_owned(), keys.build()?);
-                }
-            }
-        }
-        Ok(added)
+    /// Those of the config's limits that are neither live nor `opened`.
+    pub fn missing_limits(&self, config: &Config, opened: &Named) -> Vec<(String, LimitsBuilder)> {
+        let on_clock = |keys| self.recipe.clock.iter().cloned().fold(keys, LimitsBuilder::clock);
+        (config.limits())
+            .filter(|(name, _)| !self.limits.contains_key(*name) && !opened.contains_key(*name))
+            .map(|(name, keys)| (name.to_owned(), on_clock(keys.clone())))
+            .collect()
     }
 
-    /// Takes in the `added` limits, and changes those that exist, which keep their counts.
-    fn apply_limits(&mut self, mut added: BTreeMap<String, Limits>) -> Vec<String> {
+    /// Takes in the `opened` limits, and changes those that exist, which keep their counts.
+    fn apply_limits(&mut self, opened: &mut Named) -> Vec<String> {
         const CHECKED: &str = "checked when the file was read and its limits were opened";
         let (mut existing, mut lines) = (std::mem::take(&mut self.limits), Vec::new());
         for (name, keys) in self.config.limits() {
@@ -183,7 +185,7 @@ impl Members {
                 let changed = changes::of_keys(before, changes::keys_of(&limits));
                 (limits, changed)
             } else {
-                (added.remove(name).expect(CHECKED), vec!["added".into()])
+                (opened.remove(name).expect(CHECKED), vec!["added".into()])
             };
             lines.extend(changes::line(format_args!("limits {name:?}"), &changed));
             self.limits.insert(name.to_owned(), limits);

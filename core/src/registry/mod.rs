@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use any::AcquireAny;
 pub use builder::RegistryBuilder;
-use members::{Lookup, Members};
+use members::{Lookup, Members, Named, open_limits};
 use table::Table;
 
 use crate::breaker::{Breaker, BuildError, Listeners};
@@ -210,7 +210,17 @@ impl Registry {
         let file = self.file().ok_or_else(no_file)?;
         let (turn, base) = self.0.members.lock().start_reload();
         let config = Config::read_over(file, &base)?;
-        let changes = self.0.members.lock().reconfigure(&self.0.table, turn, file, config)?;
+        let mut opened = Named::new();
+        let changes = loop {
+            let mut members = self.0.members.lock();
+            let missing = members.missing_limits(&config, &opened);
+            if missing.is_empty() {
+                break members.reconfigure(&self.0.table, turn, file, config, &mut opened)?;
+            }
+            drop(members);
+            let refused = |cause: SettingError| ConfigError::new(file, &cause).about(cause.key());
+            opened.extend(open_limits(missing).map_err(refused)?);
+        };
         self.all_limits().iter().for_each(Limits::serve_all);
         for change in changes {
             contain(|| log::warn!(target: "tripword", "reloaded {file:?}: {change}"));

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use tripword::metrics::Scrape;
 
@@ -148,5 +149,38 @@ fn changing_names_leave_a_bounded_store_and_split_no_limits_that_are_in_use() {
             crate::totals::sum(&scrape, "tripword_limit_overflows_total", &[])
         };
         assert_eq!(["own", "0", "3999"].map(overflows), [1, 0, 1]);
+    });
+}
+
+/// Uses the registry, as a user's logger may.
+struct Curious(Registry, Mutex<Vec<String>>);
+
+impl log::Log for Curious {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        self.0.limits("db");
+        self.1.lock().unwrap().push(record.args().to_string());
+    }
+
+    fn flush(&self) {}
+}
+
+#[test]
+fn what_limits_log_as_a_reload_opens_them_is_logged_under_no_lock() {
+    alone(|store| {
+        fs::create_dir(store.join(".tallies1")).unwrap();
+        let config = store.join("tripword.toml");
+        fs::write(&config, "").unwrap();
+        let hosts = Registry::from_file(&config).unwrap();
+        let logger = Box::leak(Box::new(Curious(hosts.clone(), Mutex::default())));
+        log::set_logger(logger).unwrap();
+        log::set_max_level(log::LevelFilter::Warn);
+        fs::write(&config, "limits.db = { scope = 'host', store = '.' }").unwrap();
+        hosts.reload().unwrap();
+        assert!(logger.1.lock().unwrap().concat().contains("totals lack some calls"));
+        assert_eq!(hosts.limits("db").unwrap().scope(), Scope::Host);
     });
 }
