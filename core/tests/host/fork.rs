@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 
-use tripword::{Attempt, Limits, Priority, Resource, State, host};
+use tripword::{Attempt, Limits, Pool, Priority, Resource, State, host};
 
 use crate::process::{Child, alone};
 use crate::*;
@@ -30,6 +30,23 @@ fn a_child_does_not_report_its_parents_call() {
         assert_eq!(streak(), 1);
         permit.unwrap().failure();
         assert_eq!(streak(), 2);
+    });
+}
+
+#[test]
+fn an_inherited_call_counts_in_a_childs_pool_only_if_the_circuit_is_not_shared() {
+    alone(|store| {
+        for (pool, is_own) in [(Pool::builder("a"), true), (Pool::builder("b").host(store), false)]
+        {
+            let pool = pool.build(["endpoint"]).unwrap();
+            let mut permit = pool.try_acquire().ok();
+            Child::run(|| {
+                permit.take().unwrap().failure();
+                let endpoint = &pool.endpoints()[0];
+                assert_eq!(endpoint.breaker.snapshot().failures, u64::from(is_own));
+                assert_eq!(endpoint.success_rate < 1.0, is_own);
+            });
+        }
     });
 }
 

@@ -1,7 +1,9 @@
 // The header's inline path, against the library's own functions.
+#include <ucontext.h>
+
 #include "fixture.h"
 
-enum { CALLS = 1000, THREADS = 60 };
+enum { CALLS = 1000, THREADS = 60, STACK = 1 << 18 };
 
 // Whether a call stays inline from end to end. Either way the call is made.
 static bool stays_inline(const tripword_breaker *breaker) {
@@ -118,4 +120,49 @@ TEST(a_thread_that_is_ending_no_longer_writes_the_tallies_that_were_its_own) {
     check_successes(f->breaker, 4 * 3);
     pthread_key_delete(at_exit);
     stop(f);
+}
+
+// A coroutine whose call starts on one thread and ends on another.
+static struct {
+    const tripword_breaker *breaker;
+    bool is_inline;
+    ucontext_t own, host;
+    char stack[STACK];
+} coroutine;
+
+static tripword_outcome suspend(void *unused, tripword_permit *permit) {
+    (void)unused, (void)permit;
+    CHECK(!swapcontext(&coroutine.own, &coroutine.host));
+    return TRIPWORD_SUCCESS;
+}
+
+static void call_and_suspend(void) {
+    OK(coroutine.is_inline ? tripword_call(coroutine.breaker, suspend, NULL, NULL)
+                           : tripword_call_sized(coroutine.breaker, suspend, NULL, NULL, 0));
+}
+
+static void *resume(void *unused) {
+    stays_inline(coroutine.breaker);
+    const uintptr_t own = tripword_view_tallies(coroutine.breaker);
+    const uint64_t before = TRIPWORD_VIEW_LOAD(uint64_t, own, TRIPWORD_VIEW_SUCCESSES);
+    CHECK(!swapcontext(&coroutine.host, &coroutine.own));
+    CHECK_EQ(TRIPWORD_VIEW_LOAD(uint64_t, own, TRIPWORD_VIEW_SUCCESSES), before + 1);
+    return unused;
+}
+
+TEST(a_call_that_changes_threads_is_counted_by_the_one_that_ends_it) {
+    for (int is_inline = 0; is_inline < 2; is_inline++) {
+        fixture *f = start(NO_PAIRS);
+        stays_inline(f->breaker);
+        coroutine.breaker = f->breaker;
+        coroutine.is_inline = is_inline;
+        CHECK(!getcontext(&coroutine.own));
+        coroutine.own.uc_stack = (stack_t){.ss_sp = coroutine.stack, .ss_size = STACK};
+        coroutine.own.uc_link = &coroutine.host;
+        makecontext(&coroutine.own, call_and_suspend, 0);
+        CHECK(!swapcontext(&coroutine.host, &coroutine.own));
+        on_threads(1, resume, NULL);
+        check_successes(f->breaker, 3);
+        stop(f);
+    }
 }

@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import logging
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -452,3 +454,15 @@ def test_the_classification_serves_the_decorator(make, admin, wire):
     with pytest.raises(redis.ConnectionError):
         breaker.call(client.get, "tea")
     assert outcomes(breaker) == {"successes": 1, "failures": 1}
+
+
+@one_node
+def test_an_exit_while_a_commands_breaker_is_made_reaches_the_caller(
+    connect, tmp_path, monkeypatch, run
+):
+    # Making a breaker logs that this is no file.
+    (tmp_path / ".tallies1").mkdir()
+    client = connect(Registry(scope="host", store=tmp_path))
+    monkeypatch.setattr(logging.getLogger("tripword"), "filters", [lambda _: sys.exit(7)])
+    with pytest.raises(SystemExit, match="7"):
+        run(client.get("tea"))
