@@ -302,9 +302,44 @@ fn a_dependency_that_is_merely_slow_is_not_limited() {
     for work in [400, 500, 600, 700, 900] {
         let rig = default();
         serve(&rig, 1, secs(2), 5);
-        serve(&rig, 2000, ms(work), 60);
-        assert!(serve(&rig, 2000, ms(work), 20) > 0.95, "{work} ms");
+        serve(&rig, 2000, ms(work), 25);
+        assert!(serve(&rig, 2000, ms(work), 40) > 0.97, "{work} ms");
     }
+}
+
+#[test]
+fn one_very_long_success_does_not_stall_the_ramp() {
+    let rig = recovered(default());
+    let straggler = rig.try_acquire_owned(PLAIN).unwrap();
+    rig.wait(secs(36_000));
+    let rig = recovered(rig);
+    straggler.success();
+    serve(&rig, 100, ms(20), 5);
+    assert!(serve(&rig, 100, ms(20), 5) > 0.99, "{:?}", rig.snapshot());
+}
+
+#[test]
+fn one_very_long_failure_does_not_keep_probes_away() {
+    let rig = recovered(default());
+    let straggler = rig.try_acquire_owned(PLAIN).unwrap();
+    rig.wait(secs(36_000));
+    let rig = recovered(rig);
+    for (took, times) in [(ms(20), 10), (ms(800), 6), (secs(1), 5)] {
+        for _ in 0..times {
+            let permit = rig.try_acquire().unwrap();
+            rig.wait(took);
+            if took < secs(1) {
+                permit.success()
+            } else {
+                permit.failure()
+            }
+            rig.wait(secs(1));
+        }
+    }
+    assert_ne!(rig.state(), State::Closed);
+    straggler.failure();
+    rig.wait(secs(10));
+    assert!(rig.try_acquire().is_ok(), "{:?}", rig.rejection());
 }
 
 #[test]
@@ -370,6 +405,20 @@ fn throttles_that_slowing_down_does_not_lessen_are_tolerated() {
         });
         let mean = admitted.sum::<u64>() / 5;
         assert!(mean > 11_800, "{mean} of 12,000, with {share} throttled");
+    }
+}
+
+#[test]
+fn stray_throttles_after_a_quota_do_not_keep_the_pace_low() {
+    for share in [0.02, 0.05, 0.2] {
+        let admitted = (0..5).map(|seed| {
+            let (rig, mut random) = (default(), fastrand::Rng::with_seed(seed));
+            ration(&rig, 30, quota(30.0));
+            let (successes, throttles) = ration(&rig, 30, |_| random.f64() > share);
+            successes + throttles
+        });
+        let mean = admitted.sum::<u64>() / 5;
+        assert!(mean > 2400, "{mean} of 3,000, with {share} throttled");
     }
 }
 
@@ -453,6 +502,30 @@ fn callers_who_queued_for_a_slot_leave_the_queue_at_the_pace() {
     let at_once: usize =
         (0..10).map(|_| served(&mut waiting).into_iter().map(OwnedPermit::ignore).count()).sum();
     assert!((1..=5).contains(&at_once), "{at_once} at once");
+}
+
+#[test]
+fn no_mix_of_instant_and_endless_calls_leaves_a_figure_that_is_not_a_number() {
+    let times = [0, 0, 1, 1_000, 20_000_000, 1_000_000_000, 1 << 42, 1 << 53];
+    for seed in 0..100 {
+        let (rig, mut random, mut held) = (default(), fastrand::Rng::with_seed(seed), Vec::new());
+        let (most, failing, throttled) = (random.usize(1..=8), random.f64(), random.f64());
+        for _ in 0..500 {
+            rig.wait(Duration::from_nanos(times[random.usize(..most)]));
+            held.extend(admit_up_to(&rig, random.usize(..4)));
+            random.shuffle(&mut held);
+            for permit in held.drain(random.usize(..=held.len())..) {
+                match (random.f64() < failing, random.f64() < throttled) {
+                    (false, _) => permit.success(),
+                    (true, false) => permit.failure(),
+                    (true, true) => permit.throttled(None),
+                }
+            }
+            let seen = rig.snapshot();
+            let mut figures = seen.learned_limit.into_iter().chain(seen.learned_rate);
+            assert!(figures.all(|it| it.is_finite() && it > 0.0), "seed {seed}: {seen:?}");
+        }
+    }
 }
 
 #[test]

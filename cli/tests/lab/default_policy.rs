@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::lab;
+use super::{Run, lab};
 
 /// One draw's figures, by their keys.
 type Figures<'a> = &'a dyn Fn(&str) -> Option<f64>;
@@ -40,4 +40,19 @@ fn it_is_harmless_among_stray_errors_and_keeps_goodput_in_overload() {
     assert!(share(&admitted, 1.0) >= 0.99 && share(&admitted, 0.95) == 1.0, "{admitted:?}");
     let poorest = of(&["overload", "mixed"], |draw| draw("fairness"));
     assert!(mean(&poorest) >= 0.78 && share(&poorest, 0.5) >= 0.9, "{poorest:?}");
+}
+
+#[test]
+fn a_dependency_that_is_slow_after_a_trip_keeps_its_calls() {
+    let service = "--arrivals 100 --workers 500 --latency 100ms --spread 0.2 --timeout 1s --random";
+    // Slow from the first probe on, and only once the ramp is over.
+    for (since, least) in [(2, 0.97), (20, 0.9)] {
+        for factor in [4, 5, 6, 7] {
+            let troubles = format!("--trouble outage@2..8 --trouble slowdown={factor}@{since}..80");
+            let flags = format!("{service} {troubles} --no-wait --seconds 80 --score 20..80");
+            let run = lab(&format!("{flags} --breaker")).json();
+            let goodput = run["summary"]["goodput"].as_f64().unwrap();
+            assert!(goodput > least, "{goodput} with {troubles}");
+        }
+    }
 }

@@ -49,10 +49,16 @@ impl Latency {
         self.timeout().is_some_and(|timeout| took > 0.95 * timeout)
     }
 
+    /// The mean, but at most ten times the `latest` calls'. Rounds and rests last as long as the mean
+    /// says, so one that is out of date would take very long to correct itself.
+    pub fn mean_beside(&self, latest: Seconds) -> Option<Seconds> {
+        self.mean.map(|mean| mean.min(10.0 * latest))
+    }
+
     /// Gives the new mean.
     pub fn succeeded(&mut self, count: f64, mean: Seconds) -> Seconds {
         let weight = count / (count + self.successes.min(SMOOTHING));
-        let mean = self.mean.map_or(mean, |old| old + weight * (mean - old));
+        let mean = self.mean_beside(mean).map_or(mean, |old| old + weight * (mean - old));
         self.successes += count;
         // A few calls may be quick by luck, so they vouch only for a higher floor, and the first few
         // not for long.

@@ -1,13 +1,14 @@
 //! The ramp and the limit: how many calls may be in flight.
 //!
 //! Each round trip scales the limit by how far latency is from a target, which lies well under the
-//! time at which callers give up. Until the first cut this is the ramp. If much less load brings no
-//! less latency, the dependency is slow and not crowded, and the target rises.
+//! time at which callers give up. Until the first cut this is the ramp. The target stays above the
+//! dependency's [own latency](Plateau), so one that is merely slow is not limited.
 //!
 //! Clients of one dependency see the same latency. The more of its calls a client sheds, the higher
 //! it aims and the faster it grows, so they come to shed alike without a word between them.
 
 use super::latency::Latency;
+use super::plateau::Plateau;
 use super::round::Round;
 use super::{MINUTE, SECOND, Seconds, Seen};
 
@@ -15,10 +16,6 @@ const RAMP_START: f64 = 4.0;
 pub(super) const RAMP_GROWTH: f64 = 3.0;
 /// Unless callers are seen to time out, the ramp lifts after so many steps.
 const RAMP_STEPS: u32 = 10;
-/// Latency is high above this share of the timeout.
-const SAFE: f64 = 0.4;
-/// After so many high rounds in a row, cuts must show whether load is the cause.
-const HIGH_ROUNDS: u32 = 48;
 /// Latency up to this many times its floor shows no queue.
 const HOLDS: f64 = 1.3;
 /// After so many good rounds in a row, the trouble is probably over.
@@ -36,30 +33,17 @@ pub(super) struct Limit {
     pub outage: Option<(Seconds, Seconds)>,
     /// The calls in flight at a trip, which tell how large a client this is. Each trip halves it.
     size: f64,
-    /// The latency of a dependency that was found to be slow at any load.
-    slow: Seconds,
+    plateau: Plateau,
     round: Round,
-    cuts: Option<Cuts>,
     /// In a row: rounds under the target, rounds with no queue and no growth, successes over it.
     good_rounds: f64,
     steady_rounds: u32,
     late_successes: f64,
-    high_rounds: u32,
     /// When a call last ended, or silence last raised the limit.
     heard_at: Seconds,
     /// When a round was last under the target, and when the limit last fell.
     good_at: Seconds,
     cut_at: Seconds,
-}
-
-/// The load and latency before a series of cuts, the rounds since it halved, and the successes
-/// since it fell to an eighth.
-#[derive(Clone, Copy)]
-struct Cuts {
-    load: f64,
-    latency: Seconds,
-    rounds: u32,
-    successes: f64,
 }
 
 impl Limit {
@@ -76,8 +60,12 @@ impl Limit {
         let timed_out = self.latency.failed(took, self.outage.is_some());
         self.round.add_failure(took, timed_out);
         self.heard_at = now;
-        if let Some((since, _)) = self.outage.filter(|_| timed_out && was_timed) {
-            self.rest(since, took, now);
+        if let Some(((since, _), timeout)) = self.outage.zip(self.latency.timeout())
+            && timed_out
+            && was_timed
+        {
+            // A straggler that took hours must not bring hours of rest.
+            self.rest(since, took.min(timeout), now);
         }
     }
 
@@ -106,8 +94,8 @@ impl Limit {
         let start = if self.is_crowded() { self.load(seen) / 2.0 } else { RAMP_START };
         self.restart(seen.now);
         (self.calls, self.ramp) = (Some(start.max(self.least()).min(RAMP_START)), Some(0));
-        (self.cuts, self.slow, self.good_rounds) = (None, 0.0, 0.0);
-        self.outage = Some((seen.now, 0.0));
+        self.plateau.opened(self.latency.mean.is_some_and(|mean| self.latency.failure > mean));
+        (self.good_rounds, self.outage) = (0.0, Some((seen.now, 0.0)));
     }
 
     /// The probes that closed the circuit are the first samples.
@@ -134,9 +122,8 @@ impl Limit {
         let only_timeouts = successes == 0.0 && timeouts >= load.clamp(2.0, 16.0);
         if successes > 0.0 && is_full && seen.now >= self.due() {
             let latency = self.latency.succeeded(successes, self.round.latency());
-            self.slow = self.slow.min(1.1 * latency);
             let timeout = self.latency.timeout();
-            self.count_high_rounds(latency, timeout.unwrap_or(f64::MAX), seen);
+            self.follow_plateau(load, latency, timeout.unwrap_or(f64::MAX), seen);
             let room = |timeout| self.target(load, latency, timeout, seen) / latency;
             match timeout.map(|timeout| (timeout, room(timeout))) {
                 Some((timeout, room @ ..1.0)) => self.cut(load, latency, room, timeout, seen),
@@ -151,14 +138,15 @@ impl Limit {
         self.round = self.round.next(seen.now);
     }
 
-    /// Latency that turns high while nothing is shed is put to the test at once.
-    fn count_high_rounds(&mut self, latency: Seconds, timeout: Seconds, seen: &Seen) {
-        let was_well = self.good_rounds >= SETTLED && seen.now - seen.limited_at > 5.0 * timeout;
-        self.high_rounds = match latency > SAFE * timeout {
-            true if was_well => HIGH_ROUNDS,
-            true => (self.high_rounds + 1).min(HIGH_ROUNDS),
-            false => 0,
-        };
+    /// If the dependency's own latency is what holds calls back, the ramp begins again.
+    fn follow_plateau(&mut self, load: f64, latency: Seconds, timeout: Seconds, seen: &Seen) {
+        self.plateau.add_round(latency, self.round.successes, timeout);
+        let has_room = self.target(load, latency, timeout, seen) >= 1.05 * latency;
+        if self.was_met(seen) && !has_room && self.plateau.accept() {
+            self.ramp = Some(0);
+        } else if self.good_rounds >= SETTLED && seen.now - seen.limited_at > 3.0 * timeout {
+            self.plateau.calm();
+        }
     }
 
     /// Calls that give no news, being long or leaked or nested, must not keep others out for good.
@@ -183,9 +171,10 @@ impl Limit {
 
     /// `room` is how many times longer latency may become.
     fn raise(&mut self, load: f64, latency: Seconds, room: f64, seen: &Seen) {
-        (self.cuts, self.late_successes, self.good_rounds) = (None, 0.0, self.good_rounds + 1.0);
+        (self.late_successes, self.good_rounds) = (0.0, self.good_rounds + 1.0);
         self.good_at = seen.now;
-        let holds = self.latency.floor.is_some_and(|floor| latency < HOLDS * floor);
+        let holds = self.latency.floor.is_some_and(|floor| latency < HOLDS * floor)
+            || latency < 1.1 * self.plateau.own;
         let leaps = self.ramp.is_some() && holds && load >= 1.0;
         let gain = (0.15 + 0.03 * self.good_rounds) * self.want(load, latency, seen).max(1.0);
         let growth = if leaps { room } else { 1.0 + gain * (1.0 - 1.0 / room) };
@@ -222,26 +211,7 @@ impl Limit {
         };
         (self.calls, self.ramp, self.cut_at) = (Some(calls.max(self.least())), None, seen.now);
         (self.good_rounds, self.steady_rounds) = (0.0, 0);
-        self.judge_cuts(load, latency);
-    }
-
-    fn judge_cuts(&mut self, load: f64, latency: Seconds) {
-        let least = self.least();
-        let cuts = self.cuts.get_or_insert(Cuts { load, latency, rounds: 0, successes: 0.0 });
-        let is_under = |part: f64| load <= (cuts.load / part).max(least);
-        let (halved, deep) = (is_under(2.0), is_under(8.0));
-        cuts.rounds += u32::from(halved);
-        cuts.successes += if deep { self.round.successes } else { 0.0 };
-        let change = latency / cuts.latency;
-        if cuts.rounds >= 2 && change > 0.8 {
-            self.latency.floor = Some(latency);
-        }
-        if cuts.rounds >= 4 && cuts.successes >= 6.0 {
-            if (0.8..1.2).contains(&change) {
-                (self.slow, self.ramp) = (latency, Some(0));
-            }
-            self.cuts = None;
-        }
+        self.plateau.cut();
     }
 
     /// Five times the floor, if that is safe, and more for a client that is small or in want.
@@ -249,12 +219,9 @@ impl Limit {
         let floor = self.latency.floor.unwrap_or(timeout) / timeout;
         let usual = (5.0 * floor).max(0.1 + 0.3 / (1.0 + load / 16.0)).min(0.45);
         // A healthy dependency whose calls take much of the timeout must not be held down for good.
-        let least = (2.0 * floor).min(1.05 * SAFE);
-        let share = match self.high_rounds {
-            HIGH_ROUNDS => 0.8 * SAFE,
-            _ => (usual * self.want(load, latency, seen).sqrt()).max(least).min(0.7),
-        };
-        (share * timeout).max(1.2 * self.slow)
+        let least = (2.0 * floor).min(0.42);
+        let share = (usual * self.want(load, latency, seen).sqrt()).max(least).min(0.7);
+        (share * timeout).max(1.2 * self.plateau.own)
     }
 
     /// It is 1 for a client that sheds nearly half of its calls, and doubles as the rest halves.
@@ -304,6 +271,6 @@ impl Limit {
 
     /// When the round will have lasted about a round trip.
     pub fn due(&self) -> Seconds {
-        self.round.began + 0.8 * self.latency.mean.unwrap_or(0.0)
+        self.round.began + 0.8 * self.latency.mean_beside(self.round.latency()).unwrap_or(0.0)
     }
 }

@@ -6,8 +6,10 @@
 mod latency;
 mod limit;
 mod pace;
+mod plateau;
 mod round;
 pub(crate) mod streak;
+mod trial;
 
 use limit::Limit;
 use pace::Pace;
@@ -220,12 +222,10 @@ impl Lessons {
         self.limit.outage.map(|(_, until)| until)
     }
 
-    /// The time from which a success could change something.
+    /// The time from which a success could change something. It is within a second, so that quick
+    /// calls end a long round early, and no sum of successes overflows.
     pub fn due(&self, now: Seconds) -> Seconds {
-        if self.limit().is_some() {
-            self.limit.due().max(now)
-        } else {
-            self.limit.due().max(now + 0.01)
-        }
+        let soonest = if self.limit().is_some() { now } else { now + 0.01 };
+        self.limit.due().max(soonest).min(now + 1.0)
     }
 }

@@ -1,9 +1,10 @@
 //! The pace: the rate of calls that a dependency accepts before it throttles.
 //!
 //! A round with throttles moves the rate to the one that was accepted. It then grows, by more and
-//! more while nothing is throttled. Throttles whose share stays the same when the rate has fallen
-//! are not about our rate, and that share is tolerated.
+//! more while next to nothing is throttled. If throttles [prove to be strays](Trial), the pace lifts
+//! and their share is tolerated.
 
+use super::trial::Trial;
 use super::{Seconds, Seen};
 use crate::settings::Policy;
 
@@ -16,7 +17,13 @@ const ONSET: u32 = 12;
 const LONG_ROUND: Seconds = 1.0;
 const MANY: f64 = 30.0;
 /// After so many rounds without a throttle, the rate is taken to be far from the quota.
-const FAR: i32 = 4;
+const FAR: i32 = 3;
+/// A quota's throttles come together once the rate is over it. So a throttle is let pass for every
+/// so many accepted calls, less a few each second: a slow client has no calls to spare.
+const PARDONS_A_CALL: f64 = 0.06;
+const PARDONS_LOST_A_SECOND: f64 = 0.2;
+const MOST_PARDONS: f64 = 1.5;
+const MOST_TOLERATED: f64 = 0.67;
 const LEAST_RATE: f64 = 0.03;
 /// When nothing has been accepted for this long, the circuit should open.
 const STARVED: Seconds = 1.0;
@@ -27,8 +34,7 @@ pub(super) struct Pace {
     pub rate: Option<f64>,
     /// The share of calls that are throttled at any rate.
     tolerated: f64,
-    /// The share that was last tolerated, kept while a new pace puts it to the test.
-    doubted: f64,
+    pardons: f64,
     calm_rounds: i32,
     round: Option<Round>,
     trial: Trial,
@@ -44,19 +50,6 @@ struct Round {
     throttled: f64,
     /// The longest that a throttle took to come.
     delay: Seconds,
-}
-
-/// What has come of slowing down.
-#[derive(Clone, Copy, Default)]
-struct Trial {
-    /// The share of throttles that started the pace, and the highest rate that was accepted.
-    first: f64,
-    peak: f64,
-    /// The calls and the throttles: since the start, and well under the peak.
-    all: (f64, f64),
-    under: (f64, f64),
-    /// The throttles that no quota explains, each weighed by how far under the peak it came.
-    unexplained: f64,
 }
 
 impl Pace {
@@ -78,13 +71,13 @@ impl Pace {
         // but no less than is accepted: among many calls, such a run can be chance.
         let callers = seen.unfinished as f64;
         if self.rate.is_none() && self.tolerated == 0.0 && self.run.0 == ONSET && callers >= FLOOD {
-            self.start((callers / ROUND).max(accepted), seen);
+            self.start((callers / ROUND).max(accepted), 1.0, seen);
         }
     }
 
-    fn start(&mut self, rate: f64, seen: &Seen) {
-        let (round, doubted) = (Some(Round::at(seen)), self.tolerated);
-        *self = Self { rate: Some(rate), round, doubted, run: self.run, ..Self::default() };
+    fn start(&mut self, rate: f64, share: f64, seen: &Seen) {
+        let (round, trial) = (Some(Round::at(seen)), Trial::after(share));
+        *self = Self { rate: Some(rate), round, trial, run: self.run, ..Self::default() };
     }
 
     pub fn is_starved(&self, seen: &Seen) -> bool {
@@ -109,7 +102,7 @@ impl Pace {
             return;
         };
         let (span, calls) =
-            (seen.now - round.began, (seen.admitted - round.admitted_before) as f64);
+            (seen.now - round.began, seen.admitted.saturating_sub(round.admitted_before) as f64);
         let (sent, share) = (calls / span, (round.throttled / calls).min(1.0));
         let excess = (share - self.tolerated) / (1.0 - self.tolerated);
         let flood = FLOOD / (1.0 - self.tolerated).powi(2);
@@ -117,47 +110,52 @@ impl Pace {
         let is_long = span >= LONG_ROUND || calls >= MANY || self.calm_rounds >= FAR;
         if calls < 1.0
             || span <= 3.0 * round.delay
-            || !(is_flood || (span >= ROUND && calls * span >= 1.5 && is_long))
+            || !(is_flood || (span >= ROUND && calls * span >= 1.25 && is_long))
         {
             return;
         }
-        // Long rounds gain more, so that clients who share a quota drift toward equal rates.
-        let margin = 0.03 + 0.04 * (span - LONG_ROUND).clamp(0.0, 10.0);
         let cut = |rate: f64| {
-            (rate * (1.0 - excess * calls / (calls + 2.0)).max(0.3) * (0.95 + margin))
-                .max(LEAST_RATE)
+            (0.96 * rate * (1.0 - share * calls / (calls + 4.0)).max(0.3)).max(LEAST_RATE)
         };
+        let is_pardoned = self.rate.is_some() && self.pardon(calls, round.throttled, span);
         match self.rate {
             None if excess > 0.02 + (1.5 + 3.0 * self.tolerated) / calls.sqrt() => {
-                self.start(cut(sent), seen);
-                let peak = if span >= ROUND { sent * (1.0 - share) } else { 0.0 };
-                self.trial = Trial { first: share, peak, ..Trial::default() };
+                self.start(cut(sent), share, seen);
             }
             // Too few throttles to tell. More calls may.
             None if excess > 0.02 => return,
             None => {}
             Some(rate) if rate >= 8.0 * sent && seen.paced_at < round.began => self.rate = None,
-            // A flood's short round mistakes a burst for a rate.
-            Some(_)
-                if span >= ROUND
-                    && let Some(stray) = self.trial.stray_share(sent, calls, round.throttled) =>
-            {
-                // If it is stray again, the last estimate was too low.
-                let share = stray.max(self.doubted.min(1.5 * stray));
-                (self.rate, self.tolerated) = (None, (1.2 * share + 0.03).min(0.8));
-            }
-            Some(rate) if excess > 0.0 => {
-                // A deep cut may well overshoot, so the rate soon grows quickly.
-                self.calm_rounds = if excess > 0.5 { FAR - 1 } else { 0 };
-                self.rate = Some(cut(rate.min(2.0 * sent)));
+            Some(rate) if is_pardoned => {
+                // Many calls vouch for more. So do long rounds, so that clients who share a quota
+                // drift toward equal rates.
+                let step =
+                    0.004 + 0.025 * (calls / MANY).min(1.0) + 0.35 * (span - LONG_ROUND).max(0.0);
+                self.rate = Some(rate * (1.0 + step * 1.5_f64.powi(self.calm_rounds)).min(3.0));
+                self.calm_rounds = (self.calm_rounds + 1).min(16);
             }
             Some(rate) => {
-                let growth = (1.0 + margin * 1.6_f64.powi(self.calm_rounds)).min(2.0);
-                self.rate = Some(rate * growth);
-                self.calm_rounds = (self.calm_rounds + 1).min(16);
+                // A deep cut may well overshoot, so the rate soon grows quickly.
+                self.calm_rounds = if share > 0.7 { FAR - 1 } else { 0 };
+                self.rate = Some(cut(rate.min(2.0 * sent)));
+            }
+        }
+        // A flood's short round mistakes a burst for a rate.
+        if self.rate.is_some() && span >= ROUND {
+            self.trial.add_round(sent, calls, share);
+            if let Some(strays) = self.trial.stray_share() {
+                (self.rate, self.tolerated) = (None, (1.15 * strays + 0.01).min(MOST_TOLERATED));
             }
         }
         self.round = self.rate.map(|_| Round::at(seen));
+    }
+
+    /// Says whether a round's throttles, if any, are few enough to let pass.
+    fn pardon(&mut self, calls: f64, throttled: f64, span: Seconds) -> bool {
+        let earned = PARDONS_A_CALL * (calls - throttled) - PARDONS_LOST_A_SECOND * span;
+        let left = self.pardons + earned.max(0.0) - throttled;
+        self.pardons = left.clamp(0.0, MOST_PARDONS);
+        left >= 0.0
     }
 }
 
@@ -170,27 +168,5 @@ impl Round {
             throttled: 0.0,
             delay: 0.0,
         }
-    }
-}
-
-impl Trial {
-    /// Adds a round. Gives the share of throttles, once that has proved the same at a lower rate.
-    fn stray_share(&mut self, sent: f64, calls: f64, throttled: f64) -> Option<f64> {
-        let accepted = sent * (1.0 - throttled / calls);
-        self.peak += (accepted - self.peak).max(0.0) * if self.peak > 0.0 { 0.2 } else { 1.0 };
-        self.unexplained += throttled * (1.0 - sent / self.peak).max(0.0);
-        self.all = (self.all.0 + calls, self.all.1 + throttled);
-        self.under = match sent >= 0.7 * self.peak {
-            true => (0.5 * self.under.0, 0.5 * self.under.1),
-            false => (self.under.0 + calls, self.under.1 + throttled),
-        };
-        let (all, under) = (self.all.1 / self.all.0, self.under.1 / self.under.0);
-        // Under a quota, even a shared one, the first cuts leave far fewer throttles than before.
-        let is_same = all < 0.7 && (0.5 * self.first..1.6 * self.first).contains(&all);
-        if is_same && self.unexplained >= 2.5 {
-            return Some(all);
-        }
-        // Strays may begin later. But so may other clients take the quota, so this needs more proof.
-        (self.under.1 >= 12.0 && sent < (0.8 - under).min(0.5) * self.peak).then_some(under)
     }
 }

@@ -39,8 +39,9 @@ impl Round {
         self.busy += took;
     }
 
+    /// Of its successes. It is infinite until there is one.
     pub fn latency(&self) -> Seconds {
-        self.answering / self.successes
+        if self.successes > 0.0 { self.answering / self.successes } else { Seconds::INFINITY }
     }
 
     /// The calls in flight behind this round's latency, by Little's law. Whatever has been let in

@@ -1,0 +1,74 @@
+//! Tells a dependency that is slow from one that is crowded.
+//!
+//! A queue grows and shrinks with the load. So latency that stays level while calls are held back is
+//! taken for the dependency's own, and the limit may grow for as long as latency stays there.
+
+use super::Seconds;
+
+/// The first latency after a trip needs no proof, up to this share of the timeout.
+const PRESUMED: f64 = 0.66;
+/// The level rounds that are proof: just after a calm, and where there may be a queue.
+const ROUNDS: f64 = 3.0;
+const DOUBTED_ROUNDS: f64 = 16.0;
+/// They must have so many successes, and one more for each round.
+const SUCCESSES: f64 = 16.0;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Plateau {
+    /// The latency that is taken for the dependency's own.
+    pub own: Seconds,
+    /// Whether there may be a queue. Clients that share one can hold it level for a while.
+    is_doubted: bool,
+    /// The mean latency of the rounds that have stayed level, their number and their successes.
+    level: Seconds,
+    rounds: f64,
+    successes: f64,
+}
+
+impl Plateau {
+    pub fn add_round(&mut self, latency: Seconds, successes: f64, timeout: Seconds) {
+        // Few calls give a rough mean.
+        let band = 1.08 + 0.3 / (successes + 3.0).sqrt();
+        if self.level == 0.0 {
+            (self.own, self.is_doubted) = (PRESUMED * timeout, true);
+        }
+        self.own = self.own.min(band * latency);
+        self.is_doubted |= band * latency < self.level;
+        if !(self.level / band..band * self.level).contains(&latency) {
+            (self.rounds, self.successes) = (0.0, 0.0);
+        }
+        (self.rounds, self.successes) = (self.rounds + 1.0, self.successes + successes);
+        self.level += (latency - self.level) / self.rounds;
+    }
+
+    /// Takes the level for the dependency's own latency, if it has held for long enough.
+    #[must_use]
+    pub fn accept(&mut self) -> bool {
+        let rounds = if self.is_doubted { DOUBTED_ROUNDS } else { ROUNDS };
+        let has_held = self.rounds >= rounds && self.successes >= SUCCESSES + rounds;
+        let is_news = has_held && self.own < self.level;
+        if is_news {
+            (self.own, self.is_doubted, self.rounds, self.successes) = (self.level, true, 0.0, 0.0);
+        }
+        is_news
+    }
+
+    /// Nothing has been held back for a while.
+    pub fn calm(&mut self) {
+        self.is_doubted = false;
+    }
+
+    /// Latency has risen past the target, so some of what was taken for its own may be a queue.
+    pub fn cut(&mut self) {
+        self.own *= 0.9;
+    }
+
+    /// A trip out of a calm is like the first. Any other, if calls timed out, withdraws the trust.
+    pub fn opened(&mut self, timed_out: bool) {
+        if !self.is_doubted {
+            *self = Self::default();
+        } else if timed_out {
+            (self.own, self.rounds, self.successes) = (0.0, 0.0, 0.0);
+        }
+    }
+}
