@@ -352,6 +352,31 @@ fn permits_that_never_end_do_not_keep_the_breaker_shedding() {
 }
 
 #[test]
+fn a_long_call_keeps_others_out_for_four_timeouts_however_low_the_limit() {
+    for timeouts in [6, 20] {
+        let rig = recovered(default());
+        let admitted = || loop {
+            rig.wait(ms(10));
+            if let Ok(permit) = rig.try_acquire_owned(PLAIN) {
+                break permit;
+            }
+        };
+        // Other clients crowd the dependency.
+        let calls = [(20, 10), (1000, 3), (900, 3 + timeouts), (1000, timeouts), (900, 3)];
+        for took in calls.into_iter().flat_map(|(took, times)| vec![took; times]) {
+            let permit = admitted();
+            rig.wait(ms(took));
+            permit.record(if took < 1000 { Outcome::Success } else { Outcome::Failure });
+        }
+        let (_long, began) = (admitted(), rig.clock.elapsed());
+        assert!(rig.snapshot().learned_limit.is_some_and(|limit| limit < 0.5));
+        admitted().ignore();
+        let waited = rig.clock.elapsed() - began;
+        assert!((ms(3900)..ms(4100)).contains(&waited), "{waited:?}");
+    }
+}
+
+#[test]
 fn high_priority_is_shed_last() {
     let rig = recovered(default());
     let _full = admit_up_to(&rig, 100);

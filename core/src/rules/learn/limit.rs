@@ -41,6 +41,8 @@ pub(super) struct Limit {
     late_successes: f64,
     /// When a call last ended, or silence last raised the limit.
     heard_at: Seconds,
+    /// When no call was last in flight.
+    empty_at: Seconds,
     /// When a round was last under the target, and when the limit last fell.
     good_at: Seconds,
     cut_at: Seconds,
@@ -117,6 +119,9 @@ impl Limit {
         if self.is_idle(seen) {
             (self.calls, self.ramp) = (None, None);
         }
+        if seen.in_flight == 0.0 {
+            self.empty_at = seen.now;
+        }
         let (Round { successes, failures, timeouts, .. }, load) = (self.round, self.load(seen));
         let is_full = self.ramp.is_some() || successes + failures >= load.min(16.0);
         let only_timeouts = successes == 0.0 && timeouts >= load.clamp(2.0, 16.0);
@@ -154,8 +159,14 @@ impl Limit {
         let timeout = self.latency.timeout().filter(|_| self.ramp.is_none()).unwrap_or(0.0);
         let resting = self.calls.filter(|calls| *calls < 1.0).zip(self.latency.mean);
         let rest = resting.map_or(0.0, |(calls, latency)| latency / calls);
+        // A rest explains silence only between calls. One in flight is timed from its start.
+        let (since, rest) = match seen.in_flight {
+            1.0.. => (self.heard_at.max(self.empty_at), 0.0),
+            _ => (self.heard_at, rest),
+        };
         let silence = self.long_enough().max(2.0 * timeout).max(4.0 * rest);
-        if seen.now - self.heard_at >= silence && seen.limited_at >= self.heard_at {
+        if seen.now - since >= silence && seen.limited_at >= self.heard_at {
+            self.calls = self.calls.map(|calls| calls.max(seen.in_flight.min(1.0)));
             self.grow(RAMP_GROWTH, f64::MAX);
             self.heard_at = seen.now;
         }
