@@ -308,6 +308,27 @@ fn a_dependency_that_is_merely_slow_is_not_limited() {
 }
 
 #[test]
+fn a_dependency_that_answers_some_calls_from_a_cache_is_not_limited() {
+    for seed in 0..8 {
+        let (rig, mut random) = (default(), fastrand::Rng::with_seed(seed));
+        serve(&rig, 1, secs(2), 5);
+        let (mut running, mut rejected) = (Vec::<(u64, OwnedPermit)>::new(), 0);
+        for now in 0..40_000 {
+            rig.wait(ms(1));
+            running.extract_if(.., |call| call.0 <= now).for_each(|call| call.1.success());
+            if random.f64() < 0.2 {
+                let work = if random.f64() < 0.3 { 1 } else { 300 };
+                match rig.try_acquire_owned(PLAIN) {
+                    Ok(permit) => running.push((now + work, permit)),
+                    Err(_) => rejected += u32::from(now >= 30_000),
+                }
+            }
+        }
+        assert!(rejected < 20, "seed {seed}: {rejected} of 2,000");
+    }
+}
+
+#[test]
 fn one_very_long_success_does_not_stall_the_ramp() {
     let rig = recovered(default());
     let straggler = rig.try_acquire_owned(PLAIN).unwrap();

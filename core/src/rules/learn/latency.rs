@@ -1,6 +1,6 @@
 //! How long calls take: the successes, and the failures at which callers give up.
 
-use super::Seconds;
+use super::{SECOND, Seconds};
 
 /// The mean is taken over about this many successes, or over one round if that has more.
 const SMOOTHING: f64 = 3.0;
@@ -50,9 +50,11 @@ impl Latency {
     }
 
     /// The mean, but at most ten times the `latest` calls'. Rounds and rests last as long as the mean
-    /// says, so one that is out of date would take very long to correct itself.
+    /// says, so one that is out of date would take very long to correct itself. One within the timeout
+    /// or a second is left alone, since the latest calls may be just the quick ones of a mix.
     pub fn mean_beside(&self, latest: Seconds) -> Option<Seconds> {
-        self.mean.map(|mean| mean.min(10.0 * latest))
+        let plausible = self.timeout().unwrap_or(0.0).max(SECOND);
+        self.mean.map(|mean| mean.min(plausible.max(10.0 * latest)))
     }
 
     /// Gives the new mean.
