@@ -307,24 +307,44 @@ fn a_dependency_that_is_merely_slow_is_not_limited() {
     }
 }
 
+/// After an outage, offers calls at random for a while. Gives the share of the last fifth that is shed.
+fn shed_at_last(rate: f64, seconds: f64, seed: u64, work: fn(f64) -> f64) -> f64 {
+    let (rig, mut random) = (default(), fastrand::Rng::with_seed(seed));
+    serve(&rig, 1, secs(2), 5);
+    let (mut running, mut rejected) = (Vec::<(f64, OwnedPermit)>::new(), 0.0);
+    let step = 0.2 / rate;
+    for tick in 0..(seconds / step) as u32 {
+        let now = f64::from(tick) * step;
+        rig.wait(Duration::from_secs_f64(step));
+        running.extract_if(.., |call| call.0 <= now).for_each(|call| call.1.success());
+        if random.f64() < 0.2 {
+            match rig.try_acquire_owned(PLAIN) {
+                Ok(permit) => running.push((now + work(random.f64()), permit)),
+                Err(_) if now >= 0.8 * seconds => rejected += 1.0,
+                Err(_) => {}
+            }
+        }
+    }
+    rejected / (0.2 * seconds * rate)
+}
+
 #[test]
 fn a_dependency_that_answers_some_calls_from_a_cache_is_not_limited() {
     for seed in 0..8 {
-        let (rig, mut random) = (default(), fastrand::Rng::with_seed(seed));
-        serve(&rig, 1, secs(2), 5);
-        let (mut running, mut rejected) = (Vec::<(u64, OwnedPermit)>::new(), 0);
-        for now in 0..40_000 {
-            rig.wait(ms(1));
-            running.extract_if(.., |call| call.0 <= now).for_each(|call| call.1.success());
-            if random.f64() < 0.2 {
-                let work = if random.f64() < 0.3 { 1 } else { 300 };
-                match rig.try_acquire_owned(PLAIN) {
-                    Ok(permit) => running.push((now + work, permit)),
-                    Err(_) => rejected += u32::from(now >= 30_000),
-                }
-            }
+        let shed = shed_at_last(200.0, 50.0, seed, |dice| if dice < 0.3 { 0.001 } else { 0.3 });
+        assert!(shed < 0.01, "seed {seed}: {shed}");
+    }
+}
+
+#[test]
+fn a_slow_dependency_whose_calls_differ_widely_is_not_limited_for_good() {
+    let shapes: [fn(f64) -> f64; 2] =
+        [|dice| 0.1 + 0.7 * dice, |dice| if dice < 0.3 { 0.001 } else { 0.7 }];
+    for (seed, (rate, seconds)) in (0..6).zip([(2.0, 1000.0), (20.0, 200.0)].into_iter().cycle()) {
+        for (shape, work) in shapes.into_iter().enumerate() {
+            let shed = shed_at_last(rate, seconds, seed, work);
+            assert!(shed < 0.01, "shape {shape}, seed {seed}, {rate} a second: {shed}");
         }
-        assert!(rejected < 20, "seed {seed}: {rejected} of 2,000");
     }
 }
 

@@ -58,9 +58,20 @@ impl Limit {
         self.heard_at = now;
     }
 
+    /// One success of the round, by itself.
+    pub fn sample(&mut self, took: Seconds, was_timed: bool) {
+        self.latency.longest_success = took.max(self.latency.longest_success);
+        if was_timed {
+            self.plateau.add_call(took, &self.round, self.latency.mean);
+        }
+    }
+
     pub fn failed(&mut self, took: Seconds, was_timed: bool, now: Seconds) {
         let timed_out = self.latency.failed(took, self.outage.is_some());
         self.round.add_failure(took, timed_out);
+        if timed_out {
+            self.plateau.add_timeout();
+        }
         self.heard_at = now;
         if let Some(((since, _), timeout)) = self.outage.zip(self.latency.timeout())
             && timed_out
@@ -232,7 +243,7 @@ impl Limit {
         // A healthy dependency whose calls take much of the timeout must not be held down for good.
         let least = (2.0 * floor).min(0.42);
         let share = (usual * self.want(load, latency, seen).sqrt()).max(least).min(0.7);
-        (share * timeout).max(1.2 * self.plateau.own)
+        (share * timeout).max(self.plateau.headroom() * self.plateau.own)
     }
 
     /// It is 1 for a client that sheds nearly half of its calls, and doubles as the rest halves.

@@ -126,8 +126,7 @@ impl Lessons {
         match event {
             Event::Success(took) => {
                 self.answered = self.answered.max(seen.now - at_least(took));
-                let longest = &mut self.limit.latency.longest_success;
-                *longest = at_least(took).max(*longest);
+                self.limit.sample(at_least(took), took.is_some());
             }
             Event::Failure(took) => self.limit.failed(at_least(took), took.is_some(), seen.now),
             Event::Throttle(took) => self.pace.throttled(took, seen),

@@ -2,8 +2,12 @@
 //!
 //! A queue grows and shrinks with the load. So latency that stays level while calls are held back is
 //! taken for the dependency's own, and the limit may grow for as long as latency stays there.
+//!
+//! Where calls differ widely, a round's mean moves by chance, and "level" must allow for that. Calls
+//! that end in one round met much the same queue, so their differences show how much is chance.
 
 use super::Seconds;
+use super::round::Round;
 
 /// The first latency after a trip needs no proof, up to this share of the timeout.
 const PRESUMED: f64 = 0.66;
@@ -12,6 +16,8 @@ const ROUNDS: f64 = 3.0;
 const DOUBTED_ROUNDS: f64 = 16.0;
 /// They must have so many successes, and one more for each round.
 const SUCCESSES: f64 = 16.0;
+/// Lone calls may differ by the queue too, so they count only after so many with no timeout.
+const UNTROUBLED: u32 = 64;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Plateau {
@@ -23,12 +29,35 @@ pub(super) struct Plateau {
     level: Seconds,
     rounds: f64,
     successes: f64,
+    /// How far a call is from its round's mean on average, as a share of that.
+    spread: f64,
+    /// The share by which that may have moved the last round's mean.
+    chance: f64,
+    samples_since_timeout: u32,
 }
 
 impl Plateau {
+    /// A call that succeeded in `round`. `mean` is of those before.
+    pub fn add_call(&mut self, took: Seconds, round: &Round, mean: Option<Seconds>) {
+        self.samples_since_timeout = self.samples_since_timeout.saturating_add(1);
+        let apart = match (round.successes, mean) {
+            // The call is part of its round's mean, and so nearer to it.
+            (count @ 2.0.., _) => (took / round.latency() - 1.0) * (count / (count - 1.0)).sqrt(),
+            (_, Some(mean)) if self.samples_since_timeout > UNTROUBLED => took / mean - 1.0,
+            _ => return,
+        };
+        // One straggler must not pass for a wide spread.
+        self.spread += (apart.abs().min(2.0) - self.spread) / 16.0;
+    }
+
+    pub fn add_timeout(&mut self) {
+        self.samples_since_timeout = 0;
+    }
+
     pub fn add_round(&mut self, latency: Seconds, successes: f64, timeout: Seconds) {
         // Few calls give a rough mean.
-        let band = 1.08 + 0.3 / (successes + 3.0).sqrt();
+        self.chance = (4.0 * (self.spread - 0.1)).max(0.3) / (successes + 3.0).sqrt();
+        let band = 1.08 + self.chance;
         if self.level == 0.0 {
             (self.own, self.is_doubted) = (PRESUMED * timeout, true);
         }
@@ -39,6 +68,11 @@ impl Plateau {
         }
         (self.rounds, self.successes) = (self.rounds + 1.0, self.successes + successes);
         self.level += (latency - self.level) / self.rounds;
+    }
+
+    /// How many times its own latency a round may take, and show no queue.
+    pub fn headroom(&self) -> f64 {
+        1.0 + self.chance.max(0.2)
     }
 
     /// Takes the level for the dependency's own latency, if it has held for long enough.
@@ -68,7 +102,7 @@ impl Plateau {
         if !self.is_doubted {
             *self = Self::default();
         } else if timed_out {
-            (self.own, self.rounds, self.successes) = (0.0, 0.0, 0.0);
+            (self.own, self.spread, self.rounds, self.successes) = (0.0, 0.0, 0.0, 0.0);
         }
     }
 }
