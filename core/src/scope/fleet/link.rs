@@ -187,8 +187,9 @@ impl Link {
         if quiet && mark == 0 && call.2 == Evidence::None {
             return false;
         }
-        // A store keeps whole milliseconds, so a cool-down starts at the next.
-        let micros_past = if clock.nanos().is_multiple_of(1_000_000) { 0 } else { 1000 };
+        // A store keeps whole milliseconds, so a cool-down starts at the next. Reading `now` also
+        // brings the cheap clock up to date, from which its hints are worked out.
+        let micros_past = if clock.now() * 1_000_000 < clock.nanos() { 1000 } else { 0 };
         self.replica().record(crate::scope::report(member, call, micros_past), mark)
     }
 
