@@ -15,6 +15,7 @@ mod simulation;
 mod survey;
 mod trouble;
 mod units;
+mod waiters;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

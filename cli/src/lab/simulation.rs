@@ -3,13 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
-use std::task::Waker;
 use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
 use indicatif::ProgressBar;
-use tripword::raw::{Decision, Patience, Progress, Refusal, Ticket, Wait, Waiting};
+use tripword::raw::{Decision, Patience, Progress, Refusal, Ticket};
 use tripword::{Attempt, Breaker, ManualClock, Outcome, Reason, State};
 
 use super::arrivals::Arrivals;
@@ -19,6 +18,7 @@ use super::record::{Counts, Learned, Run, States};
 use super::scenario::Scenario;
 use super::trouble::{Conditions, Trouble};
 use super::units::{MICROSECOND, NEVER, SECOND, Time, from_duration, to_seconds};
+use super::waiters::Waiters;
 
 /// Changes of state that fall in the same one of this many parts of the run are kept as one.
 const MOST_CHANGES: Time = 1000;
@@ -47,7 +47,7 @@ enum Event {
 
 struct Replica {
     breaker: Breaker,
-    queue: VecDeque<(Box<Waiting>, Caller)>,
+    queue: Waiters<Caller>,
     /// When the first of the queue wants to be asked again.
     next_poll: Time,
     /// As last seen.
@@ -129,7 +129,7 @@ impl<'a> Simulation<'a> {
             for _ in 0..scenario.replicas {
                 replicas.push(Replica {
                     breaker: protection.guard(&clock)?,
-                    queue: VecDeque::new(),
+                    queue: Waiters::new(),
                     next_poll: NEVER,
                     state: State::Closed,
                     is_learning: false,
@@ -255,7 +255,7 @@ impl<'a> Simulation<'a> {
             Decision::Admitted(ticket) => self.send(caller, Some(ticket)),
             Decision::Refused(refusal) => self.reject(refusal),
             Decision::Waiting(waiting) => {
-                replica.queue.push_back((waiting, caller));
+                replica.queue.join(waiting, caller);
                 self.pending += 1;
                 self.move_queue(caller.replica);
             }
@@ -263,15 +263,12 @@ impl<'a> Simulation<'a> {
         self.observe(caller.replica);
     }
 
-    /// Collects the answers for those at the front of the replica's queue.
+    /// Collects the answers for those in the replica's queue.
     fn move_queue(&mut self, index: u16) {
-        while let replica = &mut self.replicas[usize::from(index)]
-            && let Some((waiting, caller)) = replica.queue.front_mut()
-        {
-            match waiting.poll(Waker::noop()) {
-                Progress::Done(decision) => {
-                    let caller = *caller;
-                    replica.queue.pop_front();
+        loop {
+            let replica = &mut self.replicas[usize::from(index)];
+            match replica.queue.poll() {
+                Progress::Done((caller, decision)) => {
                     self.pending -= 1;
                     match decision {
                         Ok(ticket) => self.send(caller, Some(ticket)),
