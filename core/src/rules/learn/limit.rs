@@ -158,7 +158,7 @@ impl Limit {
     fn follow_plateau(&mut self, load: f64, latency: Seconds, timeout: Seconds, seen: &Seen) {
         self.plateau.add_round(latency, self.round.successes, timeout);
         let has_room = self.target(load, latency, timeout, seen) >= 1.05 * latency;
-        if self.was_met(seen) && !has_room && self.plateau.accept() {
+        if self.was_met(seen) && !has_room && self.plateau.accept(latency) {
             self.ramp = Some(0);
         } else if self.good_rounds >= SETTLED && seen.now - seen.limited_at > 3.0 * timeout {
             self.plateau.calm();

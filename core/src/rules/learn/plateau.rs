@@ -56,7 +56,7 @@ impl Plateau {
 
     pub fn add_round(&mut self, latency: Seconds, successes: f64, timeout: Seconds) {
         // Few calls give a rough mean.
-        self.chance = (4.0 * (self.spread - 0.1)).max(0.3) / (successes + 3.0).sqrt();
+        self.chance = (5.0 * (self.spread - 0.1)).max(0.3) / (successes + 3.0).sqrt();
         let band = 1.08 + self.chance;
         if self.level == 0.0 {
             (self.own, self.is_doubted) = (PRESUMED * timeout, true);
@@ -77,12 +77,14 @@ impl Plateau {
 
     /// Takes the level for the dependency's own latency, if it has held for long enough.
     #[must_use]
-    pub fn accept(&mut self) -> bool {
+    pub fn accept(&mut self, latest: Seconds) -> bool {
         let rounds = if self.is_doubted { DOUBTED_ROUNDS } else { ROUNDS };
         let has_held = self.rounds >= rounds && self.successes >= SUCCESSES + rounds;
         let is_news = has_held && self.own < self.level;
         if is_news {
-            (self.own, self.is_doubted, self.rounds, self.successes) = (self.level, true, 0.0, 0.0);
+            // A short proof may have caught latency on its way up.
+            self.own = if self.is_doubted { self.level } else { self.level.max(latest) };
+            (self.is_doubted, self.rounds, self.successes) = (true, 0.0, 0.0);
         }
         is_news
     }
@@ -92,9 +94,10 @@ impl Plateau {
         self.is_doubted = false;
     }
 
-    /// Latency has risen past the target, so some of what was taken for its own may be a queue.
+    /// Latency has risen past the target, so some of what was taken for its own, or for chance, may be
+    /// a queue.
     pub fn cut(&mut self) {
-        self.own *= 0.9;
+        (self.own, self.spread) = (0.9 * self.own, 0.9 * self.spread);
     }
 
     /// A trip out of a calm is like the first. Any other, if calls timed out, withdraws the trust.
